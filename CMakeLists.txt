@@ -1,0 +1,35 @@
+cmake_minimum_required(VERSION 3.21)
+project(lockstep VERSION 0.1.0 LANGUAGES C)
+
+option(LKS_WERROR "Treat compiler warnings in the source as errors" OFF)
+option(LKS_TESTS "Build the tests" ON)
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+endif()
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_STANDARD_REQUIRED ON)
+set(CMAKE_C_EXTENSIONS OFF)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+# A contracted multiply-add would change the bits.
+add_compile_options(-ffp-contract=off -fno-math-errno -Wall -Wextra)
+add_compile_definitions(_XOPEN_SOURCE=700 _DEFAULT_SOURCE _FILE_OFFSET_BITS=64)
+
+find_package(Threads REQUIRED)
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(OPENBLAS REQUIRED IMPORTED_TARGET openblas)
+pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson)
+pkg_check_modules(CRYPTO REQUIRED IMPORTED_TARGET libcrypto)
+
+add_library(lks_spec INTERFACE)
+target_include_directories(lks_spec INTERFACE spec/include)
+
+add_subdirectory(ref)
+
+if(LKS_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

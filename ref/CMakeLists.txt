@@ -1,0 +1,62 @@
+add_library(lks_warnings INTERFACE)
+target_compile_options(lks_warnings INTERFACE
+  -Wconversion -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla -Wformat=2
+  $<$<BOOL:${LKS_WERROR}>:-Werror>)
+
+# The shared library, which exports the public headers' functions and nothing else.
+add_library(lockstep SHARED)
+set_target_properties(lockstep PROPERTIES
+  VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}
+  LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+target_link_libraries(lockstep PUBLIC lks_spec)
+
+# The same objects with their internal headers, for the tests.
+add_library(lks_internal INTERFACE)
+
+# A folder sees only the headers of the folders that it names, and these must come before it.
+function(lks_folder name)
+  cmake_parse_arguments(ARG "" "" "USES;LINKS" ${ARGN})
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${name}/*.c)
+  if(NOT sources)
+    add_library(lks_${name} INTERFACE)
+    return()
+  endif()
+  add_library(lks_${name} STATIC ${sources})
+  target_include_directories(lks_${name} PUBLIC ${name})
+  target_link_libraries(lks_${name} PUBLIC lks_spec m ${ARG_LINKS} PRIVATE lks_warnings)
+  foreach(used IN LISTS ARG_USES)
+    if(NOT TARGET lks_${used})
+      message(FATAL_ERROR "ref/${name} may not use ref/${used}, which comes after it")
+    endif()
+    target_link_libraries(lks_${name} PUBLIC lks_${used})
+  endforeach()
+  target_sources(lockstep PRIVATE $<TARGET_OBJECTS:lks_${name}>)
+  target_link_libraries(lockstep PRIVATE m ${ARG_LINKS})
+  target_link_libraries(lks_internal INTERFACE lks_${name})
+endfunction()
+
+lks_folder(base)
+
+lks_folder(schedule USES base)
+
+lks_folder(graph USES base)
+
+lks_folder(transport USES base LINKS Threads::Threads)
+
+lks_folder(io USES base LINKS PkgConfig::JANSSON PkgConfig::CRYPTO)
+
+lks_folder(llama USES base graph io)
+
+lks_folder(cpu USES base LINKS PkgConfig::OPENBLAS Threads::Threads)
+
+lks_folder(layers USES base cpu LINKS PkgConfig::JANSSON ${CMAKE_DL_LIBS})
+
+lks_folder(engine USES base schedule graph transport io layers)
+
+# The program links the shared library, so it can reach only the public API.
+file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.c)
+add_executable(lockstep_cli ${cli_sources})
+set_target_properties(lockstep_cli PROPERTIES
+  OUTPUT_NAME lockstep RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+target_compile_definitions(lockstep_cli PRIVATE LKS_RELEASE="${PROJECT_VERSION}")
+target_link_libraries(lockstep_cli PRIVATE lockstep lks_warnings PkgConfig::JANSSON m)

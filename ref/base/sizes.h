@@ -1,0 +1,48 @@
+/* Checked 64-bit sizes, and structs that carry their own size. */
+#ifndef LKS_BASE_SIZES_H
+#define LKS_BASE_SIZES_H
+
+#include <lockstep/port.h>
+
+#define LKS_COUNT(array) (sizeof(array) / sizeof((array)[0]))
+
+/* No tensor has more elements, so that bytes and sums of a few thousand sizes cannot overflow. */
+#define LKS_MAX_ELEMENTS ((int64_t)1 << 48)
+
+static inline int64_t lks_min(int64_t a, int64_t b)
+{
+    return a < b ? a : b;
+}
+
+static inline int64_t lks_max(int64_t a, int64_t b)
+{
+    return a > b ? a : b;
+}
+
+static inline int64_t lks_ceil_div(int64_t a, int64_t b)
+{
+    return (a + b - 1) / b;
+}
+
+static inline int64_t lks_round_up(int64_t a, int64_t multiple)
+{
+    return lks_ceil_div(a, multiple) * multiple;
+}
+
+/* Where part `index` starts when `total` is shared among `parts`, the larger parts first. */
+static inline int64_t lks_share_start(int64_t total, int64_t parts, int64_t index)
+{
+    return index * (total / parts) + lks_min(index, total % parts);
+}
+
+/* The product of the extents, or -1 if one is negative or it exceeds LKS_MAX_ELEMENTS. */
+int64_t lks_element_count(const int64_t *shape, uint32_t rank);
+
+/* Copies a caller's size-prefixed struct. Fields that its older header lacked become zero; fields
+ * from a newer header must be zero. */
+lks_status lks_sized_read(void *to, size_t to_size, const void *from, const char *type,
+                          lks_error *error);
+/* Fills as much of a caller's size-prefixed struct as it has room for. */
+void lks_sized_write(void *to, const void *from, size_t from_size);
+
+#endif

@@ -1,0 +1,7 @@
+/* The `lockstep` program. */
+#include <stdio.h>
+
+int main(void)
+{
+    return puts("lockstep " LKS_RELEASE) < 0;
+}

@@ -1,0 +1,45 @@
+/* Where a job runs: ports, the layers that wrap them, and ranks. */
+#ifndef LOCKSTEP_RUNTIME_H
+#define LOCKSTEP_RUNTIME_H
+
+#include <lockstep/port.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* An open port, shared by the ranks of a process. */
+typedef struct lks_port lks_port;
+
+/* `name` is "cpu", "cuda" or the path of a library. `options` may be NULL. */
+LKS_API lks_status lks_port_open(const char *name, const lks_port_options *options, lks_port **port,
+                                 lks_error *error);
+/* Opens a port that is linked into the program. */
+LKS_API lks_status lks_port_open_table(const lks_port_table *table, const lks_port_options *options,
+                                       lks_port **port, lks_error *error);
+LKS_API void lks_port_close(lks_port *port);
+LKS_API const lks_port_table *lks_port_functions(const lks_port *port);
+LKS_API lks_port_state *lks_port_instance(const lks_port *port);
+
+/* A layer is a port that borrows `inner`: close the layer first. */
+
+/* Answers queries as `inner` does, but opens no device, holds no memory and runs nothing. */
+LKS_API lks_status lks_layer_meta(const lks_port *inner, lks_port **port, lks_error *error);
+/* Fails the first call that races with earlier work, or that leaves its buffer. */
+LKS_API lks_status lks_layer_validate(const lks_port *inner, lks_port **port, lks_error *error);
+/* Times every span, on a track for each rank and stream. */
+LKS_API lks_status lks_layer_trace(const lks_port *inner, lks_port **port, lks_error *error);
+/* Writes a trace layer's timeline for Perfetto, once its devices are closed. */
+LKS_API lks_status lks_trace_write(const lks_port *trace, const char *path, lks_error *error);
+
+typedef lks_status (*lks_rank_function)(const lks_host *host, void *context, lks_error *error);
+
+/* Runs `function` as `ranks` threads. If one fails, all are aborted, and the result is the first
+ * failure, with its rank named. */
+LKS_API lks_status lks_run_threads(int32_t ranks, lks_rank_function function, void *context,
+                                   lks_error *error);
+
+#ifdef __cplusplus
+}
+#endif
+#endif
