@@ -11,7 +11,7 @@ target_compile_definitions(lks_test_support PUBLIC
   LKS_PROGRAM="$<TARGET_FILE:lockstep_cli>")
 # Lets a test fail any allocation that the library makes: see support/allocation.h.
 target_link_options(lks_test_support PUBLIC
-  LINKER:--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=posix_memalign)
+  LINKER:--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=posix_memalign,--undefined=__wrap_malloc)
 
 # Each unit/FOLDER/test_NAME.c is the test FOLDER.NAME, labelled FOLDER. The folder's other files
 # are its helpers.

@@ -1,0 +1,41 @@
+#include "program.h"
+#include "testing.h"
+
+START_TEST(help_and_version_go_to_standard_output)
+{
+    const char *const requests[] = {"--help", "-h", "help", "help help"};
+    for (size_t i = 0; i < sizeof requests / sizeof *requests; i++) {
+        const outcome help = run_lockstep("%s", requests[i]);
+        ck_assert_int_eq(help.status, 0);
+        ck_assert_ptr_nonnull(strstr(help.out, "Usage: lockstep COMMAND"));
+    }
+    const outcome version = run_lockstep("--version");
+    ck_assert_int_eq(version.status, 0);
+    ck_assert_ptr_eq(strstr(version.out, "lockstep "), version.out);
+}
+END_TEST
+
+START_TEST(a_missing_or_unknown_command_is_bad_input)
+{
+    const outcome bare = run_lockstep("%s", "");
+    ck_assert_int_eq(bare.status, 2);
+    ck_assert_ptr_nonnull(strstr(bare.err, "Usage:"));
+    assert_refused(run_lockstep("verison"), "did you mean version?");
+    assert_refused(run_lockstep("frobnicate"), "see `lockstep --help`");
+}
+END_TEST
+
+START_TEST(lost_output_is_a_failure)
+{
+    const outcome result = run_lockstep("--version >/dev/full");
+    ck_assert_int_eq(result.status, 1);
+    ck_assert_ptr_nonnull(strstr(result.err, "cannot write"));
+}
+END_TEST
+
+void add_tests(TCase *tests)
+{
+    tcase_add_test(tests, help_and_version_go_to_standard_output);
+    tcase_add_test(tests, a_missing_or_unknown_command_is_bad_input);
+    tcase_add_test(tests, lost_output_is_a_failure);
+}
