@@ -15,7 +15,8 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 
 # A contracted multiply-add would change the bits.
-add_compile_options(-ffp-contract=off -fno-math-errno -Wall -Wextra)
+add_compile_options(-ffp-contract=off -fno-math-errno)
+add_compile_options(-Wall -Wextra -Wconversion $<$<BOOL:${LKS_WERROR}>:-Werror>)
 add_compile_definitions(_XOPEN_SOURCE=700 _DEFAULT_SOURCE _FILE_OFFSET_BITS=64)
 
 find_package(Threads REQUIRED)

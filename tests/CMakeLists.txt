@@ -36,3 +36,5 @@ foreach(folder IN LISTS folders)
     set_tests_properties(${name} PROPERTIES LABELS ${folder})
   endforeach()
 endforeach()
+
+add_subdirectory(scripts)
