@@ -1,0 +1,28 @@
+/* The operations of port.h on the CPU, in both profiles: what the port's streams call. */
+#ifndef LKS_CPU_KERNELS_H
+#define LKS_CPU_KERNELS_H
+
+#include <lockstep/port.h>
+
+/* The threads that a kernel may use. `run` returns when all tasks are done; worker < count. */
+typedef struct lks_workers {
+    int32_t count;
+    void *context;
+    void (*run)(void *context, void (*task)(void *argument, int64_t index, int32_t worker),
+                void *argument, int64_t tasks);
+} lks_workers;
+
+/* Checks the operands' count, types, shapes, access and density, the parameters and the lengths.
+ * Touches no buffer, and ignores the scratch operand. An unknown operation is LKS_UNSUPPORTED. */
+lks_status lks_kernel_check(const lks_launch *launch, lks_error *error);
+
+/* For a checked launch on at most `threads` workers. Depends on types and shapes only, and never
+ * falls as T grows. */
+uint64_t lks_kernel_scratch_bytes(const lks_launch *launch, int32_t threads);
+
+/* Runs a checked launch; data[i] is operand i's first element. Never allocates. `portable` forces
+ * the code that needs no AVX2. */
+void lks_kernel_run(const lks_launch *launch, void *const *data, void *scratch,
+                    const lks_workers *workers, bool portable);
+
+#endif
