@@ -32,8 +32,8 @@ static inline double lks_exp(double x)
     return (p * lks_power_of_two(half)) * lks_power_of_two((int32_t)n - half);
 }
 
-/* NUM-14 */
-static inline double lks_log(double x)
+/* NUM-14. The natural logarithm; lks_log is the name of the log of messages. */
+static inline double lks_ln(double x)
 {
     if (x == 0.0)
         return -(double)INFINITY;
