@@ -1,0 +1,87 @@
+"""What `lockstep train` does, done by PyTorch and transformers."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from fnmatch import fnmatchcase
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import torch
+from transformers import AutoModelForCausalLM
+from transformers.utils import logging
+
+IGNORED = -100
+Row = tuple[Sequence[int], Sequence[int]]  # inputs, and the label of each
+
+logging.disable_progress_bar()
+
+
+def load(folder: Path, dtype: Any) -> Any:
+    # The eager attention would take its softmax in float32 whatever the dtype.
+    return AutoModelForCausalLM.from_pretrained(folder, dtype=dtype, attn_implementation="sdpa")
+
+
+def stream_rows(tokens: Sequence[int], length: int) -> list[Row]:
+    starts = range(0, len(tokens) - length, length)
+    return [(tokens[i : i + length], tokens[i + 1 : i + length + 1]) for i in starts]
+
+
+def read_rows(path: Path, length: int) -> list[Row]:
+    if path.suffix != ".jsonl":
+        return stream_rows(list(path.read_bytes()), length)
+    rows = [json.loads(line) for line in path.read_text().splitlines()]
+    return [(row["input_ids"][:-1], row.get("labels", row["input_ids"])[1:]) for row in rows]
+
+
+def batches(rows: Sequence[Row], size: int) -> Iterator[list[Row]]:
+    for first in count(0, size):
+        yield [rows[(first + i) % len(rows)] for i in range(size)]
+
+
+def loss_of(model: Any, rows: Sequence[Row]) -> Any:
+    """The mean over labelled tokens. Padding is on the right, where no live position looks."""
+    longest = max(len(ids) for ids, _ in rows)
+    inputs = torch.tensor([[*ids] + [0] * (longest - len(ids)) for ids, _ in rows])
+    labels = torch.tensor([[*ids] + [IGNORED] * (longest - len(ids)) for _, ids in rows])
+    logits = model(input_ids=inputs, use_cache=False).logits
+    return torch.nn.functional.cross_entropy(
+        logits.flatten(0, 1), labels.flatten(), ignore_index=IGNORED
+    )
+
+
+class Trainer:
+    """`flags` are the program's, without their dashes."""
+
+    def __init__(self, model: Any, flags: Mapping[str, Any], fused: bool = False) -> None:
+        self.model = model.train()
+        self.flags = flags
+        self.updates = 0
+        for name, parameter in model.named_parameters():
+            parameter.requires_grad_(not fnmatchcase(name, flags.get("freeze", "")))
+        self.trained = {name: p for name, p in model.named_parameters() if p.requires_grad}
+        self.optimizer = torch.optim.AdamW(
+            self.trained.values(),
+            betas=tuple(float(beta) for beta in flags.get("betas", "0.9,0.999").split(",")),
+            eps=flags.get("eps", 1e-8),
+            weight_decay=flags.get("weight-decay", 0.0),
+            fused=fused,
+        )
+
+    def backward(self, rows: Sequence[Row]) -> float:
+        self.optimizer.zero_grad()
+        loss = loss_of(self.model, rows)
+        loss.backward()
+        return float(loss.detach())
+
+    def update(self) -> float:
+        """Returns the gradient's norm before clipping."""
+        if "clip" in self.flags:
+            norm = torch.nn.utils.clip_grad_norm_(self.trained.values(), self.flags["clip"])
+        else:
+            norm = torch.nn.utils.get_total_norm([p.grad for p in self.trained.values()])
+        self.updates += 1
+        warmth = min(1.0, self.updates / self.flags.get("warmup", 1))
+        self.optimizer.param_groups[0]["lr"] = self.flags.get("lr", 1e-3) * warmth
+        self.optimizer.step()
+        return float(norm)

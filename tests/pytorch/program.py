@@ -1,0 +1,39 @@
+"""Runs the `lockstep` program, or anything that prints as it does, and reads its JSON."""
+
+import json
+import os
+import subprocess
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+ROOT = Path(__file__).resolve().parents[2]
+LOCKSTEP = ROOT / "build" / "lockstep"
+TEXT = ROOT / "fixtures" / "data" / "text.txt"
+
+
+@dataclass(frozen=True)
+class Run:
+    steps: list[dict[str, Any]]
+    summary: dict[str, Any]
+    # Linux counts the parent's memory at the fork too, so measure from a small process.
+    peak_process_bytes: int
+
+
+def run(command: Sequence[object]) -> Run:
+    words = [str(word) for word in command]
+    with subprocess.Popen(words, stdout=subprocess.PIPE, text=True) as process:
+        assert process.stdout is not None
+        lines = [json.loads(line) for line in process.stdout]
+        _, status, usage = os.wait4(process.pid, 0)
+        process.returncode = os.waitstatus_to_exitcode(status)
+    if process.returncode != 0:
+        raise SystemExit(f"status {process.returncode} from: {' '.join(words)}")
+    return Run([line for line in lines if "loss" in line], lines[-1], usage.ru_maxrss * 1024)
+
+
+def lockstep(command: str, flags: str, **paths: Path) -> Run:
+    """Each keyword is a flag whose value is a path, which may hold spaces."""
+    named = [word for name, path in paths.items() for word in (f"--{name.replace('_', '-')}", path)]
+    return run([LOCKSTEP, command, "--json", *flags.split(), *named])
