@@ -1,0 +1,256 @@
+/* The exact matrix product, on dgemm.
+ *
+ * Products of floats are exact in float64, so whatever order dgemm adds them in, an element errs by
+ * at most n 2^-53 |a| |b|, where no term passes through more than n additions and |a| and |b| are
+ * the lengths of its two lines. That settles all but a few elements in ten thousand; the rest are
+ * summed again, one at a time. */
+#include "exact_sums.h"
+#include "sizes.h"
+
+#include <cblas.h>
+#include <lockstep/wide.h>
+
+enum { TILE_ROWS = 256, TILE_COLUMNS = 768, BLOCK = 512, WIDTH = 4, UNKNOWN = INT32_MIN };
+
+typedef double doubles __attribute__((vector_size(WIDTH * sizeof(double))));
+
+/* One of a tile's two matrices. */
+typedef struct side {
+    lks_matrix matrix;
+    int64_t lines;
+    double *block;   /* some depths of every line, laid out as in the matrix */
+    double *lengths; /* of each line; their squares until all blocks are in */
+    int32_t *grains; /* each line's elements are multiples of 2^grain; found when needed */
+    float *line;
+} side;
+
+typedef struct tile {
+    side a, b;
+    double *sums, *block_sums;
+} tile;
+
+static side carve_side(lks_carver *carver, int64_t lines, int64_t depth)
+{
+    side part = {.lines = lines};
+    part.block = lks_carve(carver, lines * lks_min(depth, BLOCK), sizeof(double));
+    part.lengths = lks_carve(carver, lines, sizeof(double));
+    part.grains = lks_carve(carver, lines, sizeof(int32_t));
+    part.line = lks_carve(carver, depth, sizeof(float));
+    return part;
+}
+
+static tile carve(lks_carver *carver, int64_t rows, int64_t columns, int64_t depth)
+{
+    tile work;
+    work.a = carve_side(carver, lks_min(rows, TILE_ROWS), depth);
+    work.b = carve_side(carver, lks_min(columns, TILE_COLUMNS), depth);
+    const int64_t elements = work.a.lines * work.b.lines;
+    work.sums = lks_carve(carver, elements, sizeof(double));
+    work.block_sums = lks_carve(carver, depth > BLOCK ? elements : 0, sizeof(double));
+    return work;
+}
+
+uint64_t lks_exact_product_bytes(int64_t rows, int64_t columns, int64_t depth)
+{
+    lks_carver carver = {0};
+    (void)carve(&carver, rows, columns, depth);
+    return carver.used;
+}
+
+static inline void widen(double *restrict to, lks_matrix from, int64_t count)
+{
+    if (from.type == LKS_F32) {
+        for (int64_t i = 0; i < count; i++)
+            to[i] = ((const float *)from.data)[i];
+    } else {
+        for (int64_t i = 0; i < count; i++)
+            to[i] = lks_bf16_to_float(((const uint16_t *)from.data)[i]);
+    }
+}
+
+static inline double sum_of_squares(const double *x, int64_t count)
+{
+    doubles even = {0}, odd = {0};
+    int64_t i = 0;
+    for (; i + 2 * WIDTH <= count; i += 2 * WIDTH) {
+        doubles first, second;
+        memcpy(&first, x + i, sizeof first);
+        memcpy(&second, x + i + WIDTH, sizeof second);
+        even += first * first;
+        odd += second * second;
+    }
+    even += odd;
+    double sum = (even[0] + even[1]) + (even[2] + even[3]);
+    for (; i < count; i++)
+        sum += x[i] * x[i];
+    return sum;
+}
+
+static bool lines_are_dense(const side *part)
+{
+    return part->matrix.depth_stride == 1;
+}
+
+static void widen_block(const side *part, int64_t first, int64_t depth)
+{
+    double *restrict squares = part->lengths;
+    if (lines_are_dense(part)) {
+        for (int64_t i = 0; i < part->lines; i++) {
+            double *to = part->block + i * depth;
+            widen(to, lks_matrix_from(part->matrix, i, first), depth);
+            squares[i] += sum_of_squares(to, depth);
+        }
+        return;
+    }
+    for (int64_t k = 0; k < depth; k++) {
+        double *to = part->block + k * part->lines;
+        widen(to, lks_matrix_from(part->matrix, 0, first + k), part->lines);
+        for (int64_t i = 0; i < part->lines; i++)
+            squares[i] += to[i] * to[i];
+    }
+}
+
+/* Blocks are added here and not by dgemm, which could pass the earlier sum through every one of
+ * its own additions. */
+static void multiply(const tile *work, int64_t depth)
+{
+    const side *a = &work->a, *b = &work->b;
+    for (int64_t first = 0; first < depth; first += BLOCK) {
+        const int64_t block = lks_min(BLOCK, depth - first);
+        widen_block(a, first, block);
+        widen_block(b, first, block);
+        cblas_dgemm(CblasRowMajor, lines_are_dense(a) ? CblasNoTrans : CblasTrans,
+                    lines_are_dense(b) ? CblasTrans : CblasNoTrans, (blasint)a->lines,
+                    (blasint)b->lines, (blasint)block, 1.0, a->block,
+                    (blasint)(lines_are_dense(a) ? block : a->lines), b->block,
+                    (blasint)(lines_are_dense(b) ? block : b->lines), 0.0,
+                    first == 0 ? work->sums : work->block_sums, (blasint)b->lines);
+        for (int64_t i = 0; first > 0 && i < a->lines * b->lines; i++)
+            work->sums[i] += work->block_sums[i];
+    }
+}
+
+/* The place of the lowest set bit of any element. */
+static int32_t grain_of(const float *x, int64_t count)
+{
+    int32_t grain = 128;
+    for (int64_t i = 0; i < count; i++) {
+        int32_t exponent;
+        const int32_t significand = (int32_t)lks_float_significand(x[i], &exponent);
+        const int32_t zeros =
+            (int32_t)(lks_float_bits((float)(significand & -significand)) >> 23) - 127;
+        const int32_t place = exponent + zeros + (significand == 0) * 512;
+        grain = place < grain ? place : grain;
+    }
+    return grain;
+}
+
+static void fetch_line(const side *part, int64_t index, int64_t depth)
+{
+    const lks_matrix from = lks_matrix_from(part->matrix, index, 0);
+    if (from.type == LKS_F32) {
+        for (int64_t k = 0; k < depth; k++)
+            part->line[k] = ((const float *)from.data)[k * from.depth_stride];
+    } else {
+        for (int64_t k = 0; k < depth; k++)
+            part->line[k] = lks_bf16_to_float(((const uint16_t *)from.data)[k * from.depth_stride]);
+    }
+    if (part->grains[index] == UNKNOWN)
+        part->grains[index] = grain_of(part->line, depth);
+}
+
+/* If every partial sum is a multiple of one grain, and under 2^53 of them, no addition rounded.
+ * This settles the many ties of bf16 products without reading their lines again. */
+static bool nothing_rounded(const tile *work, int64_t i, int64_t j)
+{
+    return work->a.grains[i] != UNKNOWN && work->b.grains[j] != UNKNOWN &&
+           work->a.lengths[i] * work->b.lengths[j] * LKS_ERROR_OF_AN_ADDITION <
+               lks_power_of_two(work->a.grains[i] + work->b.grains[j]);
+}
+
+static float settle(const tile *work, int64_t i, int64_t j, int64_t depth, lks_range range)
+{
+    const double sum = work->sums[i * work->b.lines + j];
+    const bool whole = range.end - range.begin == depth;
+    if ((whole && isnan(sum)) || nothing_rounded(work, i, j))
+        return (float)sum + 0.0F;
+    fetch_line(&work->a, i, depth);
+    fetch_line(&work->b, j, depth);
+    return lks_exact_dot(work->a.line + range.begin, work->b.line + range.begin,
+                         range.end - range.begin);
+}
+
+/* Leaves NaN where the bound does not settle an element, and says whether it did so. */
+static inline bool certify_row(float *restrict out, const double *sums, const double *lengths,
+                               double factor, int64_t count)
+{
+    uint32_t open = 0;
+    for (int64_t j = 0; j < count; j++) {
+        out[j] = lks_certified(sums[j], lengths[j] * factor);
+        open |= (uint32_t)lks_is_nan(out[j]);
+    }
+    return open != 0;
+}
+
+static void start_side(side *part, lks_matrix matrix, int64_t first, int64_t lines)
+{
+    part->matrix = lks_matrix_from(matrix, first, 0);
+    part->lines = lines;
+    for (int64_t i = 0; i < lines; i++) {
+        part->lengths[i] = 0.0;
+        part->grains[i] = UNKNOWN;
+    }
+}
+
+static void finish_side(const side *part)
+{
+    for (int64_t i = 0; i < part->lines; i++)
+        part->lengths[i] = sqrt(part->lengths[i]);
+}
+
+static void run_tile(const lks_product *product, tile work, int64_t row, int64_t column)
+{
+    const int64_t depth = product->depth;
+    start_side(&work.a, product->a, row, lks_min(TILE_ROWS, product->rows - row));
+    start_side(&work.b, product->b, column, lks_min(TILE_COLUMNS, product->columns - column));
+    multiply(&work, depth);
+    finish_side(&work.a);
+    finish_side(&work.b);
+    /* Those in a block, those of the blocks, and the one that applies the bound. */
+    const int64_t additions = lks_min(depth, BLOCK) + depth / BLOCK + 1;
+    for (int64_t i = 0; i < work.a.lines; i++) {
+        float *out = product->out + (row + i) * product->out_stride + column;
+        const double factor = work.a.lengths[i] * (double)additions * LKS_ERROR_OF_AN_ADDITION;
+        if (!certify_row(out, work.sums + i * work.b.lines, work.b.lengths, factor, work.b.lines))
+            continue;
+        const lks_range range = product->ranges ? product->ranges[row + i] : (lks_range){0, depth};
+        for (int64_t j = 0; j < work.b.lines; j++) {
+            if (lks_is_nan(out[j]))
+                out[j] = settle(&work, i, j, depth, range);
+        }
+    }
+}
+
+static inline void run_tiles(const lks_product *product, void *scratch)
+{
+    if (product->depth == 0) {
+        lks_product_clear(product);
+        return;
+    }
+    lks_carver carver = {.memory = scratch};
+    const tile work = carve(&carver, product->rows, product->columns, product->depth);
+    for (int64_t row = 0; row < product->rows; row += TILE_ROWS) {
+        for (int64_t column = 0; column < product->columns; column += TILE_COLUMNS)
+            run_tile(product, work, row, column);
+    }
+}
+
+void lks_exact_product(const lks_product *product, void *scratch)
+{
+    run_tiles(product, scratch);
+}
+
+LKS_AVX2 void lks_exact_product_avx2(const lks_product *product, void *scratch)
+{
+    run_tiles(product, scratch);
+}
