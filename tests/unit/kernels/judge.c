@@ -1,0 +1,223 @@
+/* Running trials and comparing their results. */
+#include "operand.h"
+#include "oracle.h"
+#include "sizes.h"
+
+#include <cblas.h>
+#include <inttypes.h>
+#include <lockstep/wide.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+enum { MOST_THREADS = 8 };
+
+typedef struct turn {
+    void (*task)(void *argument, int64_t index, int32_t worker);
+    void *argument;
+    int32_t index;
+} turn;
+
+static void *take_turn(void *argument)
+{
+    const turn *mine = argument;
+    mine->task(mine->argument, mine->index, mine->index);
+    return NULL;
+}
+
+static void run_on_threads(void *context, void (*task)(void *, int64_t, int32_t), void *argument,
+                           int64_t tasks)
+{
+    ck_assert_int_le(tasks, *(const int32_t *)context);
+    pthread_t threads[MOST_THREADS];
+    turn turns[MOST_THREADS];
+    for (int32_t i = 0; i < tasks; i++) {
+        turns[i] = (turn){task, argument, i};
+        ck_assert_int_eq(pthread_create(&threads[i], NULL, take_turn, &turns[i]), 0);
+    }
+    for (int32_t i = 0; i < tasks; i++)
+        pthread_join(threads[i], NULL);
+}
+
+void trial_run(trial *t, int32_t threads, bool portable)
+{
+    lks_error error;
+    openblas_set_num_threads(1);
+    ASSERT_OK(lks_kernel_check(&t->launch, &error));
+    /* At an odd address, and full of NaNs. */
+    const size_t bytes = lks_kernel_scratch_bytes(&t->launch, threads) + 1;
+    char *scratch = memset(malloc(bytes), 0xff, bytes);
+    const lks_workers workers = {threads, &threads, run_on_threads};
+    lks_kernel_run(&t->launch, t->data, bytes > 1 ? scratch + 1 : NULL, &workers, portable);
+    free(scratch);
+}
+
+static const char *describe(const trial *t, uint32_t operand, int64_t index)
+{
+    static char text[256];
+    const recipe *from = &t->made_from;
+    (void)snprintf(text, sizeof text,
+                   "%s {%" PRId64 ", %" PRId64 ", %" PRId64 ", %" PRId64 ", %" PRId64
+                   "} flavour %d storage %d ragged %d variant %d, operand %u element %" PRId64,
+                   lks_op_name(t->launch.op), from->size.rows, from->size.positions,
+                   from->size.width, from->size.other, from->size.head, from->values, from->types,
+                   from->ragged, from->variant, operand, index);
+    return text;
+}
+
+static uint64_t bits_of(const trial *t, uint32_t operand, int64_t index)
+{
+    const lks_type type = t->operands[operand].type;
+    if (type == LKS_F32 || type == LKS_BF16)
+        return lks_canonical_bits(trial_get(t, (int)operand, index));
+    uint64_t bits = 0;
+    const size_t size = lks_type_bytes(type);
+    memcpy(&bits, (const char *)t->data[operand] + (size_t)index * size, size);
+    return bits;
+}
+
+void assert_same_bits(const trial *got, const trial *wanted)
+{
+    for (uint32_t i = 0; i < got->launch.operand_count; i++) {
+        const size_t bytes = lks_operand_span_bytes(&got->operands[i]);
+        if (bytes == 0 || memcmp(got->data[i], wanted->data[i], bytes) == 0)
+            continue;
+        const int64_t count = lks_operand_elements(&got->operands[i]);
+        for (int64_t j = 0; j < count; j++) {
+            if (bits_of(got, i, j) != bits_of(wanted, i, j))
+                ck_abort_msg("%s: %#" PRIx64 ", not %#" PRIx64, describe(got, i, j),
+                             bits_of(got, i, j), bits_of(wanted, i, j));
+        }
+    }
+}
+
+/* NUM-1, NUM-46 */
+void judge_exact(const trial *t)
+{
+    trial wanted, got;
+    trial_copy(&wanted, t);
+    oracle_run(&wanted);
+    for (int32_t threads = 1; threads <= 3; threads++) {
+        trial_copy(&got, t);
+        trial_run(&got, threads, threads == 2);
+        assert_same_bits(&got, &wanted);
+        trial_free(&got);
+    }
+    trial_free(&wanted);
+}
+
+/* NUM-45, before bf16 storage. */
+static double tolerance(const trial *t, double largest)
+{
+    const sizes s = t->made_from.size;
+    switch (t->launch.op) {
+    case LKS_OP_ROTARY:
+    case LKS_OP_SWIGLU:
+    case LKS_OP_SWIGLU_GRAD:
+    case LKS_OP_ADAMW:
+    case LKS_OP_RMSNORM:
+    case LKS_OP_RMSNORM_GRAD_INPUT:
+    case LKS_OP_CROSS_ENTROPY:
+        return 0x1p-19 * largest;
+    case LKS_OP_LINEAR:
+    case LKS_OP_LINEAR_GRAD_INPUT:
+        return 0x1p-17 * fmax(largest, sqrt((double)t->operands[0].shape[2]));
+    case LKS_OP_LINEAR_GRAD_WEIGHT:
+    case LKS_OP_LINEAR_GRAD_BIAS:
+    case LKS_OP_RMSNORM_GRAD_WEIGHT:
+    case LKS_OP_SUM:
+        return 0x1p-17 * fmax(largest, sqrt((double)(s.rows * s.positions)));
+    case LKS_OP_EMBEDDING_GRAD_WEIGHT:
+    case LKS_OP_SUM_SQUARES:
+        return 0x1p-17 * largest;
+    case LKS_OP_ATTENTION:
+    case LKS_OP_ATTENTION_GRAD: /* the reference keeps p and ds in float32, even for bf16 */
+        return 0x1p-16 * largest;
+    default:
+        return 0;
+    }
+}
+
+static double value_of(const trial *t, uint32_t operand, int64_t index)
+{
+    const bool total = t->launch.op == LKS_OP_SUM || t->launch.op == LKS_OP_SUM_SQUARES;
+    if (total && t->operands[operand].type == LKS_I64)
+        return lks_wide_to_double(t->data[operand]);
+    if (t->operands[operand].type == LKS_I32)
+        return ((const int32_t *)t->data[operand])[index];
+    return trial_get(t, (int)operand, index);
+}
+
+static void assert_close(const trial *fast, const trial *exact)
+{
+    for (uint32_t i = 0; i < fast->launch.operand_count; i++) {
+        const lks_operand *operand = &fast->operands[i];
+        if (operand->type == LKS_NO_TYPE || operand->access == LKS_READ)
+            continue;
+        const int64_t count = lks_operand_elements(operand);
+        double largest = 1;
+        for (int64_t j = 0; j < count; j++)
+            largest = fmax(largest, fabs(value_of(exact, i, j)));
+        const double allowed = tolerance(fast, largest);
+        const double stored = operand->type == LKS_BF16 && allowed > 0 ? 0x1p-7 : 0;
+        for (int64_t j = 0; j < count; j++) {
+            const double got = value_of(fast, i, j), wanted = value_of(exact, i, j);
+            if (!(fabs(got - wanted) <= allowed + stored * fabs(wanted)) &&
+                !(isnan(got) && isnan(wanted)))
+                ck_abort_msg("%s: fast %a, exact %a", describe(fast, i, j), got, wanted);
+        }
+    }
+}
+
+/* NUM-44, NUM-45 */
+void judge_fast(recipe from)
+{
+    trial exact, start, fast, again;
+    from.profile = LKS_EXACT;
+    trial_make(&exact, from);
+    trial_run(&exact, 1, false);
+    from.profile = LKS_FAST;
+    trial_make(&start, from);
+    for (int32_t threads = 1; threads <= 3; threads++) {
+        trial_copy(&fast, &start);
+        trial_run(&fast, threads, threads == 2);
+        assert_close(&fast, &exact);
+        if (threads == 3) {
+            trial_copy(&again, &start);
+            trial_run(&again, threads, false);
+            assert_same_bits(&again, &fast);
+            trial_free(&again);
+        }
+        trial_free(&fast);
+    }
+    trial_free(&start);
+    trial_free(&exact);
+}
+
+static void judge_recipe(recipe from)
+{
+    trial t;
+    trial_make(&t, from);
+    judge_exact(&t);
+    trial_free(&t);
+    if (from.values == ORDINARY || from.values == SPARSE)
+        judge_fast(from);
+}
+
+/* NUM-18, NUM-19 */
+void judge_sizes(lks_op op, sizes size)
+{
+    const uint64_t cases = (uint64_t)FLAVOURS * STORAGES * (long_run() ? 40 : 1);
+    for (uint64_t i = 0; i < cases; i++)
+        judge_recipe((recipe){op, LKS_EXACT, size, (flavour)(i % FLAVOURS), (storage)(i % STORAGES),
+                              .ragged = i % 2 == 1, .variant = i % 4 >= 2, .seed = i});
+}
+
+void judge_large(lks_op op, sizes size)
+{
+    const uint64_t cases = long_run() ? (uint64_t)FLAVOURS * STORAGES : 2;
+    for (uint64_t i = 0; i < cases; i++)
+        judge_recipe((recipe){op, LKS_EXACT, size, (flavour)(i / 2 % FLAVOURS),
+                              (storage)(i % STORAGES), .ragged = i % 2 == 1, .variant = i % 2 == 0,
+                              .seed = i});
+}

@@ -1,0 +1,255 @@
+/* Making trials. */
+#include "operand.h"
+#include "oracle.h"
+#include "sizes.h"
+
+#include <float.h>
+#include <lockstep/scalar.h>
+#include <stdlib.h>
+
+static int64_t below(uint64_t *random, int64_t bound)
+{
+    return (int64_t)(next_random(random) % (uint64_t)bound);
+}
+
+float flavoured(flavour values, uint64_t *random)
+{
+    static const float specials[] = {INFINITY, -INFINITY, NAN, FLT_MAX, -FLT_MAX, 0, 100, -100};
+    static const int tiny[] = {-149, -130, -75, -68, 0};
+    const float sign = below(random, 2) ? 1.0F : -1.0F;
+    const float ordinary = sign * (float)below(random, 1LL << 40) * 0x1p-39F;
+    switch (values) {
+    case TIES:
+        return sign * ldexpf((float)(1 + 2 * below(random, 2)), -12 * (int)below(random, 4));
+    case CANCELLING:
+        return below(random, 2) ? sign * 0x1p6F : ordinary * 0x1p-44F;
+    case TINY:
+        return ldexpf(ordinary, tiny[below(random, below(random, 8) ? 4 : 5)]);
+    case SPARSE:
+        return below(random, 8) ? sign * 0.0F : ordinary;
+    case SPECIAL:
+        return below(random, 40) ? ordinary : specials[below(random, LKS_COUNT(specials))];
+    case WILD:
+        return sign * lks_float_from_bits((uint32_t)below(random, 0x7f800000));
+    default:
+        return ordinary;
+    }
+}
+
+void trial_start(trial *t, lks_op op, lks_profile profile)
+{
+    *t = (trial){.launch = {sizeof t->launch, op, profile, .operands = t->operands}};
+}
+
+/* Each operand is an allocation of its exact size, so that a sanitizer sees any overrun. An empty
+ * one has no address. */
+void *trial_add(trial *t, lks_type type, lks_access access, uint32_t rank, const int64_t *shape)
+{
+    const uint32_t i = t->launch.operand_count++;
+    t->operands[i] = type ? lks_operand_dense(type, access, shape, rank) : (lks_operand){0};
+    const size_t bytes = lks_operand_span_bytes(&t->operands[i]);
+    t->data[i] = bytes ? memset(malloc(bytes), 0xa5, bytes) : NULL;
+    return t->data[i];
+}
+
+void trial_copy(trial *to, const trial *from)
+{
+    *to = *from;
+    to->launch.operands = to->operands;
+    to->launch.lengths = from->launch.lengths ? to->lengths : NULL;
+    for (uint32_t i = 0; i < from->launch.operand_count; i++) {
+        const size_t bytes = lks_operand_span_bytes(&from->operands[i]);
+        to->data[i] = bytes ? memcpy(malloc(bytes), from->data[i], bytes) : NULL;
+    }
+}
+
+void trial_free(trial *t)
+{
+    for (uint32_t i = 0; i < t->launch.operand_count; i++)
+        free(t->data[i]);
+}
+
+float trial_get(const trial *t, int operand, int64_t index)
+{
+    const void *data = t->data[operand];
+    if (t->operands[operand].type == LKS_I64)
+        return oracle_from_units(((const int64_t *)data)[index]);
+    if (t->operands[operand].type == LKS_BF16)
+        return lks_float_from_bits((uint32_t)((const uint16_t *)data)[index] << 16);
+    return ((const float *)data)[index];
+}
+
+void trial_set(trial *t, int operand, int64_t index, float value)
+{
+    void *data = t->data[operand];
+    if (t->operands[operand].type == LKS_I64)
+        (void)oracle_units(value, INT64_MAX, (int64_t *)data + index);
+    else if (t->operands[operand].type == LKS_BF16)
+        ((uint16_t *)data)[index] = oracle_bf16(value);
+    else
+        ((float *)data)[index] = value;
+}
+
+int64_t trial_live(const trial *t, int64_t row)
+{
+    return t->launch.lengths ? t->lengths[row] : t->operands[0].shape[1];
+}
+
+/* An operand is its access (< read, > written, + accumulated), its type and a letter for each axis.
+ * Types: f float, o optional float, F f32, p positive f32, g gradient, i id, t total, s status. */
+static const struct layout {
+    const char *operands;
+    bool takes_lengths;
+} layouts[] = {
+    [LKS_OP_CONVERT] = {"<fRTW >fRTW", false},
+    [LKS_OP_ADD] = {"<fRTW <fRTW >fRTW", false},
+    [LKS_OP_MULTIPLY] = {"<fRTW <fRTW >fRTW", false},
+    [LKS_OP_RANDOM_NORMAL] = {">Fn", false},
+    [LKS_OP_EMBEDDING] = {"<iRT1 <fNW >fRTW +s1", true},
+    [LKS_OP_EMBEDDING_GRAD_WEIGHT] = {"<fRTW <iRT1 +gNW +s1", true},
+    [LKS_OP_LINEAR] = {"<fRTW <fNW <oN >fRTN", false},
+    [LKS_OP_LINEAR_GRAD_INPUT] = {"<fRTN <fNW >fRTW", false},
+    [LKS_OP_LINEAR_GRAD_WEIGHT] = {"<fRTN <fRTW +gNW +s1", true},
+    [LKS_OP_LINEAR_GRAD_BIAS] = {"<fRTW +gW +s1", true},
+    [LKS_OP_RMSNORM] = {"<fRTW <fW >fRTW >FRT1", false},
+    [LKS_OP_RMSNORM_GRAD_INPUT] = {"<fRTW <fRTW <pRT1 <fW >fRTW", false},
+    [LKS_OP_RMSNORM_GRAD_WEIGHT] = {"<fRTW <fRTW <pRT1 +gW +s1", true},
+    [LKS_OP_ROTARY] = {"<fRTK <FTD >fRTK", false},
+    [LKS_OP_ATTENTION] = {"<fRTQ <fRTK <fRTK >fRTQ >FRTS", true},
+    [LKS_OP_ATTENTION_GRAD] = {"<fRTQ <fRTQ <fRTK <fRTK <fRTQ <FRTS >fRTQ >fRTK >fRTK", true},
+    [LKS_OP_SWIGLU] = {"<fRTW <fRTW >fRTW", false},
+    [LKS_OP_SWIGLU_GRAD] = {"<fRTW <fRTW <fRTW >fRTW >fRTW", false},
+    [LKS_OP_CROSS_ENTROPY] = {"<fRTN <iRT1 >FRT1 >oRTN +s1", true},
+    [LKS_OP_SUM] = {"<FRT1 +tt", true},
+    [LKS_OP_SUM_SQUARES] = {"<gn +tt", false},
+    [LKS_OP_ADAMW] = {"<gn +Fn +Fn +pn", false},
+};
+
+static int64_t extent(const recipe *from, char letter)
+{
+    const sizes s = from->size;
+    static const char letters[] = "RTWNDKQSn1t";
+    const int64_t values[] = {s.rows,
+                              s.positions,
+                              s.width,
+                              s.other,
+                              s.head,
+                              s.width * s.head,
+                              s.width * s.other * s.head,
+                              2 * s.width * s.other,
+                              s.rows * s.positions * s.width,
+                              1,
+                              from->profile == LKS_EXACT ? LKS_WIDE_WORDS : 1};
+    return values[strchr(letters, letter) - letters];
+}
+
+static lks_type type_of(trial *t, char kind)
+{
+    const recipe *from = &t->made_from;
+    if (kind == 'o' && from->variant)
+        return LKS_NO_TYPE;
+    if (kind == 'f' || kind == 'o')
+        return (from->types == MIXED ? below(&t->random, 2) : from->types) ? LKS_BF16 : LKS_F32;
+    if (kind == 'g' || kind == 't')
+        return from->profile == LKS_EXACT ? LKS_I64 : LKS_F32;
+    return kind == 'i' || kind == 's' ? LKS_I32 : LKS_F32;
+}
+
+static int32_t some_id(trial *t)
+{
+    const recipe *from = &t->made_from;
+    const int32_t bad[] = {-1, (int32_t)from->size.other, INT32_MIN, INT32_MAX};
+    if (from->size.other == 0 || (from->values == SPECIAL && below(&t->random, 8) == 0))
+        return bad[below(&t->random, LKS_COUNT(bad))];
+    if (from->op == LKS_OP_CROSS_ENTROPY && below(&t->random, 5) == 0)
+        return LKS_IGNORED_LABEL;
+    return (int32_t)below(&t->random, from->size.other);
+}
+
+static void fill(trial *t, int operand, char kind)
+{
+    const lks_operand *described = &t->operands[operand];
+    const bool padded = described->rank == 3 && layouts[t->launch.op].takes_lengths;
+    const int64_t count = lks_operand_elements(described);
+    for (int64_t i = 0; i < count; i++) {
+        const int64_t p = padded ? i / described->shape[2] : 0, positions = described->shape[1];
+        const bool padding = padded && p % positions >= trial_live(t, p / positions);
+        if (described->type == LKS_I32) {
+            ((int32_t *)t->data[operand])[i] = kind == 's' ? 0 : padding ? -7 : some_id(t);
+        } else if (kind == 't') {
+            /* 1.5, in words that are not canonical. */
+            if (described->type == LKS_F32)
+                trial_set(t, operand, i, 1.5F);
+            else
+                ((int64_t *)t->data[operand])[i] = i == 9 ? -(1LL << 31) : i == 10 ? 2 : 0;
+        } else if (described->type == LKS_I64 && t->made_from.values == WILD) {
+            ((int64_t *)t->data[operand])[i] = (int64_t)next_random(&t->random) >> i % 64;
+        } else {
+            const float x = flavoured(t->made_from.values, &t->random);
+            trial_set(t, operand, i, padding ? NAN : kind == 'p' ? fabsf(x) : x);
+        }
+    }
+}
+
+static lks_scalars scalars_of(const recipe *from)
+{
+    switch (from->op) {
+    case LKS_OP_RANDOM_NORMAL:
+        return (lks_scalars){{0.02F}, {(int64_t)~from->seed, from->variant ? -5 : 0xfffffff0LL}};
+    case LKS_OP_ROTARY:
+        return (lks_scalars){.whole = {from->variant}};
+    case LKS_OP_ATTENTION:
+    case LKS_OP_ATTENTION_GRAD:
+        return (lks_scalars){{1 / sqrtf((float)from->size.head)}, {from->size.head}};
+    case LKS_OP_CROSS_ENTROPY:
+        return (lks_scalars){.real = {0.7F}};
+    case LKS_OP_ADAMW:
+        return (lks_scalars){.real = {0.8F, 0.999F, 0.1F, 0.95F, 0.05F, 0.03F, 0.31F, 1e-8F}};
+    default:
+        return (lks_scalars){{1e-5F}, {INT64_MAX, from->variant ? 1 : -1}};
+    }
+}
+
+/* The gradient of attention gets the o and stats of a real forward pass. */
+static void attend_first(trial *t)
+{
+    trial forward = *t;
+    forward.launch.op = LKS_OP_ATTENTION;
+    forward.launch.profile = LKS_EXACT;
+    forward.launch.operand_count = 5;
+    forward.launch.operands = forward.operands;
+    for (int i = 0; i < 5; i++) {
+        forward.operands[i] = t->operands[i + 1];
+        forward.operands[i].access = i < 3 ? LKS_READ : LKS_WRITE;
+        forward.data[i] = t->data[i + 1];
+    }
+    trial_run(&forward, 1, false);
+}
+
+void trial_make(trial *t, recipe from)
+{
+    trial_start(t, from.op, from.profile);
+    t->made_from = from;
+    t->random = from.seed;
+    t->launch.scalars = scalars_of(&from);
+    t->launch.lengths = from.ragged ? t->lengths : NULL;
+    for (int64_t row = 0; row < from.size.rows; row++) {
+        const int64_t all = from.size.positions;
+        const int64_t choices[] = {all - below(&t->random, all / 2 + 1), all, lks_min(all, 1), 0};
+        t->lengths[row] = choices[row % 4];
+    }
+    for (const char *text = layouts[from.op].operands; *text; text += strspn(text, " ")) {
+        const lks_access access = *text == '<'   ? LKS_READ
+                                  : *text == '>' ? LKS_WRITE
+                                                 : LKS_ACCUMULATE;
+        const char kind = text[1];
+        int64_t shape[LKS_MAX_RANK];
+        uint32_t rank = 0;
+        for (text += 2; *text && *text != ' '; text++)
+            shape[rank++] = extent(&from, *text);
+        if (trial_add(t, type_of(t, kind), access, rank, shape) && access != LKS_WRITE)
+            fill(t, (int)t->launch.operand_count - 1, kind);
+    }
+    if (from.op == LKS_OP_ATTENTION_GRAD)
+        attend_first(t);
+}
