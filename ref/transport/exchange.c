@@ -1,0 +1,199 @@
+/* Unbuffered messages between threads. A sender posts the address of its bytes and sleeps; the
+ * receiver copies them. */
+#include "thread_world.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+typedef enum progress { POSTED, COPYING, DONE } progress;
+
+typedef struct lks_posting {
+    const lks_parcel *parcel;
+    struct exchange *owner;
+    progress progress;
+    struct lks_posting *next; /* in the receiver's inbox */
+} posting;
+
+/* One call. */
+typedef struct exchange {
+    lks_thread_rank *self;
+    size_t count, unfinished;
+    bool leaving;
+    lks_fault fault;
+    posting postings[];
+} exchange;
+
+static bool is_send(const lks_parcel *parcel)
+{
+    return parcel->from != NULL;
+}
+
+static lks_status check_parcels(const lks_host *host, const lks_parcel *parcels, size_t count,
+                                lks_error *error)
+{
+    for (const lks_parcel *parcel = parcels; parcel < parcels + count; parcel++) {
+        if (parcel->peer < 0 || parcel->peer >= host->ranks)
+            return lks_fail(error, LKS_BAD_INPUT, "a parcel names rank %d, of %d ranks",
+                            parcel->peer, host->ranks);
+        if (is_send(parcel) == (parcel->to != NULL))
+            return lks_fail(error, LKS_BAD_INPUT, "a parcel must set one of `from` and `to`");
+        if (parcel->peer != host->rank)
+            continue;
+        int64_t unmatched = 0;
+        for (const lks_parcel *other = parcels; other < parcels + count; other++) {
+            if (other->peer == host->rank && other->lane == parcel->lane)
+                unmatched += is_send(other) ? 1 : -1;
+        }
+        if (unmatched != 0)
+            return lks_fail(error, LKS_BAD_INPUT,
+                            "a message from a rank to itself needs both its ends in one call");
+    }
+    return LKS_OK;
+}
+
+/* The link that holds `send` in its receiver's inbox, or else the inbox's end. */
+static posting **place_in_inbox(const posting *send)
+{
+    const lks_thread_rank *sender = send->owner->self;
+    posting **link = &sender->world->ranks[send->parcel->peer].inbox[sender->host.rank];
+    while (*link && *link != send)
+        link = &(*link)->next;
+    return link;
+}
+
+static posting *take_send(lks_thread_rank *self, const lks_parcel *receive)
+{
+    posting **link = &self->inbox[receive->peer];
+    while (*link && (*link)->parcel->lane != receive->lane)
+        link = &(*link)->next;
+    posting *send = *link;
+    if (send)
+        *link = send->next;
+    return send;
+}
+
+static void finish(posting *end)
+{
+    exchange *call = end->owner;
+    end->progress = DONE;
+    if (--call->unfinished == 0 || call->leaving || call->fault.status != LKS_OK)
+        pthread_cond_broadcast(&call->self->wake);
+}
+
+static void deliver(posting *send, posting *receive)
+{
+    const lks_parcel *from = send->parcel;
+    const lks_parcel *to = receive->parcel;
+    if (from->bytes == to->bytes) {
+        pthread_mutex_t *lock = &receive->owner->self->world->lock;
+        send->progress = COPYING;
+        pthread_mutex_unlock(lock);
+        if (to->combine)
+            to->combine(to->to, from->from, to->bytes);
+        else
+            memmove(to->to, from->from, to->bytes);
+        pthread_mutex_lock(lock);
+    } else {
+        lks_fault_set(&receive->owner->fault, LKS_BAD_INPUT,
+                      "rank %d sends %" PRIu64 " bytes, but rank %d expects %" PRIu64, to->peer,
+                      from->bytes, from->peer, to->bytes);
+        send->owner->fault = receive->owner->fault;
+    }
+    finish(send);
+    finish(receive);
+}
+
+/* Whether an earlier receive, which still waits, is owed the next message on this one's lane. */
+static bool is_second_in_line(const exchange *call, const posting *receive)
+{
+    for (const posting *earlier = call->postings; earlier < receive; earlier++) {
+        if (earlier->progress == POSTED && !is_send(earlier->parcel) &&
+            earlier->parcel->peer == receive->parcel->peer &&
+            earlier->parcel->lane == receive->parcel->lane)
+            return true;
+    }
+    return false;
+}
+
+/* PORT-26. Completes the first receive that may go ahead, if there is one. */
+static bool receive_one(exchange *call)
+{
+    bool combine_waits = false;
+    for (posting *receive = call->postings; receive < call->postings + call->count; receive++) {
+        const lks_parcel *parcel = receive->parcel;
+        if (is_send(parcel) || receive->progress == DONE)
+            continue;
+        const bool may_go =
+            call->self->inbox[parcel->peer] &&
+            !(combine_waits && (parcel->combine || is_second_in_line(call, receive)));
+        posting *send = may_go ? take_send(call->self, parcel) : NULL;
+        if (send) {
+            deliver(send, receive);
+            return true;
+        }
+        combine_waits |= parcel->combine != NULL;
+    }
+    return false;
+}
+
+static lks_status advance(exchange *call, lks_error *error)
+{
+    lks_world *world = call->self->world;
+    while (call->unfinished > 0 && call->fault.status == LKS_OK) {
+        if (world->aborted)
+            return lks_world_aborted(error);
+        if (receive_one(call))
+            continue;
+        for (const posting *end = call->postings; end < call->postings + call->count; end++) {
+            if (end->progress == POSTED && world->ranks[end->parcel->peer].returned)
+                return lks_world_deserted(end->parcel->peer, error);
+        }
+        pthread_cond_wait(&call->self->wake, &world->lock);
+    }
+    return lks_fault_report(&call->fault, error);
+}
+
+/* After a failure, takes the sends back: the caller may free their memory once it returns. */
+static void withdraw(exchange *call)
+{
+    call->leaving = true;
+    for (posting *send = call->postings; send < call->postings + call->count; send++) {
+        if (is_send(send->parcel) && send->progress == POSTED)
+            *place_in_inbox(send) = send->next;
+    }
+    for (const posting *send = call->postings; send < call->postings + call->count; send++) {
+        while (send->progress == COPYING)
+            pthread_cond_wait(&call->self->wake, &call->self->world->lock);
+    }
+}
+
+lks_status lks_world_exchange(void *context, const lks_parcel *parcels, size_t count,
+                              lks_error *error)
+{
+    lks_thread_rank *self = context;
+    lks_world *world = self->world;
+    if (count == 0)
+        return LKS_OK;
+    LKS_TRY(check_parcels(&self->host, parcels, count, error));
+    exchange *call = calloc(1, sizeof *call + count * sizeof(posting));
+    if (!call)
+        return lks_fail_memory(error);
+    call->self = self;
+    call->count = call->unfinished = count;
+
+    pthread_mutex_lock(&world->lock);
+    for (size_t i = 0; i < count; i++) {
+        posting *end = &call->postings[i];
+        *end = (posting){.parcel = &parcels[i], .owner = call};
+        if (is_send(end->parcel)) {
+            *place_in_inbox(end) = end;
+            pthread_cond_broadcast(&world->ranks[end->parcel->peer].wake);
+        }
+    }
+    const lks_status status = advance(call, error);
+    withdraw(call);
+    pthread_mutex_unlock(&world->lock);
+    free(call);
+    return status;
+}
