@@ -37,4 +37,5 @@ foreach(folder IN LISTS folders)
   endforeach()
 endforeach()
 
+add_subdirectory(ports)
 add_subdirectory(scripts)

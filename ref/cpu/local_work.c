@@ -1,0 +1,171 @@
+/* Work that needs no other rank: launches, copies and host calls. */
+#include "cpu_device.h"
+#include "monotonic.h"
+#include "operand.h"
+#include "sizes.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* ---- Launches ---- */
+
+typedef struct launch_item {
+    lks_cpu_item item;
+    lks_launch launch;
+    void *data[LKS_MAX_OPERANDS];
+    void *scratch;
+    lks_operand operands[]; /* and after them, the row lengths */
+} launch_item;
+
+/* How many row lengths the launch brings. Operations that port.h does not mark L ignore them. */
+static size_t length_count(const lks_launch *launch)
+{
+    switch (launch->op) {
+    case LKS_OP_EMBEDDING:
+    case LKS_OP_EMBEDDING_GRAD_WEIGHT:
+    case LKS_OP_LINEAR_GRAD_WEIGHT:
+    case LKS_OP_LINEAR_GRAD_BIAS:
+    case LKS_OP_RMSNORM_GRAD_WEIGHT:
+    case LKS_OP_ATTENTION:
+    case LKS_OP_ATTENTION_GRAD:
+    case LKS_OP_CROSS_ENTROPY:
+    case LKS_OP_SUM:
+        return launch->lengths ? (size_t)launch->operands[0].shape[0] : 0;
+    default:
+        return 0;
+    }
+}
+
+lks_status lks_cpu_scratch_bytes(const lks_port_state *port, const lks_launch *launch,
+                                 uint64_t *bytes, lks_error *error)
+{
+    lks_launch given;
+    LKS_TRY(lks_sized_read(&given, sizeof given, launch, "lks_launch", error));
+    LKS_TRY(lks_kernel_check(&given, error));
+    *bytes = lks_kernel_scratch_bytes(&given, port->threads);
+    return LKS_OK;
+}
+
+static lks_status run_launch(lks_cpu_item *item, lks_stream *stream, lks_error *error)
+{
+    (void)error;
+    const launch_item *work = (const launch_item *)item;
+    const lks_workers workers = lks_worker_pool_workers(stream->device->workers);
+    lks_kernel_run(&work->launch, work->data, work->scratch, &workers,
+                   stream->device->port->settings.portable == 1);
+    return LKS_OK;
+}
+
+lks_status lks_cpu_launch(lks_device *device, lks_stream *stream, const lks_launch *launch,
+                          lks_error *error)
+{
+    lks_launch given;
+    LKS_TRY(lks_sized_read(&given, sizeof given, launch, "lks_launch", error));
+    LKS_TRY(lks_kernel_check(&given, error));
+    LKS_TRY(lks_check_launch(&given, error));
+    const uint64_t needed = lks_kernel_scratch_bytes(&given, device->port->threads);
+    const uint64_t scratch_bytes =
+        given.scratch.type == LKS_NO_TYPE ? 0 : lks_operand_span_bytes(&given.scratch);
+    if (scratch_bytes < needed)
+        return lks_fail(error, LKS_BAD_INPUT,
+                        "%s needs %" PRIu64 " bytes of scratch, but has %" PRIu64,
+                        lks_op_name(given.op), needed, scratch_bytes);
+
+    const size_t length_bytes = length_count(&given) * sizeof(int64_t);
+    launch_item *work =
+        calloc(1, sizeof *work + given.operand_count * sizeof(lks_operand) + length_bytes);
+    if (!work)
+        return lks_fail_memory(error);
+    work->item.run = run_launch;
+    for (uint32_t i = 0; i < given.operand_count; i++) {
+        work->operands[i] = given.operands[i];
+        work->operands[i].name = NULL;
+        work->data[i] = lks_cpu_address(&given.operands[i]);
+    }
+    work->scratch = lks_cpu_address(&given.scratch);
+    work->launch = given;
+    work->launch.operands = work->operands;
+    work->launch.scratch.name = NULL;
+    work->launch.lengths =
+        length_bytes ? memcpy(work->operands + given.operand_count, given.lengths, length_bytes)
+                     : NULL;
+    lks_cpu_queue(stream, &work->item);
+    return LKS_OK;
+}
+
+/* ---- Copies ---- */
+
+typedef struct copy_item {
+    lks_cpu_item item;
+    const void *from;
+    void *to;
+    uint64_t bytes;
+    int64_t least_time; /* on a throttled link */
+} copy_item;
+
+static lks_status run_copy(lks_cpu_item *item, lks_stream *stream, lks_error *error)
+{
+    (void)error;
+    const copy_item *copy = (const copy_item *)item;
+    const int64_t end = lks_monotonic_now() + copy->least_time;
+    memcpy(copy->to, copy->from, copy->bytes);
+    lks_cpu_sleep_until(stream, end);
+    return LKS_OK;
+}
+
+lks_status lks_cpu_copy(lks_device *device, lks_stream *stream, const lks_operand *from,
+                        const lks_operand *to, lks_error *error)
+{
+    LKS_TRY(lks_check_copy(from, to, error));
+    copy_item *copy = malloc(sizeof *copy);
+    if (!copy)
+        return lks_fail_memory(error);
+    *copy = (copy_item){.item.run = run_copy,
+                        .from = lks_cpu_address(from),
+                        .to = lks_cpu_address(to),
+                        .bytes = lks_operand_span_bytes(from)};
+    const int64_t rate = device->port->settings.link_bytes_per_s;
+    if (rate > 0 && from->buffer->extent.memory != to->buffer->extent.memory)
+        copy->least_time = (int64_t)fmin((double)copy->bytes / (double)rate * LKS_SECOND, 0x1p62);
+    lks_cpu_queue(stream, &copy->item);
+    return LKS_OK;
+}
+
+/* ---- Host calls ---- */
+
+typedef struct host_item {
+    lks_cpu_item item;
+    lks_host_function function;
+    void *context;
+    void *data[];
+} host_item;
+
+static lks_status run_host_call(lks_cpu_item *item, lks_stream *stream, lks_error *error)
+{
+    const host_item *call = (const host_item *)item;
+    error->message[0] = '\0';
+    const lks_status status = call->function(call->context, call->data, error);
+    if (status != LKS_OK && error->message[0] == '\0')
+        lks_error_set(error, "a host call on stream %s failed, and gave no cause", stream->name);
+    return status;
+}
+
+lks_status lks_cpu_host_call(lks_device *device, lks_stream *stream, lks_host_function function,
+                             void *context, const lks_operand *operands, uint32_t count,
+                             lks_error *error)
+{
+    (void)device;
+    LKS_TRY(lks_check_host_call(operands, count, error));
+    host_item *call = malloc(sizeof *call + count * sizeof(void *));
+    if (!call)
+        return lks_fail_memory(error);
+    call->item = (lks_cpu_item){.run = run_host_call};
+    call->function = function;
+    call->context = context;
+    for (uint32_t i = 0; i < count; i++)
+        call->data[i] = lks_cpu_address(&operands[i]);
+    lks_cpu_queue(stream, &call->item);
+    return LKS_OK;
+}

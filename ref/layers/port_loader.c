@@ -1,0 +1,148 @@
+/* Finding a port, checking its table and opening it. */
+#define _GNU_SOURCE /* NOLINT(bugprone-reserved-identifier): for dladdr */
+
+#include "cpu_port.h"
+#include "fail.h"
+#include "layer.h"
+#include "sizes.h"
+
+#include <dlfcn.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#define ENTRY(call)                                                                                \
+    {                                                                                              \
+#call, table->call != NULL                                                                 \
+    }
+
+/* PORT-1 */
+static lks_status check_table(const lks_port_table *table, lks_error *error)
+{
+    if (!table)
+        return lks_fail(error, LKS_BAD_INPUT, "the port gives no table");
+    if (table->size >= offsetof(lks_port_table, name) && table->version != LKS_PORT_VERSION)
+        return lks_fail(error, LKS_BAD_INPUT,
+                        "the port has interface version %u, but this Lockstep needs %d: rebuild it "
+                        "against this lockstep/port.h",
+                        table->version, LKS_PORT_VERSION);
+    if (table->size < sizeof *table)
+        return lks_fail(error, LKS_BAD_INPUT,
+                        "the port's table has %zu bytes, but needs %zu: set its `size` to "
+                        "sizeof(lks_port_table)",
+                        table->size, sizeof *table);
+    const struct {
+        const char *name;
+        bool is_set;
+    } entries[] = {
+        ENTRY(name),          ENTRY(open),        ENTRY(close),        ENTRY(supports),
+        ENTRY(scratch_bytes), ENTRY(device_open), ENTRY(device_close), ENTRY(device_abort),
+        ENTRY(allocate),      ENTRY(release),     ENTRY(stream_open),  ENTRY(event_open),
+        ENTRY(event_record),  ENTRY(stream_wait), ENTRY(event_wait),   ENTRY(launch),
+        ENTRY(copy),          ENTRY(host_call),   ENTRY(annotate),     ENTRY(communicator_open),
+        ENTRY(warm_up),       ENTRY(transfer),    ENTRY(collective)};
+    for (size_t i = 0; i < LKS_COUNT(entries); i++) {
+        if (!entries[i].is_set)
+            return lks_fail(error, LKS_BAD_INPUT, "the port's table leaves `%s` unset",
+                            entries[i].name);
+    }
+    return LKS_OK;
+}
+
+lks_status lks_port_open_table(const lks_port_table *table, const lks_port_options *options,
+                               lks_port **port, lks_error *error)
+{
+    lks_port_options given = {.size = sizeof given};
+    LKS_TRY(check_table(table, error));
+    if (options)
+        LKS_TRY(lks_sized_read(&given, sizeof given, options, "lks_port_options", error));
+    lks_port *made = calloc(1, sizeof *made);
+    if (!made)
+        return lks_fail_memory(error);
+    made->table = *table;
+    made->table.size = sizeof made->table;
+    const lks_status status = table->open(&given, &made->state, error);
+    if (status == LKS_OK)
+        *port = made;
+    else
+        free(made);
+    return status;
+}
+
+static lks_status open_library(const char *path, const lks_port_options *options, lks_port **port,
+                               lks_error *error)
+{
+    void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+    if (!library)
+        return lks_fail(error, LKS_BAD_INPUT, "cannot load the port: %s", dlerror());
+    const void *symbol = dlsym(library, LKS_PORT_SYMBOL);
+    const lks_port_table *(*get_table)(void) = NULL;
+    memcpy(&get_table, &symbol, sizeof get_table);
+    lks_status status = LKS_BAD_INPUT;
+    if (get_table)
+        status = lks_port_open_table(get_table(), options, port, error);
+    else
+        lks_error_set(error, "not a port of this version: it does not export " LKS_PORT_SYMBOL);
+    if (status == LKS_OK) {
+        (*port)->library = library;
+    } else {
+        lks_error_prefix(error, "%s", path);
+        (void)dlclose(library);
+    }
+    return status;
+}
+
+/* ports/cuda.so, beside the file that holds this code. */
+static lks_status open_cuda(const lks_port_options *options, lks_port **port, lks_error *error)
+{
+    static const char anchor = 0;
+    Dl_info self = {.dli_fname = ""};
+    (void)dladdr(&anchor, &self);
+    const char *slash = strrchr(self.dli_fname, '/');
+    char path[PATH_MAX];
+    (void)snprintf(path, sizeof path, "%.*sports/cuda.so",
+                   slash ? (int)(slash + 1 - self.dli_fname) : 0, self.dli_fname);
+    if (access(path, F_OK) != 0)
+        return lks_fail(error, LKS_BAD_INPUT,
+                        "this build has no CUDA port (there is no %s): use the port \"cpu\"", path);
+    return open_library(path, options, port, error);
+}
+
+lks_status lks_port_open(const char *name, const lks_port_options *options, lks_port **port,
+                         lks_error *error)
+{
+    if (strcmp(name, "cpu") == 0)
+        return lks_port_open_table(lks_cpu_port(), options, port, error);
+    if (strcmp(name, "cuda") == 0)
+        return open_cuda(options, port, error);
+    if (access(name, F_OK) != 0)
+        return lks_fail(error, LKS_BAD_INPUT,
+                        "there is no port \"%s\": give cpu, cuda or the path of a port's library",
+                        name);
+    /* Without a slash, dlopen would search the system's folders and not this one. */
+    char path[PATH_MAX + 2];
+    (void)snprintf(path, sizeof path, "%s%s", strchr(name, '/') ? "" : "./", name);
+    return open_library(path, options, port, error);
+}
+
+void lks_port_close(lks_port *port)
+{
+    if (!port)
+        return;
+    port->table.close(port->state);
+    if (port->library)
+        (void)dlclose(port->library);
+    free(port);
+}
+
+const lks_port_table *lks_port_functions(const lks_port *port)
+{
+    return &port->table;
+}
+
+lks_port_state *lks_port_instance(const lks_port *port)
+{
+    return port->state;
+}

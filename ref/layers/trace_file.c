@@ -1,0 +1,108 @@
+/* Writes timelines in the Trace Event format that Perfetto reads: a rank is a process, and a
+ * stream is one of its threads. Events are written one by one, so a long trace needs no memory. */
+#include "monotonic.h"
+#include "timeline.h"
+
+#include <jansson.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+typedef struct trace_file {
+    FILE *file;
+    int64_t origin;
+    const char *separator;
+    int track; /* numbers the tracks of all ranks, from 1 */
+    bool out_of_memory;
+} trace_file;
+
+/* JSON holds only UTF-8, so other text keeps just its ASCII. */
+static json_t *text(const char *label)
+{
+    json_t *string = json_string(label);
+    char *ascii = string ? NULL : strdup(label);
+    if (!ascii)
+        return string;
+    for (char *letter = ascii; *letter; letter++) {
+        if ((unsigned char)*letter > 0x7F)
+            *letter = '?';
+    }
+    string = json_string(ascii);
+    free(ascii);
+    return string;
+}
+
+/* Takes the event. Write errors are left in the FILE. */
+static void put(trace_file *out, json_t *event)
+{
+    (void)fputs(out->separator, out->file);
+    out->separator = ",\n";
+    /* 15 digits hold the nanoseconds of eleven days. */
+    out->out_of_memory |= json_dumpf(event, out->file, JSON_COMPACT | JSON_REAL_PRECISION(15)) != 0;
+    json_decref(event);
+}
+
+static void put_metadata(trace_file *out, const char *kind, int rank, int track, const char *key,
+                         json_t *value)
+{
+    put(out, json_pack("{ss ss si si s{so}}", "ph", "M", "name", kind, "pid", rank, "tid", track,
+                       "args", key, value));
+}
+
+static void put_track(trace_file *out, const lks_timeline *timeline, const lks_track *track)
+{
+    const int rank = timeline->rank;
+    const int id = ++out->track;
+    put_metadata(out, "thread_name", rank, id, "name", text(track->name));
+    put_metadata(out, "thread_sort_index", rank, id, "sort_index", json_integer(id));
+    for (const lks_span *span = track->first; span && span->start != 0; span = span->next) {
+        const int64_t end = span->end != 0 ? span->end : timeline->closed;
+        put(out, json_pack("{ss so ss si si sf sf}", "ph", "X", "name", text(span->label), "cat",
+                           span->end != 0 ? "span" : "unfinished", "pid", rank, "tid", id, "ts",
+                           (double)(span->start - out->origin) / LKS_MICROSECOND, "dur",
+                           (double)(end - span->start) / LKS_MICROSECOND));
+    }
+}
+
+static void put_timelines(trace_file *out, const lks_timeline *timeline)
+{
+    (void)fputs("{\"displayTimeUnit\":\"ms\",\"traceEvents\":[\n", out->file);
+    for (int named = -1; timeline; named = timeline->rank, timeline = timeline->next) {
+        const int rank = timeline->rank;
+        if (rank != named) {
+            put_metadata(out, "process_name", rank, 0, "name", json_sprintf("rank %d", rank));
+            put_metadata(out, "process_sort_index", rank, 0, "sort_index", json_integer(rank));
+        }
+        for (const lks_track *track = timeline->tracks; track; track = track->next) {
+            if (track->first)
+                put_track(out, timeline, track);
+        }
+    }
+    (void)fputs("\n]}\n", out->file);
+}
+
+static lks_status write_file(const lks_trace *trace, const char *path, lks_error *error)
+{
+    if (trace->open_devices > 0)
+        return lks_fail(error, LKS_BAD_INPUT, "close the trace's devices before writing it");
+    trace_file out = {.file = fopen(path, "w"), .origin = trace->origin, .separator = ""};
+    if (out.file) {
+        put_timelines(&out, trace->timelines);
+        const bool written = !ferror(out.file);
+        if (fclose(out.file) == 0 && written)
+            return out.out_of_memory ? lks_fail_memory(error) : LKS_OK;
+    }
+    lks_error_errno(error, "cannot write the trace %s", path);
+    return LKS_IO_ERROR;
+}
+
+lks_status lks_trace_write(const lks_port *trace, const char *path, lks_error *error)
+{
+    lks_trace *layer = lks_trace_of(trace);
+    if (!layer)
+        return lks_fail(error, LKS_BAD_INPUT, "only a port from lks_layer_trace holds a trace");
+    pthread_mutex_lock(&layer->lock);
+    const lks_status status = write_file(layer, path, error);
+    pthread_mutex_unlock(&layer->lock);
+    return status;
+}

@@ -1,0 +1,6 @@
+add_library(cpu_library MODULE cpu_library.c)
+set_target_properties(cpu_library PROPERTIES PREFIX "")
+target_link_libraries(cpu_library PRIVATE lks_cpu)
+add_dependencies(layers.loader cpu_library lockstep)
+target_compile_definitions(layers.loader PRIVATE
+  PORT_LIBRARY="$<TARGET_FILE:cpu_library>" LOCKSTEP_LIBRARY="$<TARGET_FILE:lockstep>")
