@@ -12,6 +12,7 @@ static const struct command {
     const char *name, *summary;
     int (*run)(int count, char *const *words);
 } commands[] = {
+    {"schedule", "verify, simulate, draw or search for a pipeline schedule", lks_command_schedule},
     {"help", "show this page, or a command's flags and examples", show_help},
     {"version", "show the release", show_version},
 };

@@ -6,8 +6,8 @@
 #include <math.h>
 #include <stdlib.h>
 
-/* Keeps every sum of costs finite. */
-static const double MOST_COST = 1e15;
+/* These keep every sum and ratio of costs finite. */
+static const double LEAST_COST = 1e-15, MOST_COST = 1e15;
 
 typedef struct track {
     lks_interval *intervals;
@@ -34,9 +34,9 @@ lks_status lks_costs_read(const lks_costs *given, lks_costs *costs, lks_error *e
     LKS_TRY(lks_sized_read(costs, sizeof *costs, given, "lks_costs", error));
     const double each[] = {costs->forward, costs->input_grad, costs->weight_grad, costs->transfer};
     for (size_t i = 0; i < LKS_COUNT(each); i++) {
-        if (!(each[i] >= 0 && each[i] <= MOST_COST))
-            return lks_fail(error, LKS_BAD_INPUT, "a cost lies between 0 and %g; %g does not",
-                            MOST_COST, each[i]);
+        if (each[i] != 0 && !(each[i] >= LEAST_COST && each[i] <= MOST_COST))
+            return lks_fail(error, LKS_BAD_INPUT, "a cost is 0, or from %g to %g; %g is not",
+                            LEAST_COST, MOST_COST, each[i]);
     }
     if (costs->forward + costs->input_grad + costs->weight_grad == 0)
         return lks_fail(error, LKS_BAD_INPUT, "at least one of F, I and W must cost more than 0");
