@@ -82,10 +82,27 @@ static bool take_action(span *text, lks_action *action, lks_action parts[LKS_MAX
             !lks_is_compute(parts[count].kind))
             return false;
         count++;
-    } while (take_token(text, ";"));
+    } while (take_token(text, ";") || take(text, ",") || take(text, "\t"));
     *action = lks_overlap(parts, count);
     return count > 1 && take_token(text, ")") &&
            take_token(text, lks_action_kind_name(LKS_ACTION_OVERLAP_F_B));
+}
+
+static bool is_blank(span text)
+{
+    skip_blanks(&text);
+    return text.at == text.end;
+}
+
+/* PyTorch 2.16 lists where it waits for a send or a reduction. Lockstep works that out itself. */
+static bool is_wait(span cell)
+{
+    int32_t number = 0;
+    if (!take_number(&cell, &number) || !take(&cell, "WAIT_"))
+        return false;
+    if (take(&cell, "SEND_F") || take(&cell, "SEND_B"))
+        return take_number(&cell, &number) && is_blank(cell);
+    return take(&cell, "REDUCE_GRAD") && is_blank(cell);
 }
 
 typedef struct reader {
@@ -118,13 +135,11 @@ static void add_cell(reader *from, span cell)
 {
     lks_schedule *schedule = from->schedule;
     skip_blanks(&cell);
-    if (cell.at == cell.end)
+    if (cell.at == cell.end || is_wait(cell))
         return;
     lks_action action, parts[LKS_MAX_ACTION_PARTS];
     span rest = cell;
-    const bool understood = take_action(&rest, &action, parts);
-    skip_blanks(&rest);
-    if (!understood || rest.at != rest.end) {
+    if (!take_action(&rest, &action, parts) || !is_blank(rest)) {
         refuse_cell(from, cell);
         return;
     }
@@ -140,13 +155,27 @@ static void add_cell(reader *from, span cell)
     (void)LKS_PUSH(&schedule->pool, &schedule->rows.at[rank].columns, &from->column);
 }
 
-/* Every separator is accepted at once, so none has to be guessed. */
+static bool is_line_end(char c)
+{
+    return c == '\r' || c == '\n';
+}
+
+static void skip_comment(span *text)
+{
+    if (!take(text, "#"))
+        return;
+    while (text->at < text->end && !is_line_end(*text->at))
+        text->at++;
+}
+
+/* Every separator is accepted at once, so none has to be guessed. A spreadsheet may have split an
+ * overlap at its semicolon, so inside the brackets any of them parts the sub-actions. */
 static span take_cell(reader *from)
 {
     const char *first = from->rest.at, *at = first;
     for (bool in_overlap = false; at < from->rest.end; at++) {
-        if (*at == ',' || *at == '\t' || (*at == ';' && !in_overlap) ||
-            ((*at == '\r' || *at == '\n') && !from->quoted))
+        const bool separator = *at == ',' || *at == ';' || *at == '\t';
+        if ((separator && !in_overlap) || (is_line_end(*at) && !from->quoted))
             break;
         from->quoted ^= *at == '"';
         in_overlap = *at == '(' || (in_overlap && *at != ')');
@@ -161,6 +190,8 @@ static void read_rows(lks_schedule *schedule, span text)
     (void)take(&from.rest, "\xEF\xBB\xBF");
     (void)take(&from.rest, "SEP="); /* Excel's hint; its separator is left, as an empty row */
     while (from.rest.at < from.rest.end && schedule->fault.status == LKS_OK) {
+        if (from.column == 1)
+            skip_comment(&from.rest);
         add_cell(&from, take_cell(&from));
         if (take(&from.rest, "\r\n") || take(&from.rest, "\n") || take(&from.rest, "\r")) {
             from.line++;

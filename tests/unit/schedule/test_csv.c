@@ -44,6 +44,9 @@ START_TEST(a_file_reads_the_same_however_a_spreadsheet_saved_it)
         "0F0\t(0F1;0B0)OVERLAP_F_B\t0B1\n\t1F0\t1B0\t1F1\t1I1\t1W1",
         "\"0F0\",\"\",\"(0F1;0B0)OVERLAP_F_B\n\",\"0B1\"\n\"1F0,1B0,1F1,1I1,1W1\"",
         " 0f0 , ( 0f1 ; 0b0 ) overlap_f_b ,0 b 1\xC2\xA0\n1f0, 1b0, 1f01, 1i1, 1w1 ",
+        "0F0,(0F1,0B0)OVERLAP_F_B,0B1\n# the \"last (rank), 1F9\n1F0,1B0,1F1,1I1,1W1\n#",
+        "0F0\t(0F1\t0B0)OVERLAP_F_B\t0B1\n1F0,1B0,1F1,1I1,1W1",
+        PLAIN ",1WAIT_SEND_F0,1WAIT_SEND_B1,1WAIT_REDUCE_GRAD",
         "\n,,,\n,0F0,,(0F1;0B0)OVERLAP_F_B,0B1\n \n;;\n1F0,1B0,1F1,1I1,1W1\n\n,,\n",
     };
     for (size_t i = 0; i < sizeof forms / sizeof *forms; i++)
@@ -96,7 +99,11 @@ START_TEST(junk_is_refused_with_its_row_and_column)
                                        "1F99999999999999999999",
                                        "rank 1",
                                        "(1F0;1B0)",
-                                       "(1F0;1B0",
+                                       "#",
+                                       "1WAIT_F0",
+                                       "1WAIT_SEND_F",
+                                       "1WAIT_SEND_F0x",
+                                       "1WAIT_REDUCE_GRAD0",
                                        "(1F0)OVERLAP_F_B",
                                        "(1F0;)OVERLAP_F_B",
                                        "(1F0;1UNSHARD)OVERLAP_F_B",
@@ -116,6 +123,8 @@ START_TEST(junk_is_refused_with_its_row_and_column)
     lks_schedule *schedule = NULL;
     ASSERT_FAILS(lks_schedule_parse("\"0F\0\033\xC3\"", 7, &schedule, &error), LKS_BAD_INPUT,
                  "\"0F\\x00\\x1b\\xc3\" is not");
+    ASSERT_FAILS(lks_schedule_parse("(0F1;0B0,0B1\n1F0", 16, &schedule, &error), LKS_BAD_INPUT,
+                 "row 1, column 1: \"(0F1;0B0,0B1\" is not an action; an overlap joins");
     ASSERT_FAILS(lks_schedule_parse("0F0,\"0B0", 8, &schedule, &error), LKS_BAD_INPUT,
                  "row 1: a quote is never closed");
     ASSERT_FAILS(lks_schedule_parse(" ,\r\n", 4, &schedule, &error), LKS_BAD_INPUT, "is empty");
