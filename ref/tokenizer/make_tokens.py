@@ -21,6 +21,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 IGNORED = -100
+ROLES = ("system", "developer", "user", "assistant", "tool")
 Item = TypeVar("Item")
 Span = tuple[int, int]
 
@@ -103,6 +104,11 @@ def chat_row(tokenizer: Any, messages: Any) -> Row:
         raise BadInputError('this model has no chat template; use "prompt" and "completion"')
     if not isinstance(messages, list) or not all(has_text(m, "role", "content") for m in messages):
         raise BadInputError('"messages" must be a list of {"role": text, "content": text}')
+    # A template would copy "Assistant" or "gpt" as it stands, and that turn would go unlabelled.
+    messages = [{**message, "role": message["role"].strip().lower()} for message in messages]
+    for message in messages:
+        if message["role"] not in ROLES:
+            raise BadInputError(f"the role {message['role']!r} is none of {', '.join(ROLES)}")
     answers = [i for i, message in enumerate(messages) if message["role"] == "assistant"]
     if not answers or answers[0] == 0:
         raise BadInputError('a chat needs an "assistant" turn to learn, and a turn before it')
@@ -152,22 +158,34 @@ def record_row(tokenizer: Any, record: Any, stream: bool) -> Row:
     raise BadInputError('expected "messages", "text", or "prompt" and "completion"')
 
 
-def read_rows(tokenizer: Any, path: Path, stream: bool) -> Iterator[Row]:
+def read_records(path: Path) -> Iterator[tuple[str, Any]]:
+    """Each line's object, or each item of one array, with its place for messages."""
+    text = read_text(path)
+    is_array = text.lstrip().startswith("[")
     # Not splitlines, which would also break at separators that JSON strings may hold.
-    for number, line in enumerate(read_text(path).split("\n"), 1):
-        if not line.strip():
+    for skipped, part in enumerate([text] if is_array else text.split("\n")):
+        if not part.strip():
             continue
         try:
-            record = json.loads(line)
-            json.dumps(record, ensure_ascii=False).encode()
-            yield record_row(tokenizer, record, stream)
+            value = json.loads(part)
         except json.JSONDecodeError as error:
             problem = f"{error.msg} at column {error.colno}; each line must be one JSON object"
-            raise BadInputError(f"{path}:{number}: {problem}") from None
+            raise BadInputError(f"{path}:{skipped + error.lineno}: {problem}") from None
+        if is_array:
+            yield from ((f"{path}: item {i}", item) for i, item in enumerate(value, 1))
+        else:
+            yield f"{path}:{skipped + 1}", value
+
+
+def read_rows(tokenizer: Any, path: Path, stream: bool) -> Iterator[Row]:
+    for place, record in read_records(path):
+        try:
+            json.dumps(record, ensure_ascii=False).encode()
+            yield record_row(tokenizer, record, stream)
         except UnicodeEncodeError:
-            raise BadInputError(f"{path}:{number}: a \\u escape is half a character") from None
+            raise BadInputError(f"{place}: a \\u escape is half a character") from None
         except BadInputError as error:
-            raise BadInputError(f"{path}:{number}: {error}") from None
+            raise BadInputError(f"{place}: {error}") from None
 
 
 def cut(rows: Sequence[Row], seq_len: int | None) -> list[Row]:

@@ -13,6 +13,7 @@ install() { PATH=$PWD/bin "$root/.ci/install" "$@"; }
 
 stand_in id 'echo 0'
 stand_in gcov
+stand_in perl
 expect 1 'then run this again: lcov' install coverage
 stand_in apt-cache
 stand_in apt-get 'echo "$*" >>asked'

@@ -109,6 +109,12 @@ class MakeTokens(unittest.TestCase):
         for token, label in zip(row["input_ids"], row["labels"], strict=True):
             self.assertIn(label, (token, -100))
 
+    def test_an_array_with_capitalised_roles(self) -> None:
+        chats = json.dumps([chat("a", "b"), chat("c", "d")], indent=2)
+        (self.folder / "in.json").write_text(chats.replace("assistant", "Assistant"))
+        self.tokenize("@in.json @out.jsonl")
+        self.assertEqual([labelled_runs(row) for row in self.rows()], [["b</s>"], ["d</s>"]])
+
     def test_template_that_closes_the_conversation(self) -> None:
         self.use_template(TEMPLATE.replace("{% endif", "{% else %}<s>{% endif"))
         self.write(chat("a", "b", "c", "d"))
@@ -141,6 +147,7 @@ class MakeTokens(unittest.TestCase):
             ("[1]", 'expected "messages"'),
             ('{"text": "\\ud800"}', "half a character"),
             ('{"messages": [{"role": "user"}]}', "must be a list of"),
+            (json.dumps(chat("a", "b")).replace("assistant", "gpt"), "'gpt' is none of"),
             (json.dumps(chat("alone")), '"assistant" turn'),
         ]:
             (self.folder / "in.jsonl").write_text('{"text": "fine"}\n\n' + line)
