@@ -20,7 +20,6 @@ static inline float lks_certified(double sum, double bound)
     return lks_select(low == high, low + 0.0F, NAN);
 }
 
-float lks_exact_dot(const float *a, const float *b, int64_t count);
 void lks_exact_product(const lks_product *product, void *scratch);
 void lks_exact_product_avx2(const lks_product *product, void *scratch);
 

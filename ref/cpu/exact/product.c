@@ -10,7 +10,7 @@
 #include <cblas.h>
 #include <lockstep/wide.h>
 
-enum { TILE_ROWS = 256, TILE_COLUMNS = 768, BLOCK = 512, WIDTH = 4, UNKNOWN = INT32_MIN };
+enum { TILE_ROWS = 256, TILE_COLUMNS = 768, BLOCK = 512, WIDTH = 4, AHEAD = 2 };
 
 typedef double doubles __attribute__((vector_size(WIDTH * sizeof(double))));
 
@@ -20,13 +20,15 @@ typedef struct side {
     int64_t lines;
     double *block;   /* some depths of every line, laid out as in the matrix */
     double *lengths; /* of each line; their squares until all blocks are in */
-    int32_t *grains; /* each line's elements are multiples of 2^grain; found when needed */
+    int32_t *grains; /* each line's elements are multiples of 2^grain */
     float *line;
 } side;
 
 typedef struct tile {
     side a, b;
     double *sums, *block_sums;
+    int64_t open; /* elements so far that the bound did not settle */
+    float (*dot)(const float *a, const float *b, int64_t count);
 } tile;
 
 static side carve_side(lks_carver *carver, int64_t lines, int64_t depth)
@@ -41,7 +43,7 @@ static side carve_side(lks_carver *carver, int64_t lines, int64_t depth)
 
 static tile carve(lks_carver *carver, int64_t rows, int64_t columns, int64_t depth)
 {
-    tile work;
+    tile work = {0};
     work.a = carve_side(carver, lks_min(rows, TILE_ROWS), depth);
     work.b = carve_side(carver, lks_min(columns, TILE_COLUMNS), depth);
     const int64_t elements = work.a.lines * work.b.lines;
@@ -57,15 +59,14 @@ uint64_t lks_exact_product_bytes(int64_t rows, int64_t columns, int64_t depth)
     return carver.used;
 }
 
-static inline void widen(double *restrict to, lks_matrix from, int64_t count)
+/* Also asks for the run that lies `ahead` bytes on, since weights come from main memory. */
+static inline void widen(double *restrict to, lks_matrix from, int64_t count, int64_t ahead)
 {
-    if (from.type == LKS_F32) {
-        for (int64_t i = 0; i < count; i++)
-            to[i] = ((const float *)from.data)[i];
-    } else {
-        for (int64_t i = 0; i < count; i++)
-            to[i] = lks_bf16_to_float(((const uint16_t *)from.data)[i]);
-    }
+    const int64_t bytes = count * (int64_t)lks_type_bytes(from.type);
+    for (int64_t i = 0; ahead > 0 && i < bytes; i += LKS_CACHE_LINE)
+        __builtin_prefetch((const char *)from.data + ahead + i);
+    for (int64_t i = 0; i < count; i++)
+        to[i] = lks_matrix_element(from, i);
 }
 
 static inline double sum_of_squares(const double *x, int64_t count)
@@ -94,17 +95,21 @@ static bool lines_are_dense(const side *part)
 static void widen_block(const side *part, int64_t first, int64_t depth)
 {
     double *restrict squares = part->lengths;
+    const int64_t ahead = AHEAD * (int64_t)lks_type_bytes(part->matrix.type) *
+                          lks_max(part->matrix.line_stride, part->matrix.depth_stride);
     if (lines_are_dense(part)) {
         for (int64_t i = 0; i < part->lines; i++) {
             double *to = part->block + i * depth;
-            widen(to, lks_matrix_from(part->matrix, i, first), depth);
+            widen(to, lks_matrix_from(part->matrix, i, first), depth,
+                  i + AHEAD < part->lines ? ahead : 0);
             squares[i] += sum_of_squares(to, depth);
         }
         return;
     }
     for (int64_t k = 0; k < depth; k++) {
         double *to = part->block + k * part->lines;
-        widen(to, lks_matrix_from(part->matrix, 0, first + k), part->lines);
+        widen(to, lks_matrix_from(part->matrix, 0, first + k), part->lines,
+              k + AHEAD < depth ? ahead : 0);
         for (int64_t i = 0; i < part->lines; i++)
             squares[i] += to[i] * to[i];
     }
@@ -130,54 +135,70 @@ static void multiply(const tile *work, int64_t depth)
     }
 }
 
-/* The place of the lowest set bit of any element. */
-static int32_t grain_of(const float *x, int64_t count)
+/* The place of the lowest set bit, or a very high one for a zero. */
+static inline int32_t grain_of(float x)
 {
-    int32_t grain = 128;
-    for (int64_t i = 0; i < count; i++) {
-        int32_t exponent;
-        const int32_t significand = (int32_t)lks_float_significand(x[i], &exponent);
-        const int32_t zeros =
-            (int32_t)(lks_float_bits((float)(significand & -significand)) >> 23) - 127;
-        const int32_t place = exponent + zeros + (significand == 0) * 512;
-        grain = place < grain ? place : grain;
-    }
-    return grain;
+    int32_t exponent;
+    const int32_t significand = (int32_t)lks_float_significand(x, &exponent);
+    const uint32_t lowest = lks_float_bits((float)(significand & -significand));
+    return exponent + (int32_t)(lowest >> 23) - 127 + (significand == 0) * 512;
 }
 
-static void fetch_line(const side *part, int64_t index, int64_t depth)
+static void find_grains(const side *part, int64_t depth)
 {
-    const lks_matrix from = lks_matrix_from(part->matrix, index, 0);
-    if (from.type == LKS_F32) {
-        for (int64_t k = 0; k < depth; k++)
-            part->line[k] = ((const float *)from.data)[k * from.depth_stride];
-    } else {
-        for (int64_t k = 0; k < depth; k++)
-            part->line[k] = lks_bf16_to_float(((const uint16_t *)from.data)[k * from.depth_stride]);
+    int32_t *restrict grains = part->grains;
+    for (int64_t i = 0; i < part->lines; i++) {
+        const lks_matrix line = lks_matrix_from(part->matrix, i, 0);
+        int32_t least = 128;
+        for (int64_t k = 0; k < (lines_are_dense(part) ? depth : 0); k++) {
+            const int32_t grain = grain_of(lks_matrix_element(line, k));
+            least = grain < least ? grain : least;
+        }
+        grains[i] = least;
     }
-    if (part->grains[index] == UNKNOWN)
-        part->grains[index] = grain_of(part->line, depth);
+    for (int64_t k = 0; k < (lines_are_dense(part) ? 0 : depth); k++) {
+        const lks_matrix across = lks_matrix_from(part->matrix, 0, k);
+        for (int64_t i = 0; i < part->lines; i++) {
+            const int32_t grain = grain_of(lks_matrix_element(across, i));
+            grains[i] = grain < grains[i] ? grain : grains[i];
+        }
+    }
 }
 
 /* If every partial sum is a multiple of one grain, and under 2^53 of them, no addition rounded.
- * This settles the many ties of bf16 products without reading their lines again. */
-static bool nothing_rounded(const tile *work, int64_t i, int64_t j)
+ * That settles the many ties of bf16 products. Grains cost a pass over both matrices, so they are
+ * found only once open elements prove common. */
+static bool nothing_rounded(tile *work, int64_t i, int64_t j, int64_t depth)
 {
-    return work->a.grains[i] != UNKNOWN && work->b.grains[j] != UNKNOWN &&
-           work->a.lengths[i] * work->b.lengths[j] * LKS_ERROR_OF_AN_ADDITION <
-               lks_power_of_two(work->a.grains[i] + work->b.grains[j]);
+    const int64_t common = (work->a.lines + work->b.lines) / 8;
+    if (work->open++ < common)
+        return false;
+    if (work->open == common + 1) {
+        find_grains(&work->a, depth);
+        find_grains(&work->b, depth);
+    }
+    return work->a.lengths[i] * work->b.lengths[j] * LKS_ERROR_OF_AN_ADDITION <
+           lks_power_of_two(work->a.grains[i] + work->b.grains[j]);
 }
 
-static float settle(const tile *work, int64_t i, int64_t j, int64_t depth, lks_range range)
+static const float *line_of(const side *part, int64_t index, lks_range range)
+{
+    const lks_matrix from = lks_matrix_from(part->matrix, index, range.begin);
+    if (from.type == LKS_F32 && lines_are_dense(part))
+        return from.data;
+    for (int64_t k = 0; k < range.end - range.begin; k++)
+        part->line[k] = lks_matrix_element(from, k * from.depth_stride);
+    return part->line;
+}
+
+/* The zeros outside a range leave a finite sum as it is, but may have made a NaN. */
+static float settle(tile *work, int64_t i, int64_t j, int64_t depth, lks_range range)
 {
     const double sum = work->sums[i * work->b.lines + j];
-    const bool whole = range.end - range.begin == depth;
-    if ((whole && isnan(sum)) || nothing_rounded(work, i, j))
+    const int64_t terms = range.end - range.begin;
+    if ((terms == depth && isnan(sum)) || nothing_rounded(work, i, j, depth))
         return (float)sum + 0.0F;
-    fetch_line(&work->a, i, depth);
-    fetch_line(&work->b, j, depth);
-    return lks_exact_dot(work->a.line + range.begin, work->b.line + range.begin,
-                         range.end - range.begin);
+    return work->dot(line_of(&work->a, i, range), line_of(&work->b, j, range), terms);
 }
 
 /* Leaves NaN where the bound does not settle an element, and says whether it did so. */
@@ -196,10 +217,7 @@ static void start_side(side *part, lks_matrix matrix, int64_t first, int64_t lin
 {
     part->matrix = lks_matrix_from(matrix, first, 0);
     part->lines = lines;
-    for (int64_t i = 0; i < lines; i++) {
-        part->lengths[i] = 0.0;
-        part->grains[i] = UNKNOWN;
-    }
+    memset(part->lengths, 0, (size_t)lines * sizeof *part->lengths);
 }
 
 static void finish_side(const side *part)
@@ -231,14 +249,15 @@ static void run_tile(const lks_product *product, tile work, int64_t row, int64_t
     }
 }
 
-static inline void run_tiles(const lks_product *product, void *scratch)
+static inline void run_tiles(const lks_product *product, void *scratch, bool avx2)
 {
     if (product->depth == 0) {
         lks_product_clear(product);
         return;
     }
     lks_carver carver = {.memory = scratch};
-    const tile work = carve(&carver, product->rows, product->columns, product->depth);
+    tile work = carve(&carver, product->rows, product->columns, product->depth);
+    work.dot = lks_exact_arithmetic(avx2).dot;
     for (int64_t row = 0; row < product->rows; row += TILE_ROWS) {
         for (int64_t column = 0; column < product->columns; column += TILE_COLUMNS)
             run_tile(product, work, row, column);
@@ -247,10 +266,10 @@ static inline void run_tiles(const lks_product *product, void *scratch)
 
 void lks_exact_product(const lks_product *product, void *scratch)
 {
-    run_tiles(product, scratch);
+    run_tiles(product, scratch, false);
 }
 
 LKS_AVX2 void lks_exact_product_avx2(const lks_product *product, void *scratch)
 {
-    run_tiles(product, scratch);
+    run_tiles(product, scratch, true);
 }

@@ -38,7 +38,7 @@ static __attribute__((noinline)) float careful_dot(const float *a, const float *
 
 /* Products of floats are exact in float64, so only the additions err. Blocks keep down how many
  * of them any term passes through. */
-static inline float bounded_dot(const float *a, const float *b, int64_t count)
+static inline float exact_dot(const float *a, const float *b, int64_t count)
 {
     double sum = 0.0, magnitude = 0.0;
     int64_t i = 0;
@@ -68,14 +68,9 @@ static inline float bounded_dot(const float *a, const float *b, int64_t count)
     return lks_is_nan(result) ? careful_dot(a, b, count) : result;
 }
 
-float lks_exact_dot(const float *a, const float *b, int64_t count)
-{
-    return bounded_dot(a, b, count);
-}
-
 static float exact_sum(const float *x, int64_t count)
 {
-    return bounded_dot(x, NULL, count);
+    return exact_dot(x, NULL, count);
 }
 
 /* NUM-20, as it is defined. Unsigned, so that the gradient wraps. */
@@ -121,7 +116,7 @@ static LKS_AVX2 float sum_avx2(const float *x, int64_t count)
 
 static LKS_AVX2 float dot_avx2(const float *a, const float *b, int64_t count)
 {
-    return bounded_dot(a, b, count);
+    return exact_dot(a, b, count);
 }
 
 static LKS_AVX2 bool contribute_avx2(void *gradient, int64_t first, const float *values,
@@ -133,5 +128,5 @@ static LKS_AVX2 bool contribute_avx2(void *gradient, int64_t first, const float 
 lks_arithmetic lks_exact_arithmetic(bool avx2)
 {
     return avx2 ? (lks_arithmetic){sum_avx2, dot_avx2, lks_exact_product_avx2, contribute_avx2}
-                : (lks_arithmetic){exact_sum, lks_exact_dot, lks_exact_product, contribute};
+                : (lks_arithmetic){exact_sum, exact_dot, lks_exact_product, contribute};
 }

@@ -10,14 +10,13 @@ enum {
     ROWS = 6,     /* of the tile of results that the registers hold */
     COLUMNS = 16, /* likewise: two vectors */
     DEPTH = 256,  /* of a block: a panel of b fills half the first cache */
-    BLOCK_ROWS = 258,
-    SLACK = 8 /* floats that packing may write beyond the last panel of a */
+    BLOCK_ROWS = 258
 };
 
 static int64_t packed_a_floats(int64_t rows, int64_t depth)
 {
-    return lks_round_up(
-        lks_round_up(lks_min(rows, BLOCK_ROWS), ROWS) * lks_min(depth, DEPTH) + SLACK, COLUMNS);
+    return lks_round_up(lks_round_up(lks_min(rows, BLOCK_ROWS), ROWS) * lks_min(depth, DEPTH),
+                        COLUMNS);
 }
 
 uint64_t lks_multiply_avx2_bytes(int64_t rows, int64_t depth)
@@ -101,17 +100,17 @@ static VECTOR panel pack_a(float *to, const panel *from)
                (size_t)((lks_round_up(from->lines, ROWS) - from->lines) * depth) * sizeof *to);
         return (panel){to, depth, 1, ROWS, depth};
     }
-    for (int64_t i = 0; i < from->lines; i += ROWS) {
-        float *packed = to + i * depth;
-        if (i + 8 <= from->lines) {
-            /* Two floats too many, which the next store replaces. */
-            for (int64_t k = 0; k < depth; k++)
-                _mm256_storeu_ps(packed + k * ROWS,
-                                 _mm256_loadu_ps(from->data + k * from->depth_stride + i));
-        } else {
-            const panel edge = {from->data + i, 1, from->depth_stride, from->lines - i, depth};
-            pack_slowly(packed, ROWS, &edge, 0);
+    const int64_t whole = from->lines / ROWS * ROWS;
+    for (int64_t first = 0; first < depth; first += 8) {
+        for (int64_t i = 0; i < whole; i += ROWS) {
+            for (int64_t k = first; k < lks_min(first + 8, depth); k++)
+                memcpy(to + i * depth + k * ROWS, from->data + k * from->depth_stride + i,
+                       ROWS * sizeof *to);
         }
+    }
+    if (whole < from->lines) {
+        const panel edge = {from->data + whole, 1, from->depth_stride, from->lines - whole, depth};
+        pack_slowly(to + whole * depth, ROWS, &edge, 0);
     }
     return (panel){to, 1, ROWS, ROWS, depth};
 }

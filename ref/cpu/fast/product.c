@@ -3,7 +3,6 @@
 #include "sizes.h"
 
 #include <cblas.h>
-#include <lockstep/scalar.h>
 
 enum { TILE_ROWS = 256, TILE_COLUMNS = 768, BLOCK = 256 };
 
@@ -61,11 +60,9 @@ static lks_matrix made_ready(lks_matrix from, int64_t lines, int64_t depth, floa
     const lks_matrix runs = by_lines ? from : lks_matrix_transposed(from);
     const int64_t count = by_lines ? lines : depth, length = by_lines ? depth : lines;
     for (int64_t i = 0; i < count; i++) {
-        const void *run = lks_matrix_from(runs, i, 0).data;
+        const lks_matrix run = lks_matrix_from(runs, i, 0);
         for (int64_t j = 0; j < length; j++)
-            to[i * length + j] = from.type == LKS_BF16
-                                     ? lks_bf16_to_float(((const uint16_t *)run)[j])
-                                     : ((const float *)run)[j];
+            to[i * length + j] = lks_matrix_element(run, j);
     }
     return by_lines ? (lks_matrix){to, LKS_F32, length, 1} : (lks_matrix){to, LKS_F32, 1, length};
 }

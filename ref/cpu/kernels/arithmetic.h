@@ -4,7 +4,7 @@
 #define LKS_CPU_ARITHMETIC_H
 
 #include <lockstep/port.h>
-#include <string.h>
+#include <lockstep/scalar.h>
 
 /* Builds a function, and all that it calls in its file, for AVX2. The compiler contracts nothing,
  * so a second build of the same source gives the same bits. */
@@ -65,6 +65,13 @@ static inline lks_matrix lks_matrix_from(lks_matrix matrix, int64_t line, int64_
     const int64_t skipped = line * matrix.line_stride + depth * matrix.depth_stride;
     matrix.data = (const char *)matrix.data + skipped * (int64_t)lks_type_bytes(matrix.type);
     return matrix;
+}
+
+/* The element that lies `place` elements after the first. */
+static inline float lks_matrix_element(lks_matrix matrix, int64_t place)
+{
+    return matrix.type == LKS_BF16 ? lks_bf16_to_float(((const uint16_t *)matrix.data)[place])
+                                   : ((const float *)matrix.data)[place];
 }
 
 static inline lks_matrix lks_matrix_transposed(lks_matrix matrix)
