@@ -16,7 +16,7 @@
     } while (0)
 
 /* Sets the message and has the value `status`. A macro, so that analysers see that value. */
-#define lks_fail(error, status, ...) (lks_error_set(error, __VA_ARGS__), (status))
+#define lks_fail(error, status, ...) (lks_error_set(error, __VA_ARGS__), (lks_status)(status))
 #define lks_fail_memory(error) lks_fail(error, LKS_NO_MEMORY, "out of host memory")
 
 void lks_error_set(lks_error *error, const char *format, ...) LKS_PRINTF(2);

@@ -35,6 +35,13 @@ static inline int64_t lks_share_start(int64_t total, int64_t parts, int64_t inde
     return index * (total / parts) + lks_min(index, total % parts);
 }
 
+/* Adds a value to a running hash, for telling sequences apart. */
+static inline uint64_t lks_mix(uint64_t hash, uint64_t value)
+{
+    hash = (hash + value + 1) * 0x9e3779b97f4a7c15U;
+    return hash ^ (hash >> 32);
+}
+
 /* The product of the extents, or -1 if one is negative or it exceeds LKS_MAX_ELEMENTS. */
 int64_t lks_element_count(const int64_t *shape, uint32_t rank);
 

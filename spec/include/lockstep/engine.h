@@ -107,6 +107,7 @@ typedef struct lks_usage {
     uint64_t peak_bytes;              /* of device memory */
     uint64_t by_kind[LKS_KIND_COUNT]; /* at the peak; sums to it */
     char peak_place[160];             /* the action and module at the peak */
+    uint64_t pinned_bytes; /* weights of pinned groups, which count as the first step's uploads */
     /* These cover the last step or evaluation. */
     uint64_t uploaded_bytes; /* weights that offloading uploaded */
     uint64_t sent_bytes;     /* to other ranks, collectives counted as rings */

@@ -60,7 +60,7 @@ typedef struct lks_offload_config {
     bool no_streams;       /* copy on the compute stream, so nothing is prefetched */
     bool low_host_memory;  /* keep the groups pageable, and lock only those in flight */
     bool wait_for_compute; /* the host waits before it reuses a group's memory */
-    int32_t prefetch;      /* groups fetched ahead: 1 by default, none if negative */
+    int32_t prefetch;      /* groups fetched ahead, up to 16: 2 by default, none if negative */
     lks_globs host_inputs; /* inputs that stay on the host, where only host calls read them */
 } lks_offload_config;
 

@@ -1,0 +1,124 @@
+/* Recomputation (SHD-9). A forward launch whose results are not kept is copied into the backward
+ * list, just before their first use. The originals then have no reader there, and so are freed. */
+#include "recorder.h"
+
+typedef struct rewriting {
+    lks_recorder *recorder;
+    const lks_steps *forward;
+    lks_steps backward;
+    bool *repeated;    /* for each forward step */
+    uint32_t *writers; /* for each storage: 1 + the forward step that can make it again, or 0 */
+    uint32_t *again;   /* for each storage: its second self, once made */
+} rewriting;
+
+static bool writes_activation(const lks_recording *recording, const lks_step_operand *operand)
+{
+    return operand->access != LKS_READ &&
+           recording->storages.at[operand->storage].kind == LKS_STORAGE_ACTIVATION;
+}
+
+/* A launch can run twice if it has no effect beyond its results, and they have no other writer. */
+static bool can_repeat(const lks_recording *recording, const lks_step *step, const uint32_t *writes)
+{
+    for (uint32_t i = 0; i < step->count; i++) {
+        const lks_step_operand *operand = &step->operands[i];
+        const lks_storage_kind kind = recording->storages.at[operand->storage].kind;
+        if (kind == LKS_STORAGE_LOSS || writes[operand->storage] > 1)
+            return false;
+    }
+    return !step->work;
+}
+
+static void choose_steps(rewriting *rewrite, uint32_t *writes, bool selective)
+{
+    const lks_recording *recording = rewrite->recorder->recording;
+    const lks_steps *forward = rewrite->forward;
+    for (size_t s = 0; s < forward->count; s++) {
+        for (uint32_t i = 0; i < forward->at[s].count; i++)
+            writes[forward->at[s].operands[i].storage] +=
+                writes_activation(recording, &forward->at[s].operands[i]);
+    }
+    size_t products = 0;
+    for (size_t s = 0; s < forward->count; s++) {
+        const lks_step *step = &forward->at[s];
+        const bool costly =
+            step->op == LKS_OP_ATTENTION || (step->op == LKS_OP_LINEAR && products++ % 2 == 0);
+        if ((selective && costly) || !can_repeat(recording, step, writes))
+            continue;
+        for (uint32_t i = 0; i < step->count; i++) {
+            if (writes_activation(recording, &step->operands[i]))
+                rewrite->writers[step->operands[i].storage] = (uint32_t)s + 1;
+        }
+    }
+}
+
+static void append(rewriting *rewrite, lks_step step)
+{
+    for (uint32_t i = 0; i < step.count; i++) {
+        if (rewrite->again[step.operands[i].storage])
+            step.operands[i].storage = rewrite->again[step.operands[i].storage];
+    }
+    LKS_PUSH(rewrite->recorder->pool, &rewrite->backward, &step);
+}
+
+static void repeat(rewriting *rewrite, lks_step step)
+{
+    lks_recording *recording = rewrite->recorder->recording;
+    for (uint32_t i = 0; i < step.count; i++) {
+        const uint32_t storage = step.operands[i].storage;
+        if (writes_activation(recording, &step.operands[i]) &&
+            LKS_PUSH(&recording->pool, &recording->storages, &recording->storages.at[storage]))
+            rewrite->again[storage] = (uint32_t)recording->storages.count - 1;
+    }
+    step.phase = LKS_PHASE_I; /* a later I may need it as well as this W */
+    append(rewrite, step);
+}
+
+static void mark_sources(const rewriting *rewrite, const lks_step *step, bool *needed)
+{
+    for (uint32_t i = 0; i < step->count; i++) {
+        const uint32_t writer = rewrite->writers[step->operands[i].storage];
+        if (writer && !rewrite->repeated[writer - 1])
+            needed[writer - 1] = true;
+    }
+}
+
+/* Repeats, in their first order, the forward steps that `step` needs and lacks. */
+static void supply(rewriting *rewrite, const lks_step *step, bool *needed)
+{
+    const lks_steps *forward = rewrite->forward;
+    mark_sources(rewrite, step, needed);
+    for (size_t s = forward->count; s-- > 0;) {
+        if (needed[s])
+            mark_sources(rewrite, &forward->at[s], needed);
+    }
+    for (size_t s = 0; s < forward->count; s++) {
+        if (needed[s])
+            repeat(rewrite, forward->at[s]);
+        rewrite->repeated[s] |= needed[s];
+        needed[s] = false;
+    }
+}
+
+void lks_recompute_unit(lks_recorder *recorder, size_t unit)
+{
+    lks_segment *segment = &recorder->recording->segments[unit];
+    const size_t storages = recorder->recording->storages.count;
+    lks_pool scratch = {.fault = &recorder->fault};
+    rewriting rewrite = {.recorder = recorder,
+                         .forward = &segment->forward,
+                         .repeated = LKS_NEW(&scratch, bool, segment->forward.count),
+                         .writers = LKS_NEW(&scratch, uint32_t, storages),
+                         .again = LKS_NEW(&scratch, uint32_t, storages)};
+    uint32_t *writes = LKS_NEW(&scratch, uint32_t, storages);
+    bool *needed = LKS_NEW(&scratch, bool, segment->forward.count);
+    if (lks_recorder_ok(recorder)) {
+        choose_steps(&rewrite, writes, recorder->request->recompute == LKS_RECOMPUTE_SELECTIVE);
+        for (size_t s = 0; s < segment->backward.count; s++) {
+            supply(&rewrite, &segment->backward.at[s], needed);
+            append(&rewrite, segment->backward.at[s]);
+        }
+        segment->backward = rewrite.backward;
+    }
+    lks_pool_free(&scratch);
+}

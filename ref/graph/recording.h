@@ -1,0 +1,117 @@
+/* A recording: the launches of a whole model for one shape of microbatch.
+ *
+ * It knows nothing of stages. A stage is a range of its units, so the launches, and the order in
+ * which gradients meet, cannot depend on the split (SHP-2). */
+#ifndef LKS_GRAPH_RECORDING_H
+#define LKS_GRAPH_RECORDING_H
+
+#include "tree.h"
+
+#include <lockstep/job.h>
+#include <lockstep/record.h>
+
+typedef enum lks_storage_kind {
+    LKS_STORAGE_NONE,
+    LKS_STORAGE_ACTIVATION,
+    LKS_STORAGE_INPUT,    /* index: in the batch */
+    LKS_STORAGE_CONSTANT, /* index: its view */
+    LKS_STORAGE_WEIGHT,   /* index: the parameter's */
+    LKS_STORAGE_GRADIENT, /* index: the parameter's */
+    LKS_STORAGE_STATUS,   /* index: the parameter's; one past the last for ids and labels */
+    LKS_STORAGE_LOSS
+} lks_storage_kind;
+
+/* Memory that tensors look into. */
+typedef struct lks_storage {
+    lks_storage_kind kind;
+    const char *name;
+    lks_type type;
+    int64_t elements;
+    size_t index;
+    size_t unit; /* that made it */
+    bool written;
+    lks_fill fill;
+    const void *fill_state;
+} lks_storage;
+
+/* What a tensor's id stands for. */
+typedef struct lks_view {
+    uint32_t storage;
+    lks_operand operand;   /* with no buffer, and an offset within the storage */
+    int64_t row, position; /* of its first element in the microbatch */
+    bool needs_gradient;
+    lks_tensor gradient; /* the sum so far */
+} lks_view;
+
+typedef enum lks_phase { LKS_PHASE_F = 1, LKS_PHASE_I = 2, LKS_PHASE_W = 4 } lks_phase;
+
+typedef struct lks_step_operand {
+    uint32_t storage, view; /* recomputation points a view at another storage */
+    lks_access access;
+} lks_step_operand;
+
+/* A launch, or host work. */
+typedef struct lks_step {
+    lks_phase phase;
+    const lks_module *module;
+    lks_op op;
+    lks_scalars scalars;
+    lks_host_work work;
+    void *context;
+    uint32_t count;
+    lks_step_operand operands[LKS_MAX_OPERANDS];
+} lks_step;
+
+typedef LKS_LIST(lks_step) lks_steps;
+
+/* The storages that cross from one unit to its neighbour. */
+typedef struct lks_boundary {
+    uint32_t count;
+    uint32_t storages[LKS_MAX_TENSORS];
+} lks_boundary;
+
+/* One unit's share of the recording. */
+typedef struct lks_segment {
+    lks_steps forward, backward;
+    lks_tensors outputs;
+    lks_boundary output_storages, gradient_storages;
+} lks_segment;
+
+typedef struct lks_recording_request {
+    const lks_model *model;
+    const lks_batch *batch; /* for its inputs' types and widths */
+    int64_t rows, positions;
+    lks_profile profile;
+    lks_type compute_type;
+    bool training;
+    const bool *trains; /* for each parameter */
+    lks_totals totals;
+    lks_recompute recompute;
+} lks_recording_request;
+
+typedef struct lks_recording {
+    lks_pool pool;
+    int64_t rows, positions;
+    LKS_LIST(lks_storage) storages; /* entry 0 of both stands for no tensor */
+    LKS_LIST(lks_view) views;
+    lks_segment *segments; /* for each unit */
+    bool *ran;             /* for each module */
+} lks_recording;
+
+/* Free the recording whatever this returns. */
+lks_status lks_record(const lks_recording_request *request, lks_recording *recording,
+                      lks_error *error);
+void lks_recording_free(lks_recording *recording);
+
+/* The types of port.h's `gradient` and `total`, and the latter's length. */
+static inline lks_type lks_sum_type(lks_profile profile)
+{
+    return profile == LKS_EXACT ? LKS_I64 : LKS_F32;
+}
+
+static inline int64_t lks_total_words(lks_profile profile)
+{
+    return profile == LKS_EXACT ? LKS_WIDE_WORDS : 1;
+}
+
+#endif

@@ -1,0 +1,98 @@
+/* Recording launches and host work. */
+#include "operand.h"
+#include "recorder.h"
+#include "sizes.h"
+
+static void check_use(lks_recorder *recorder, const lks_step *step, lks_use use)
+{
+    const lks_storage *storage = lks_storage_of(recorder, use.tensor);
+    const bool is_sum = storage->kind >= LKS_STORAGE_GRADIENT;
+    if (use.access < LKS_READ || use.access > LKS_ACCUMULATE)
+        lks_record_fail(recorder, "the use of %s has no access", storage->name);
+    else if (use.access != LKS_WRITE && !storage->written)
+        lks_record_fail(recorder, "reads %s before anything has written it", storage->name);
+    else if (is_sum && (use.access != LKS_ACCUMULATE || step->work))
+        lks_record_fail(recorder, "only a launch can use %s, by accumulating", storage->name);
+    /* Other stages may hold a copy of what an earlier unit made. */
+    else if (!is_sum && use.access != LKS_READ &&
+             (storage->kind != LKS_STORAGE_ACTIVATION || storage->unit != recorder->unit))
+        lks_record_fail(recorder, "writes %s, which it did not make", storage->name);
+    else if (step->work && !lks_operand_is_dense(&lks_view_of(recorder, use.tensor)->operand))
+        lks_record_fail(recorder, "host work cannot take a broadcast of %s", storage->name);
+}
+
+static void record_step(lks_recorder *recorder, lks_step step, const lks_use *uses, uint32_t count)
+{
+    lks_recording *recording = recorder->recording;
+    if (count > LKS_MAX_OPERANDS)
+        lks_record_fail(recorder, "a launch has more than %d operands", LKS_MAX_OPERANDS);
+    for (uint32_t i = 0; i < count && lks_recorder_ok(recorder); i++) {
+        if (lks_check_tensors(recorder, &(lks_tensors){1, {uses[i].tensor}}) && uses[i].tensor.id)
+            check_use(recorder, &step, uses[i]);
+        step.operands[i] = (lks_step_operand){lks_view_of(recorder, uses[i].tensor)->storage,
+                                              uses[i].tensor.id, uses[i].access};
+    }
+    if (!lks_recorder_ok(recorder))
+        return;
+    for (uint32_t i = 0; i < count; i++)
+        recording->storages.at[step.operands[i].storage].written = true;
+    step.phase = recorder->phase;
+    step.module = recorder->module;
+    step.count = count;
+    lks_segment *segment = &recording->segments[recorder->unit];
+    lks_steps *steps = step.phase == LKS_PHASE_F ? &segment->forward : &segment->backward;
+    LKS_PUSH(recorder->pool, steps, &step);
+}
+
+void lks_record_launch(lks_recorder *recorder, lks_op op, const lks_scalars *scalars,
+                       const lks_use *uses, uint32_t count)
+{
+    lks_step step = {.op = op};
+    if (scalars)
+        step.scalars = *scalars;
+    if (!lks_op_name(op) || count == 0)
+        lks_record_fail(recorder, "a launch needs one of the spec's operations, and its operands");
+    record_step(recorder, step, uses, count);
+}
+
+void lks_record_host(lks_recorder *recorder, lks_host_work work, void *context, const lks_use *uses,
+                     uint32_t count)
+{
+    if (!work)
+        lks_record_fail(recorder, "host work needs a function");
+    record_step(recorder, (lks_step){.work = work, .context = context}, uses, count);
+}
+
+void lks_record_weight_gradient(lks_recorder *recorder, lks_op op, const lks_scalars *scalars,
+                                lks_tensors inputs, const lks_parameter *parameter)
+{
+    const lks_recording_request *request = recorder->request;
+    if (!parameter || !lks_check_parameter(recorder, parameter) ||
+        !lks_check_tensors(recorder, &inputs) || !request->trains[parameter->index])
+        return;
+    const int64_t times_used = recorder->uses[parameter->index];
+    if (recorder->phase == LKS_PHASE_F || times_used == 0) {
+        lks_record_fail(recorder, "only a derivative that lists %s can add to its gradient",
+                        lks_parameter_name(parameter, 0));
+        return;
+    }
+    lks_storage gradient = {
+        .kind = LKS_STORAGE_GRADIENT,
+        .name = lks_pool_print(recorder->pool, "%s:gradient", lks_parameter_name(parameter, 0)),
+        .type = lks_sum_type(request->profile),
+        .index = parameter->index};
+    const lks_storage status = {
+        .kind = LKS_STORAGE_STATUS, .name = "status", .type = LKS_I32, .index = parameter->index};
+    lks_use uses[LKS_MAX_TENSORS + 2];
+    uint32_t count = 0;
+    for (; count < inputs.count; count++)
+        uses[count] = (lks_use){inputs.at[count], LKS_READ};
+    uses[count++] = (lks_use){lks_tensor_new(recorder, gradient, parameter->shape), LKS_ACCUMULATE};
+    uses[count++] =
+        (lks_use){lks_tensor_new(recorder, status, (lks_shape){1, {1}}), LKS_ACCUMULATE};
+
+    /* TRN-4: no order of adding the step's contributions can overflow. */
+    lks_scalars limited = scalars ? *scalars : (lks_scalars){0};
+    limited.whole[0] = INT64_MAX / times_used / lks_max(request->totals.blocks, 1);
+    lks_record_launch(recorder, op, &limited, uses, count);
+}

@@ -1,0 +1,55 @@
+/* The inside of a model: its modules, parameters and units. */
+#ifndef LKS_GRAPH_TREE_H
+#define LKS_GRAPH_TREE_H
+
+#include "pool.h"
+
+#include <lockstep/model.h>
+
+struct lks_module {
+    const char *name; /* in full */
+    const lks_module *parent;
+    size_t index; /* a parent's is less than its children's */
+    lks_forward forward;
+    const void *state;
+    const lks_declared *declared; /* NULL if nothing is declared */
+    uint32_t declared_count;
+};
+
+/* One name of a parameter. */
+typedef struct lks_binding {
+    const char *name;
+    const lks_module *module;
+} lks_binding;
+
+struct lks_parameter {
+    size_t index; /* in the model's list */
+    lks_shape shape;
+    int64_t elements;
+    lks_initial initial;
+    LKS_LIST(lks_binding) bindings;
+};
+
+typedef struct lks_unit {
+    const lks_module *module;
+    lks_unit_kind kind;
+} lks_unit;
+
+struct lks_model {
+    lks_pool pool;
+    lks_fault fault;
+    bool finished;
+    LKS_LIST(lks_module *) modules;
+    LKS_LIST(lks_parameter *) parameters; /* sorted by name, once finished */
+    const lks_parameter **as_added;       /* the same in their first order */
+    LKS_LIST(lks_unit) units;
+};
+
+/* True if `module` is `ancestor` or lies below it. */
+bool lks_module_within(const lks_module *module, const lks_module *ancestor);
+/* True if one of the parameter's names lies within the module. */
+bool lks_module_owns(const lks_module *module, const lks_parameter *parameter);
+/* True if the parameter is one of this model's. */
+bool lks_model_has(const lks_model *model, const lks_parameter *parameter);
+
+#endif

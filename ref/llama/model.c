@@ -1,0 +1,228 @@
+/* Llama's modules (TRN-8). They use the public interface alone, as a user's would. */
+#include "fail.h"
+#include "rotary.h"
+#include "sizes.h"
+
+#include <lockstep/batch.h>
+#include <lockstep/functions.h>
+#include <stdio.h>
+
+typedef struct builder {
+    lks_model *model;
+    const lks_llama_config *config;
+} builder;
+
+static lks_tensors one(lks_tensor tensor)
+{
+    return (lks_tensors){1, {tensor}};
+}
+
+static const lks_parameter *add_matrix(builder b, const lks_module *module, int64_t rows,
+                                       int64_t columns)
+{
+    return lks_parameter_add(b.model, module, "weight", (lks_shape){2, {rows, columns}},
+                             (lks_initial){.deviation = (float)b.config->initializer_range});
+}
+
+typedef struct projection {
+    const lks_parameter *weight, *bias;
+} projection;
+
+static lks_tensors projection_forward(lks_recorder *recorder, const void *state, lks_tensors in)
+{
+    const projection *self = state;
+    return one(lks_linear(recorder, in.at[0], self->weight, self->bias));
+}
+
+static const lks_module *add_projection(builder b, const lks_module *parent, const char *name,
+                                        int64_t from, int64_t to, bool biased)
+{
+    lks_module *module = lks_module_add(b.model, parent, name);
+    projection self = {add_matrix(b, module, to, from), NULL};
+    if (biased)
+        self.bias = lks_parameter_add(b.model, module, "bias", (lks_shape){1, {to}},
+                                      (lks_initial){.mean = 0});
+    lks_module_define(b.model, module, projection_forward, &self, sizeof self);
+    return module;
+}
+
+typedef struct norm {
+    const lks_parameter *weight;
+    float epsilon;
+} norm;
+
+static lks_tensors norm_forward(lks_recorder *recorder, const void *state, lks_tensors in)
+{
+    const norm *self = state;
+    return one(lks_rmsnorm(recorder, in.at[0], self->weight, self->epsilon));
+}
+
+static const lks_module *add_norm(builder b, const lks_module *parent, const char *name)
+{
+    lks_module *module = lks_module_add(b.model, parent, name);
+    const norm self = {lks_parameter_add(b.model, module, "weight",
+                                         (lks_shape){1, {b.config->hidden_size}},
+                                         (lks_initial){.mean = 1}),
+                       (float)b.config->rms_norm_eps};
+    lks_module_define(b.model, module, norm_forward, &self, sizeof self);
+    return module;
+}
+
+typedef struct attention {
+    const lks_module *q, *k, *v, *o;
+    lks_llama_config config;
+} attention;
+
+static lks_tensors attention_forward(lks_recorder *recorder, const void *state, lks_tensors in)
+{
+    const attention *self = state;
+    const lks_tensor x = in.at[0];
+    const lks_shape table_shape = {2, {lks_shape_of(recorder, x).extent[1], self->config.head_dim}};
+    const lks_tensor table =
+        lks_constant(recorder, "rotary table", table_shape, lks_llama_rotary_table, &self->config);
+    const lks_tensor q = lks_rotary(recorder, lks_call_one(recorder, self->q, x), table);
+    const lks_tensor k = lks_rotary(recorder, lks_call_one(recorder, self->k, x), table);
+    const lks_tensor v = lks_call_one(recorder, self->v, x);
+    return lks_call(recorder, self->o,
+                    one(lks_attention(recorder, q, k, v, self->config.head_dim)));
+}
+
+static const lks_module *add_attention(builder b, const lks_module *parent)
+{
+    const lks_llama_config *c = b.config;
+    const int64_t queries = c->heads * c->head_dim, keys = c->kv_heads * c->head_dim;
+    lks_module *module = lks_module_add(b.model, parent, "self_attn");
+    attention self = {.config = *c};
+    self.q = add_projection(b, module, "q_proj", c->hidden_size, queries, c->attention_bias);
+    self.k = add_projection(b, module, "k_proj", c->hidden_size, keys, c->attention_bias);
+    self.v = add_projection(b, module, "v_proj", c->hidden_size, keys, c->attention_bias);
+    self.o = add_projection(b, module, "o_proj", queries, c->hidden_size, c->attention_bias);
+    lks_module_define(b.model, module, attention_forward, &self, sizeof self);
+    return module;
+}
+
+typedef struct mlp {
+    const lks_module *gate, *up, *down;
+} mlp;
+
+static lks_tensors mlp_forward(lks_recorder *recorder, const void *state, lks_tensors in)
+{
+    const mlp *self = state;
+    const lks_tensor gate = lks_call_one(recorder, self->gate, in.at[0]);
+    const lks_tensor up = lks_call_one(recorder, self->up, in.at[0]);
+    return lks_call(recorder, self->down, one(lks_swiglu(recorder, gate, up)));
+}
+
+static const lks_module *add_mlp(builder b, const lks_module *parent)
+{
+    const int64_t outer = b.config->hidden_size, inner = b.config->intermediate_size;
+    lks_module *module = lks_module_add(b.model, parent, "mlp");
+    mlp self;
+    self.gate = add_projection(b, module, "gate_proj", outer, inner, b.config->mlp_bias);
+    self.up = add_projection(b, module, "up_proj", outer, inner, b.config->mlp_bias);
+    self.down = add_projection(b, module, "down_proj", inner, outer, b.config->mlp_bias);
+    lks_module_define(b.model, module, mlp_forward, &self, sizeof self);
+    return module;
+}
+
+typedef struct layer {
+    const lks_module *attention_norm, *attention, *mlp_norm, *mlp;
+} layer;
+
+static lks_tensor residual(lks_recorder *recorder, lks_tensor x, const lks_module *first,
+                           const lks_module *second)
+{
+    return lks_add(recorder, x, lks_call_one(recorder, second, lks_call_one(recorder, first, x)));
+}
+
+static lks_tensors layer_forward(lks_recorder *recorder, const void *state, lks_tensors in)
+{
+    const layer *self = state;
+    const lks_tensor h = residual(recorder, in.at[0], self->attention_norm, self->attention);
+    return one(residual(recorder, h, self->mlp_norm, self->mlp));
+}
+
+static const lks_module *add_layer(builder b, const lks_module *parent, int64_t index)
+{
+    char name[24];
+    (void)snprintf(name, sizeof name, "%lld", (long long)index);
+    lks_module *module = lks_module_add(b.model, parent, name);
+    layer self;
+    self.attention_norm = add_norm(b, module, "input_layernorm");
+    self.attention = add_attention(b, module);
+    self.mlp_norm = add_norm(b, module, "post_attention_layernorm");
+    self.mlp = add_mlp(b, module);
+    lks_module_define(b.model, module, layer_forward, &self, sizeof self);
+    return module;
+}
+
+/* The state of the embedding and of the head. */
+typedef struct vocabulary {
+    const lks_parameter *weight;
+    int64_t padding;
+} vocabulary;
+
+static lks_tensors embedding_forward(lks_recorder *recorder, const void *state, lks_tensors in)
+{
+    (void)in;
+    const vocabulary *self = state;
+    return one(lks_embedding(recorder, lks_batch_input(recorder, LKS_INPUT_IDS), self->weight,
+                             self->padding));
+}
+
+static lks_tensors head_forward(lks_recorder *recorder, const void *state, lks_tensors in)
+{
+    const vocabulary *self = state;
+    lks_linear_cross_entropy(recorder, in.at[0], self->weight,
+                             lks_batch_input(recorder, LKS_LABELS));
+    return (lks_tensors){0};
+}
+
+static void add_llama(builder b)
+{
+    const lks_llama_config *c = b.config;
+    const lks_module *body = lks_module_add(b.model, NULL, "model");
+    lks_module *embedding = lks_module_add(b.model, body, "embed_tokens");
+    vocabulary words = {add_matrix(b, embedding, c->vocab_size, c->hidden_size), c->pad_token_id};
+    lks_module_define(b.model, embedding, embedding_forward, &words, sizeof words);
+    lks_model_append(b.model, embedding, LKS_UNIT_PLAIN);
+
+    const lks_module *layers = lks_module_add(b.model, body, "layers");
+    for (int64_t index = 0; index < c->layers; index++)
+        lks_model_append(b.model, add_layer(b, layers, index), LKS_UNIT_BLOCK);
+    lks_model_append(b.model, add_norm(b, body, "norm"), LKS_UNIT_PLAIN);
+
+    lks_module *head = lks_module_add(b.model, NULL, "lm_head");
+    words.weight = c->tied ? lks_parameter_tie(b.model, head, "weight", words.weight)
+                           : add_matrix(b, head, c->vocab_size, c->hidden_size);
+    lks_module_define(b.model, head, head_forward, &words, sizeof words);
+    lks_model_append(b.model, head, LKS_UNIT_PLAIN);
+}
+
+static lks_status check_heads(const lks_llama_config *c, lks_error *error)
+{
+    const int64_t queries[] = {c->heads, c->head_dim};
+    if (lks_element_count(queries, 2) <= 0 || c->head_dim % 2 != 0 || c->kv_heads <= 0 ||
+        c->heads % c->kv_heads != 0)
+        return lks_fail(error, LKS_BAD_INPUT,
+                        "Llama needs an even head_dim (not %lld), and key-value heads (%lld) that "
+                        "divide the heads (%lld)",
+                        (long long)c->head_dim, (long long)c->kv_heads, (long long)c->heads);
+    return LKS_OK;
+}
+
+lks_status lks_llama_create(const lks_llama_config *config, lks_model **model, lks_error *error)
+{
+    lks_llama_config whole;
+    *model = NULL;
+    LKS_TRY(lks_sized_read(&whole, sizeof whole, config, "lks_llama_config", error));
+    LKS_TRY(check_heads(&whole, error));
+    LKS_TRY(lks_model_create(model, error));
+    add_llama((builder){*model, &whole});
+    const lks_status status = lks_model_finish(*model, error);
+    if (status != LKS_OK) {
+        lks_model_free(*model);
+        *model = NULL;
+    }
+    return status;
+}
