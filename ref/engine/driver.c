@@ -1,0 +1,164 @@
+#include "driver.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+lks_status lks_driver_open(lks_driver *driver, const lks_job *job, const lks_port *port,
+                           const lks_host *host, bool planning, lks_error *error)
+{
+    *driver = (lks_driver){.job = job,
+                           .port = port,
+                           .table = lks_port_functions(port),
+                           .host = host,
+                           .planning = planning,
+                           .usage.size = sizeof(lks_usage)};
+    if (!driver->table->supports(lks_port_instance(port), job->config.profile,
+                                 job->config.compute_type))
+        return lks_fail(error, LKS_BAD_INPUT, "the port %s does not offer %s numerics in %s",
+                        driver->table->name, job->config.profile == LKS_EXACT ? "exact" : "fast",
+                        job->config.compute_type == LKS_F32 ? "f32" : "bf16");
+    return driver->table->device_open(lks_port_instance(port), host, &driver->device, error);
+}
+
+void lks_driver_close(lks_driver *driver)
+{
+    if (driver->device)
+        driver->table->device_close(driver->device);
+    lks_pool_free(&driver->pool);
+}
+
+/* TRN-11 */
+lks_status lks_driver_check(lks_driver *driver, lks_status status, const lks_error *error)
+{
+    if (status == LKS_OK || driver->failed)
+        return status;
+    driver->failed = true;
+    if (!driver->planning)
+        driver->host->abort(driver->host->context, status, error->message);
+    if (driver->device)
+        driver->table->device_abort(driver->device);
+    return status;
+}
+
+static uint64_t total_of(const lks_memory_sample *sample)
+{
+    uint64_t total = 0;
+    for (size_t kind = 0; kind < LKS_KIND_COUNT; kind++)
+        total += sample->by_kind[kind];
+    return total;
+}
+
+static lks_status check_limit(const lks_driver *driver, uint64_t beyond_lasting, lks_error *error)
+{
+    const uint64_t limit = driver->job->config.device_memory;
+    const uint64_t needed = total_of(&driver->lasting) + beyond_lasting;
+    if (driver->planning || limit == 0 || needed <= limit)
+        return LKS_OK;
+    return lks_fail(error, LKS_BAD_INPUT,
+                    "needs at least %" PRIu64 " bytes of device memory, over the limit of %" PRIu64,
+                    needed, limit);
+}
+
+lks_status lks_driver_allocate(lks_driver *driver, lks_memory memory, lks_memory_kind kind,
+                               uint64_t bytes, lks_buffer **buffer, lks_error *error)
+{
+    if (memory == LKS_MEMORY_DEVICE) {
+        LKS_TRY(check_limit(driver, bytes, error));
+        driver->lasting.by_kind[kind] += bytes;
+        driver->usage.by_kind[kind] += bytes;
+        driver->usage.peak_bytes += bytes;
+    }
+    return driver->table->allocate(driver->device, memory, bytes, buffer, error);
+}
+
+void lks_driver_begin(lks_driver *driver, lks_program *program)
+{
+    *program = (lks_program){.port = driver->port,
+                             .profile = driver->job->config.profile,
+                             .copies_on_compute = driver->job->offload.no_streams,
+                             .serial = ++driver->programs};
+    lks_program_begin(program);
+}
+
+lks_status lks_driver_admit(const lks_driver *driver, const lks_program *program, lks_error *error)
+{
+    return check_limit(driver, program->arena_bytes[LKS_MEMORY_DEVICE], error);
+}
+
+static void note_peak(lks_driver *driver, const lks_program *program,
+                      const lks_memory_sample *samples)
+{
+    lks_usage *usage = &driver->usage;
+    size_t fullest = 0;
+    for (size_t c = 1; c < program->commands.count; c++)
+        fullest = total_of(&samples[c]) > total_of(&samples[fullest]) ? c : fullest;
+    usage->peak_bytes = total_of(&driver->lasting) + program->arena_bytes[LKS_MEMORY_DEVICE];
+    memcpy(usage->by_kind, samples[fullest].by_kind, sizeof usage->by_kind);
+    usage->by_kind[LKS_KIND_BUFFERS] += usage->peak_bytes - total_of(&samples[fullest]);
+    lks_program_describe_place(program, fullest, usage->peak_place, sizeof usage->peak_place);
+}
+
+static lks_status measure(lks_driver *driver, const lks_program *program, bool is_peak,
+                          lks_error *error)
+{
+    lks_memory_sample *samples = calloc(program->commands.count, sizeof *samples);
+    bool stored = samples != NULL;
+    if (samples) {
+        samples[0] = driver->lasting;
+        lks_program_timeline(program, samples);
+        if (is_peak)
+            note_peak(driver, program, samples);
+    }
+    for (size_t c = 0; stored && driver->planning && c < program->commands.count; c++)
+        stored = LKS_PUSH(&driver->pool, &driver->timeline, &samples[c]);
+    free(samples);
+    return stored ? LKS_OK : lks_fail_memory(error);
+}
+
+/* An arena holds nothing between programs, but for carried uploads, which can be done again. */
+static lks_status grow_arena(lks_driver *driver, lks_memory memory, uint64_t bytes,
+                             lks_error *error)
+{
+    if (bytes <= driver->arena_bytes[memory])
+        return LKS_OK;
+    if (driver->arenas[memory])
+        driver->table->release(driver->device, driver->arenas[memory]);
+    driver->arenas[memory] = NULL;
+    driver->arena_bytes[memory] = bytes;
+    return driver->table->allocate(driver->device, memory, bytes, &driver->arenas[memory], error);
+}
+
+static lks_status run(lks_driver *driver, const lks_program *program, lks_error *error)
+{
+    const bool grows =
+        program->arena_bytes[LKS_MEMORY_DEVICE] > driver->arena_bytes[LKS_MEMORY_DEVICE];
+    if (program->commands.count == 0)
+        return LKS_OK;
+    if (grows || driver->planning)
+        LKS_TRY(measure(driver, program, grows, error));
+    for (size_t memory = 0; memory < LKS_ARENAS; memory++)
+        LKS_TRY(grow_arena(driver, (lks_memory)memory, program->arena_bytes[memory], error));
+    return lks_issue(driver, program, !grows, error);
+}
+
+lks_status lks_driver_run(lks_driver *driver, const lks_program *program, lks_error *error)
+{
+    return lks_driver_check(driver, run(driver, program, error), error);
+}
+
+lks_status lks_driver_submit(lks_driver *driver, lks_program *program, lks_usage *usage,
+                             lks_error *error)
+{
+    lks_status status = lks_program_finish(program, error);
+    if (status == LKS_OK)
+        status = lks_driver_admit(driver, program, error);
+    if (status == LKS_OK)
+        status = run(driver, program, error);
+    if (status == LKS_OK && usage)
+        lks_program_count_traffic(program, usage);
+    /* Stop the device first: what is queued there points into the program. */
+    lks_driver_check(driver, status, error);
+    lks_program_free(program);
+    return status;
+}

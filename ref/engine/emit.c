@@ -1,0 +1,281 @@
+/* Turning a microbatch's recorded steps and boundaries into commands. */
+#include "call.h"
+#include "globs.h"
+#include "operand.h"
+#include "sizes.h"
+
+#include <string.h>
+
+static lks_ref new_slot(lks_schedule_call *call, lks_memory memory, const lks_storage *storage)
+{
+    return lks_slot_new(&call->program, memory, LKS_KIND_ACTIVATIONS, storage->type,
+                        storage->elements, storage->name);
+}
+
+/* ---- Inputs and constants ---- */
+
+typedef struct input_rows {
+    const lks_batch *batch;
+    const lks_input *input;
+    const lks_microbatch *microbatch;
+} input_rows;
+
+static lks_status copy_rows(void *context, void *const *data, lks_error *error)
+{
+    (void)error;
+    const input_rows *rows = context;
+    const lks_microbatch *microbatch = rows->microbatch;
+    const bool single = rows->input->per_sequence;
+    const size_t position_bytes = (size_t)rows->input->width * lks_type_bytes(rows->input->type);
+    const size_t from_bytes = position_bytes * (size_t)(single ? 1 : rows->batch->positions);
+    const size_t to_bytes = position_bytes * (size_t)(single ? 1 : microbatch->positions);
+    const char *from = (const char *)rows->input->data + (size_t)microbatch->first_row * from_bytes;
+    char *to = data[0];
+    for (int64_t row = 0; row < microbatch->rows; row++, from += from_bytes, to += to_bytes) {
+        const size_t live = microbatch->lengths && !single
+                                ? position_bytes * (size_t)microbatch->lengths[row]
+                                : to_bytes;
+        memcpy(to, from, live);
+        memset(to + live, 0, to_bytes - live);
+    }
+    return LKS_OK;
+}
+
+typedef struct constant {
+    const lks_storage *storage;
+    lks_shape shape;
+} constant;
+
+static lks_status fill_constant(void *context, void *const *data, lks_error *error)
+{
+    (void)error;
+    const constant *wanted = context;
+    wanted->storage->fill(wanted->storage->fill_state, wanted->shape, data[0]);
+    return LKS_OK;
+}
+
+static lks_shape shape_of(const lks_operand *operand)
+{
+    lks_shape shape = {.rank = operand->rank};
+    memcpy(shape.extent, operand->shape, sizeof shape.extent);
+    return shape;
+}
+
+/* An input or a constant, in locked memory. */
+static lks_ref stage(lks_schedule_call *call, const lks_microbatch *microbatch,
+                     const lks_storage *storage)
+{
+    const lks_ref staged = lks_ref_with(new_slot(call, LKS_MEMORY_LOCKED, storage), LKS_WRITE);
+    if (storage->kind == LKS_STORAGE_INPUT) {
+        const input_rows rows = {call->batch, &call->batch->inputs[storage->index], microbatch};
+        lks_program_host_call(&call->program, LKS_ON_COMPUTE, copy_rows, &rows, sizeof rows,
+                              &staged, 1);
+    } else {
+        const lks_view *view = &microbatch->shaped->recording.views.at[storage->index];
+        const constant wanted = {storage, shape_of(&view->operand)};
+        lks_program_host_call(&call->program, LKS_ON_COMPUTE, fill_constant, &wanted, sizeof wanted,
+                              &staged, 1);
+    }
+    return staged;
+}
+
+/* On the compute stream, where they do not queue behind prefetched weights. */
+static lks_ref upload(lks_schedule_call *call, const lks_microbatch *microbatch,
+                      const lks_storage *storage)
+{
+    if (storage->kind == LKS_STORAGE_INPUT &&
+        lks_globs_match(call->engine->job->offload.host_inputs, storage->name))
+        lks_fault_set(&call->program.fault, LKS_BAD_INPUT,
+                      "a launch reads the input %s, which is to stay on the host", storage->name);
+    const lks_ref ref = new_slot(call, LKS_MEMORY_DEVICE, storage);
+    lks_program_copy(&call->program, LKS_ON_COMPUTE, stage(call, microbatch, storage), ref);
+    return ref;
+}
+
+/* ---- Operands ---- */
+
+typedef struct emitting {
+    lks_schedule_call *call;
+    lks_microbatch *microbatch;
+    const lks_recording *recording;
+    lks_pass *pass;
+    size_t unit;
+} emitting;
+
+static lks_ref locate_parameter(const emitting *at, const lks_storage *storage)
+{
+    lks_residency *residency = &at->call->residency;
+    const lks_seat seat = at->call->engine->job->seats[storage->index];
+    const lks_ref group = storage->kind == LKS_STORAGE_WEIGHT
+                              ? lks_pass_weights(residency, at->pass, seat.group, at->unit)
+                              : lks_pass_gradient(residency, seat.group);
+    return lks_ref_range(group, seat.offset, storage->elements);
+}
+
+/* Where a storage starts on the device. */
+static lks_ref locate(const emitting *at, uint32_t id)
+{
+    const lks_storage *storage = &at->recording->storages.at[id];
+    lks_ref *known = &at->microbatch->shaped->constants[id];
+    uint32_t *slot = &at->microbatch->slots[id];
+    switch (storage->kind) {
+    case LKS_STORAGE_NONE:
+        return (lks_ref){0};
+    case LKS_STORAGE_WEIGHT:
+    case LKS_STORAGE_GRADIENT:
+        return locate_parameter(at, storage);
+    case LKS_STORAGE_STATUS:
+        return lks_ref_range(at->call->sums.status, (int64_t)storage->index, 1);
+    case LKS_STORAGE_LOSS:
+        return lks_sums_loss(at->call->sums);
+    case LKS_STORAGE_CONSTANT:
+        if (!known->slot)
+            *known = upload(at->call, at->microbatch, storage);
+        return *known;
+    default:
+        if (!*slot)
+            *slot = storage->kind == LKS_STORAGE_INPUT
+                        ? upload(at->call, at->microbatch, storage).slot
+                        : new_slot(at->call, LKS_MEMORY_DEVICE, storage).slot;
+        return (lks_ref){.slot = *slot};
+    }
+}
+
+static lks_ref view_from(const emitting *at, const lks_step_operand *operand, lks_ref start)
+{
+    lks_ref ref = {start.slot, at->recording->views.at[operand->view].operand};
+    ref.operand.offset += start.operand.offset;
+    ref.operand.access = operand->access;
+    ref.operand.name = at->recording->storages.at[operand->storage].name;
+    return ref;
+}
+
+/* The live positions of the first operand's rows. */
+static const int64_t *lengths_of(const emitting *at, const lks_step *step)
+{
+    const lks_microbatch *microbatch = at->microbatch;
+    const lks_view *view = &at->recording->views.at[step->operands[0].view];
+    const int64_t rows = view->operand.shape[0], positions = view->operand.shape[1];
+    if (!microbatch->lengths || view->operand.rank != 3 || view->row + rows > microbatch->rows)
+        return NULL;
+    if (positions == microbatch->positions)
+        return microbatch->lengths + view->row;
+    int64_t *lengths = LKS_NEW(&at->call->program.pool, int64_t, (size_t)rows);
+    for (int64_t row = 0; lengths && row < rows; row++)
+        lengths[row] =
+            lks_max(lks_min(microbatch->lengths[view->row + row] - view->position, positions), 0);
+    return lengths;
+}
+
+/* ---- Steps ---- */
+
+static void emit_launch(const emitting *at, const lks_step *step)
+{
+    lks_ref refs[LKS_MAX_OPERANDS];
+    for (uint32_t i = 0; i < step->count; i++)
+        refs[i] = view_from(at, &step->operands[i], locate(at, step->operands[i].storage));
+    const lks_command command = {.label = step->module->name,
+                                 .launch = {step->op, step->scalars, lengths_of(at, step)}};
+    lks_program_launch(&at->call->program, command, refs, step->count);
+}
+
+typedef struct host_work {
+    const lks_step *step;
+    const int64_t *lengths;
+    lks_host_tensor tensors[LKS_MAX_OPERANDS];
+} host_work;
+
+static lks_status run_host_work(void *context, void *const *data, lks_error *error)
+{
+    host_work *work = context;
+    for (uint32_t i = 0; i < work->step->count; i++)
+        work->tensors[i].data = work->tensors[i].type == LKS_NO_TYPE ? NULL : *data++;
+    const lks_status status =
+        work->step->work(work->step->context, work->tensors, work->lengths, error);
+    if (status != LKS_OK)
+        lks_error_prefix(error, "%s", work->step->module->name);
+    return status;
+}
+
+static void emit_host_work(const emitting *at, const lks_step *step)
+{
+    lks_program *program = &at->call->program;
+    host_work work = {.step = step, .lengths = lengths_of(at, step)};
+    lks_ref on_device[LKS_MAX_OPERANDS], on_host[LKS_MAX_OPERANDS] = {0};
+    for (uint32_t i = 0; i < step->count; i++) {
+        const lks_step_operand *operand = &step->operands[i];
+        const lks_storage *storage = &at->recording->storages.at[operand->storage];
+        const lks_operand *view = &at->recording->views.at[operand->view].operand;
+        work.tensors[i] = (lks_host_tensor){NULL, view->type, shape_of(view)};
+        if (storage->kind == LKS_STORAGE_INPUT) {
+            on_host[i] = view_from(at, operand, stage(at->call, at->microbatch, storage));
+        } else if (storage->kind != LKS_STORAGE_NONE) {
+            on_device[i] = view_from(at, operand, locate(at, operand->storage));
+            on_host[i] = lks_slot_new(program, LKS_MEMORY_LOCKED, LKS_KIND_BUFFERS, view->type,
+                                      lks_operand_elements(view), storage->name);
+            on_host[i].operand.access = operand->access;
+            if (operand->access != LKS_WRITE)
+                lks_program_copy(program, LKS_ON_COMPUTE, on_device[i], on_host[i]);
+        }
+    }
+    lks_program_host_call(program, LKS_ON_COMPUTE, run_host_work, &work, sizeof work, on_host,
+                          step->count);
+    for (uint32_t i = 0; i < step->count; i++) {
+        if (on_host[i].slot && step->operands[i].access != LKS_READ)
+            lks_program_copy(program, LKS_ON_COMPUTE, on_host[i], on_device[i]);
+    }
+}
+
+void lks_emit_step(lks_schedule_call *call, lks_microbatch *microbatch, lks_pass *pass, size_t unit,
+                   const lks_step *step)
+{
+    const emitting at = {call, microbatch, &microbatch->shaped->recording, pass, unit};
+    /* Groups come and go for an empty microbatch too: other ranks need this one's shard. */
+    for (uint32_t i = 0; i < step->count; i++) {
+        const lks_storage *storage = &at.recording->storages.at[step->operands[i].storage];
+        if (storage->kind == LKS_STORAGE_WEIGHT || storage->kind == LKS_STORAGE_GRADIENT)
+            locate_parameter(&at, storage);
+    }
+    if (microbatch->rows > 0 && step->work)
+        emit_host_work(&at, step);
+    else if (microbatch->rows > 0)
+        emit_launch(&at, step);
+    for (uint32_t i = 0; i < step->count; i++) {
+        const lks_storage *storage = &at.recording->storages.at[step->operands[i].storage];
+        if (storage->kind == LKS_STORAGE_GRADIENT)
+            lks_pass_added(&call->residency, pass, call->engine->job->seats[storage->index].group);
+    }
+}
+
+/* ---- Boundaries (SHP-5) ---- */
+
+void lks_emit_transfer(lks_schedule_call *call, const lks_action *action, const char *label)
+{
+    const lks_job *job = call->engine->job;
+    lks_microbatch *microbatch = &call->microbatches[action->microbatch];
+    const lks_recording *recording = &microbatch->shaped->recording;
+    const bool sends = action->kind == LKS_ACTION_SEND_F || action->kind == LKS_ACTION_SEND_B;
+    const bool forward = action->kind == LKS_ACTION_SEND_F || action->kind == LKS_ACTION_RECV_F;
+    const int32_t other = sends == forward ? action->stage + 1 : action->stage - 1;
+    const size_t cut = job->stage_start[other > action->stage ? other : action->stage];
+    const lks_segment *before = &recording->segments[cut - 1];
+    const lks_boundary *boundary = forward ? &before->output_storages : &before->gradient_storages;
+
+    lks_ref refs[LKS_MAX_TENSORS];
+    const uint32_t count = microbatch->rows > 0 ? boundary->count : 0;
+    for (uint32_t i = 0; i < count; i++) {
+        const lks_storage *storage = &recording->storages.at[boundary->storages[i]];
+        uint32_t *slot = &microbatch->slots[boundary->storages[i]];
+        if (!sends)
+            *slot = new_slot(call, LKS_MEMORY_DEVICE, storage).slot;
+        refs[i] = (lks_ref){*slot, lks_operand_dense(storage->type, sends ? LKS_READ : LKS_WRITE,
+                                                     &storage->elements, 1)};
+        refs[i].operand.name = storage->name;
+    }
+    const lks_command command = {.kind = LKS_DO_TRANSFER,
+                                 .stream = LKS_ON_TRANSFER,
+                                 .label = label,
+                                 .talk = {.team = call->engine->pipeline,
+                                          .peer = lks_schedule_stage_rank(job->schedule, other)}};
+    lks_program_add(&call->program, command, refs, count);
+}

@@ -1,0 +1,152 @@
+/* Making and freeing one rank's engine. */
+#include "rank.h"
+#include "recording.h"
+#include "sizes.h"
+
+#include <stdlib.h>
+
+static lks_status open_holding(lks_engine *engine, const lks_group *group, lks_holding *holding,
+                               lks_error *error)
+{
+    static const char *const suffixes[] = {"", ":gradient", ":first moment", ":second moment"};
+    static const lks_memory_kind kinds[] = {LKS_KIND_WEIGHTS, LKS_KIND_GRADIENTS,
+                                            LKS_KIND_OPTIMIZER, LKS_KIND_OPTIMIZER};
+    const lks_job *job = engine->job;
+    const bool offloaded = job->offload.level != LKS_OFFLOAD_NONE && !group->pinned;
+    const lks_memory host = job->offload.low_host_memory ? LKS_MEMORY_PAGEABLE : LKS_MEMORY_LOCKED;
+    holding->group = group;
+    holding->weight_bytes =
+        (uint64_t)lks_group_payload(job, group, engine->place.shard) * sizeof(float);
+    engine->driver.usage.pinned_bytes += group->pinned ? holding->weight_bytes : 0;
+    for (size_t state = 0; state < LKS_STATE_COUNT; state++) {
+        holding->homes[state] = (lks_home){
+            .name = lks_pool_print(&engine->pool, "%s%s", group->name, suffixes[state]),
+            .type = state == LKS_STATE_GRADIENT ? lks_sum_type(job->config.profile) : LKS_F32,
+            .count = state == LKS_STATE_WEIGHT ? group->shard
+                                               : lks_group_trained(group, engine->place.shard),
+            .kind = kinds[state],
+            .memory = offloaded ? host : LKS_MEMORY_DEVICE,
+            .vault = offloaded && job->offload.directory ? &engine->vault : NULL};
+        LKS_TRY(lks_home_open(&holding->homes[state], &engine->driver, error));
+    }
+    return lks_fault_report(&engine->fault, error);
+}
+
+static lks_status open_sums(lks_engine *engine, lks_error *error)
+{
+    const lks_job *job = engine->job;
+    engine->totals = (lks_home){.name = "totals",
+                                .type = lks_sum_type(job->config.profile),
+                                .count = 2 * lks_total_words(job->config.profile),
+                                .kind = LKS_KIND_BUFFERS};
+    engine->status = (lks_home){.name = "status",
+                                .type = LKS_I32,
+                                .count = (int64_t)job->model->parameters.count + 1,
+                                .kind = LKS_KIND_BUFFERS};
+    if (job->config.evaluate_only)
+        return LKS_OK;
+    LKS_TRY(lks_home_open(&engine->totals, &engine->driver, error));
+    return lks_home_open(&engine->status, &engine->driver, error);
+}
+
+/* INI-1 */
+static lks_status set_up(lks_engine *engine, const lks_port *port, const lks_host *host,
+                         bool planning, lks_error *error)
+{
+    const lks_job *job = engine->job;
+    LKS_TRY(lks_driver_open(&engine->driver, job, port, host, planning, error));
+    if (job->offload.directory && !planning)
+        LKS_TRY(lks_vault_open(&engine->vault, job->offload.directory, error));
+    engine->holdings = LKS_NEW(&engine->pool, lks_holding, job->groups.count);
+    if (!engine->holdings)
+        return lks_fail_memory(error);
+    for (size_t g = 0; g < job->groups.count; g++) {
+        if (lks_group_on_rank(job, &job->groups.at[g], engine->place.pipeline))
+            LKS_TRY(open_holding(engine, &job->groups.at[g], &engine->holdings[g], error));
+    }
+    LKS_TRY(open_sums(engine, error));
+    LKS_TRY(lks_open_teams(engine, error));
+    engine->has_weights = planning;
+    if (planning)
+        return LKS_OK;
+    LKS_TRY(lks_load_state(engine, LKS_STATE_FIRST_MOMENT, NULL, NULL, error));
+    return lks_load_state(engine, LKS_STATE_SECOND_MOMENT, NULL, NULL, error);
+}
+
+lks_status lks_engine_open(const lks_job *job, const lks_port *port, const lks_host *host,
+                           bool planning, lks_engine **engine, lks_error *error)
+{
+    *engine = NULL;
+    if (host->ranks != lks_job_ranks(job))
+        return lks_fail(error, LKS_BAD_INPUT, "the job has %d ranks, but %d were started",
+                        lks_job_ranks(job), host->ranks);
+    lks_engine *made = calloc(1, sizeof *made);
+    if (!made)
+        return lks_fail_memory(error);
+    made->pool.fault = &made->fault;
+    made->job = job;
+    made->place = lks_job_place(job, host->rank);
+    made->vault.descriptor = -1;
+    const lks_status status =
+        lks_driver_check(&made->driver, set_up(made, port, host, planning, error), error);
+    if (status == LKS_OK)
+        *engine = made;
+    else
+        lks_engine_free(made);
+    return status;
+}
+
+lks_status lks_engine_create(const lks_job *job, const lks_port *port, const lks_host *host,
+                             lks_engine **engine, lks_error *error)
+{
+    return lks_engine_open(job, port, host, false, engine, error);
+}
+
+void lks_engine_free(lks_engine *engine)
+{
+    if (!engine)
+        return;
+    lks_driver_close(&engine->driver);
+    lks_vault_close(&engine->vault);
+    lks_pool_free(&engine->pool);
+    free(engine);
+}
+
+/* INI-5 */
+lks_status lks_engine_ready(const lks_engine *engine, bool needs_weights, lks_error *error)
+{
+    if (engine->driver.failed)
+        return lks_fail(error, LKS_ABORTED, "the engine has failed, and can only be freed");
+    if (needs_weights && !engine->has_weights)
+        return lks_fail(error, LKS_BAD_INPUT,
+                        "the weights are not materialised: call lks_engine_initialize or "
+                        "lks_engine_load first");
+    return LKS_OK;
+}
+
+void lks_engine_publish(lks_engine *engine, const lks_usage *traffic)
+{
+    lks_usage *usage = &engine->driver.usage;
+    usage->uploaded_bytes = traffic->uploaded_bytes + (engine->pins_used ? 0 : usage->pinned_bytes);
+    usage->sent_bytes = traffic->sent_bytes;
+    usage->all_gathers = traffic->all_gathers;
+    usage->reduce_scatters = traffic->reduce_scatters;
+    usage->all_reduces = traffic->all_reduces;
+    usage->sends = traffic->sends;
+    engine->pins_used = true;
+}
+
+const lks_job *lks_engine_job(const lks_engine *engine)
+{
+    return engine->job;
+}
+
+const lks_host *lks_engine_host(const lks_engine *engine)
+{
+    return engine->driver.host;
+}
+
+const lks_usage *lks_engine_usage(const lks_engine *engine)
+{
+    return &engine->driver.usage;
+}

@@ -1,0 +1,143 @@
+/* Spending a memory limit on an offloaded job (OFF-6): first on enough prefetch to hide uploads,
+ * then on pins, which save them, and what is left on deeper prefetch. Every choice is planned. */
+#include "layout.h"
+#include "recording.h"
+
+#include <lockstep/plan.h>
+
+typedef struct fitting {
+    lks_job *job;
+    const lks_port *port;
+    const lks_batch *batch;
+    int64_t *spare; /* bytes under the limit on each pipeline rank, by the last plan */
+    size_t *pins;   /* groups, in the order in which they were pinned */
+    size_t pin_count;
+    bool fits;
+} fitting;
+
+static lks_status replan(fitting *fit, lks_error *error)
+{
+    const lks_job *job = fit->job;
+    const uint64_t limit = job->config.device_memory;
+    lks_plan *plan = NULL;
+    LKS_TRY(lks_plan_create(job, fit->port, fit->batch, &plan, error));
+    fit->fits = true;
+    for (int32_t p = 0; p < job->pipeline_ranks; p++)
+        fit->spare[p] = INT64_MAX;
+    for (int32_t rank = 0; rank < lks_job_ranks(job); rank++) {
+        const uint64_t peak = lks_plan_usage(plan, rank)->peak_bytes;
+        int64_t *spare = &fit->spare[lks_job_place(job, rank).pipeline];
+        fit->fits = fit->fits && peak <= limit;
+        if (peak > limit || limit - peak < (uint64_t)*spare)
+            *spare = peak > limit ? 0 : (int64_t)(limit - peak);
+    }
+    lks_plan_free(plan);
+    return LKS_OK;
+}
+
+/* From a job that fits, to the deepest prefetch up to `most` that still does. */
+static lks_status deepen(fitting *fit, int32_t most, lks_error *error)
+{
+    while (fit->fits && fit->job->prefetch < most) {
+        fit->job->prefetch++;
+        LKS_TRY(replan(fit, error));
+    }
+    if (fit->fits)
+        return LKS_OK;
+    fit->job->prefetch--;
+    return replan(fit, error);
+}
+
+static int64_t bytes_if_pinned(const lks_job *job, const lks_group *group)
+{
+    const int64_t gradient = (int64_t)lks_type_bytes(lks_sum_type(job->config.profile));
+    return group->shard * (int64_t)sizeof(float) +
+           lks_group_trained(group, 0) * (gradient + 2 * (int64_t)sizeof(float));
+}
+
+static bool has_room(const fitting *fit, const lks_group *group)
+{
+    for (int32_t p = 0; p < fit->job->pipeline_ranks; p++) {
+        if (lks_group_on_rank(fit->job, group, p) &&
+            bytes_if_pinned(fit->job, group) > fit->spare[p])
+            return false;
+    }
+    return true;
+}
+
+/* The largest first, since they also set the size of the arena. */
+static bool pin_largest(fitting *fit)
+{
+    lks_job *job = fit->job;
+    lks_group *best = NULL;
+    for (size_t g = 0; g < job->groups.count; g++) {
+        lks_group *group = &job->groups.at[g];
+        if (!group->pinned && (!best || group->shard > best->shard) && has_room(fit, group))
+            best = group;
+    }
+    if (!best)
+        return false;
+    best->pinned = true;
+    fit->pins[fit->pin_count++] = (size_t)(best - job->groups.at);
+    for (int32_t p = 0; p < job->pipeline_ranks; p++)
+        fit->spare[p] -= lks_group_on_rank(job, best, p) ? bytes_if_pinned(job, best) : 0;
+    return true;
+}
+
+static lks_status add_pins(fitting *fit, lks_error *error)
+{
+    while (fit->fits && pin_largest(fit)) {
+        while (pin_largest(fit))
+            continue;
+        LKS_TRY(replan(fit, error));
+    }
+    /* A pin moves the prefetches around it, which can cost more than its own bytes. */
+    while (!fit->fits && fit->pin_count > 0) {
+        fit->job->groups.at[fit->pins[--fit->pin_count]].pinned = false;
+        LKS_TRY(replan(fit, error));
+    }
+    return LKS_OK;
+}
+
+static void pin_all(lks_job *job, bool pinned)
+{
+    for (size_t g = 0; g < job->groups.count; g++)
+        job->groups.at[g].pinned = pinned;
+}
+
+static lks_status choose(fitting *fit, lks_error *error)
+{
+    lks_job *job = fit->job;
+    const bool depth_is_open = job->offload.prefetch == 0 && !job->offload.no_streams;
+    if (!job->pins_chosen) {
+        pin_all(job, true);
+        LKS_TRY(replan(fit, error));
+        if (fit->fits)
+            return LKS_OK;
+        pin_all(job, false);
+    }
+    job->prefetch = depth_is_open ? 0 : job->prefetch;
+    LKS_TRY(replan(fit, error));
+    if (!fit->fits)
+        return LKS_OK;
+    if (depth_is_open)
+        LKS_TRY(deepen(fit, LKS_USUAL_PREFETCH, error));
+    if (!job->pins_chosen)
+        LKS_TRY(add_pins(fit, error));
+    return depth_is_open ? deepen(fit, LKS_DEEPEST_PREFETCH, error) : LKS_OK;
+}
+
+lks_status lks_job_fit(lks_job *job, const lks_port *port, const lks_batch *batch, lks_error *error)
+{
+    if (job->offload.level == LKS_OFFLOAD_NONE || job->config.device_memory == 0)
+        return LKS_OK;
+    lks_pool pool = {0};
+    fitting fit = {.job = job,
+                   .port = port,
+                   .batch = batch,
+                   .spare = LKS_NEW(&pool, int64_t, (size_t)job->pipeline_ranks),
+                   .pins = LKS_NEW(&pool, size_t, job->groups.count)};
+    const lks_status status = fit.spare && fit.pins ? choose(&fit, error) : lks_fail_memory(error);
+    lks_pool_free(&pool);
+    return status;
+}

@@ -1,0 +1,292 @@
+/* Sorting parameters into groups (SHD-2 to SHD-4, OFF-1). */
+#include "globs.h"
+#include "layout.h"
+#include "sizes.h"
+
+typedef enum key_kind {
+    KEY_NONE,
+    KEY_EXPLICIT, /* a: the user's group */
+    KEY_BLOCKS,   /* a: the run of blocks within the stage */
+    KEY_CHILDREN, /* a: a named block module; b: the run of its children */
+    KEY_MODULE,   /* a: the module */
+    KEY_BEFORE_BLOCKS,
+    KEY_AFTER_BLOCKS,
+    KEY_ROOT,
+    KEY_TIED /* a: the parameter */
+} key_kind;
+
+/* Parameters with equal keys share a group. `module` only names it. */
+typedef struct key {
+    key_kind kind;
+    size_t a, b;
+    int32_t stage;
+    const lks_module *module;
+} key;
+
+typedef struct grouping {
+    lks_job *job;
+    size_t *chosen_by; /* for each module: 1 + the user's group that it is a member of, or 0 */
+    key *unit_keys, *parameter_keys;
+    LKS_LIST(key) group_keys;
+} grouping;
+
+static bool same_key(key x, key y)
+{
+    return x.kind == y.kind && x.a == y.a && x.b == y.b && x.stage == y.stage;
+}
+
+static bool matches_at_or_above(lks_globs globs, const lks_module *module)
+{
+    while (module && !lks_globs_match(globs, module->name))
+        module = module->parent;
+    return module != NULL;
+}
+
+static void check_patterns_match(lks_job *job, lks_globs globs, const char *what)
+{
+    for (size_t i = 0; i < globs.count; i++) {
+        bool matched = false;
+        for (size_t m = 0; m < job->model->modules.count && !matched; m++)
+            matched = lks_glob_matches(globs.patterns[i], job->model->modules.at[m]->name);
+        if (!matched)
+            lks_fault_set(&job->fault, LKS_BAD_INPUT,
+                          "the %s \"%s\" matches no module; modules have names such as %s", what,
+                          globs.patterns[i],
+                          job->model->units.at[job->model->units.count / 2].module->name);
+    }
+}
+
+static void find_members(grouping *g, size_t index)
+{
+    lks_job *job = g->job;
+    const lks_globs globs = job->config.groups[index].modules;
+    check_patterns_match(job, globs, "shard group");
+    for (size_t m = 0; m < job->model->modules.count; m++) {
+        const lks_module *module = job->model->modules.at[m];
+        if (!lks_globs_match(globs, module->name) || matches_at_or_above(globs, module->parent))
+            continue;
+        if (g->chosen_by[m])
+            lks_fault_set(&job->fault, LKS_BAD_INPUT, "%s is put in two shard groups",
+                          module->name);
+        g->chosen_by[m] = index + 1;
+    }
+}
+
+static void key_units(grouping *g)
+{
+    const lks_job *job = g->job;
+    const bool offloaded = job->offload.level != LKS_OFFLOAD_NONE;
+    const size_t run = offloaded ? (size_t)job->offload.blocks_per_group : 1;
+    const int32_t blocks = lks_model_block_count(job->model);
+    int32_t seen = 0;
+    for (int32_t stage = 0; stage < job->stages; stage++) {
+        size_t in_stage = 0;
+        for (size_t u = job->stage_start[stage]; u < job->stage_start[stage + 1]; u++) {
+            const lks_unit *unit = &job->model->units.at[u];
+            key *k = &g->unit_keys[u];
+            *k = (key){.stage = stage, .module = unit->module};
+            if (unit->kind == LKS_UNIT_BLOCK) {
+                k->kind = KEY_BLOCKS;
+                k->a = in_stage++ / run;
+                seen++;
+            } else if (job->config.wrap == LKS_WRAP_ROOT) {
+                k->kind = KEY_ROOT;
+            } else if (seen == 0 || seen == blocks) {
+                k->kind = seen == 0 ? KEY_BEFORE_BLOCKS : KEY_AFTER_BLOCKS;
+            } else {
+                k->kind = KEY_MODULE;
+                k->a = unit->module->index;
+            }
+        }
+    }
+}
+
+static size_t place_among_siblings(const lks_model *model, const lks_module *module)
+{
+    size_t place = 0;
+    for (size_t m = module->parent->index; m < module->index; m++)
+        place += model->modules.at[m]->parent == module->parent;
+    return place;
+}
+
+/* The key of one name of a parameter, where unit `u` uses it. The innermost choice wins. */
+static key key_of_name(const grouping *g, const lks_module *owner, size_t u)
+{
+    const lks_offload_config *offload = &g->job->offload;
+    const int32_t stage = g->unit_keys[u].stage;
+    for (const lks_module *m = owner; m; m = m->parent) {
+        if (g->chosen_by[m->index])
+            return (key){KEY_EXPLICIT, g->chosen_by[m->index] - 1, 0, stage, m};
+    }
+    if (offload->level == LKS_OFFLOAD_LEAF)
+        return (key){KEY_MODULE, owner->index, 0, stage, owner};
+    for (const lks_module *m = owner; offload->level == LKS_OFFLOAD_BLOCK && m->parent;
+         m = m->parent) {
+        if (lks_globs_match(offload->block_modules, m->parent->name))
+            return (key){KEY_CHILDREN, m->parent->index,
+                         place_among_siblings(g->job->model, m) / (size_t)offload->blocks_per_group,
+                         stage, m};
+    }
+    return g->unit_keys[u];
+}
+
+/* SHD-4. On two stages each name has its own copy, so one of them may lie in a user's group. */
+static void check_tie(lks_job *job, const lks_parameter *parameter, key x, key y)
+{
+    const bool both = x.kind == KEY_EXPLICIT && y.kind == KEY_EXPLICIT;
+    const bool either = x.kind == KEY_EXPLICIT || y.kind == KEY_EXPLICIT;
+    if (both ? x.a != y.a : either && x.stage == y.stage)
+        lks_fault_set(&job->fault, LKS_BAD_INPUT,
+                      "%s is tied between %s and %s, which are in different shard groups: put both "
+                      "in one",
+                      lks_parameter_name(parameter, 0), x.module->name, y.module->name);
+}
+
+static key key_of_parameter(const grouping *g, const lks_parameter *parameter)
+{
+    const lks_model *model = g->job->model;
+    key first = {0};
+    bool tied = false;
+    for (size_t u = 0; u < model->units.count; u++) {
+        for (size_t b = 0; b < parameter->bindings.count; b++) {
+            const lks_module *owner = parameter->bindings.at[b].module;
+            if (!lks_module_within(owner, model->units.at[u].module))
+                continue;
+            const key here = key_of_name(g, owner, u);
+            if (first.kind == KEY_NONE)
+                first = here;
+            check_tie(g->job, parameter, first, here);
+            tied = tied || !same_key(first, here);
+        }
+    }
+    return tied ? (key){.kind = KEY_TIED, .a = parameter->index, .module = first.module} : first;
+}
+
+/* SHD-5 */
+static int32_t reshard_of(const lks_job *job, key k)
+{
+    const lks_job_config *config = &job->config;
+    const bool offloaded = job->offload.level != LKS_OFFLOAD_NONE;
+    const bool stays =
+        k.kind == KEY_ROOT || (!offloaded && (k.kind == KEY_AFTER_BLOCKS || k.kind == KEY_TIED));
+    int32_t asked = stays ? LKS_RESHARD_DEFAULT : config->reshard;
+    if (k.kind == KEY_EXPLICIT && config->groups[k.a].reshard)
+        asked = config->groups[k.a].reshard;
+    if (asked == 1)
+        return LKS_RESHARD_NO;
+    if (asked != LKS_RESHARD_DEFAULT)
+        return asked == config->shards ? LKS_RESHARD_YES : asked;
+    if (job->stages > 1 && !offloaded)
+        return LKS_RESHARD_DEFAULT;
+    return stays ? LKS_RESHARD_NO : LKS_RESHARD_YES;
+}
+
+static void check_reshard(lks_job *job, int32_t reshard)
+{
+    if (reshard < LKS_RESHARD_NO || (reshard > 0 && job->config.shards % reshard != 0))
+        lks_fault_set(&job->fault, LKS_BAD_INPUT,
+                      "cannot reshard to %d ranks: that must divide the %d sharding ranks", reshard,
+                      job->config.shards);
+}
+
+static lks_group *group_of(grouping *g, key k)
+{
+    lks_job *job = g->job;
+    for (size_t i = g->group_keys.count; i-- > 0;) {
+        if (same_key(g->group_keys.at[i], k))
+            return &job->groups.at[i];
+    }
+    const lks_group group = {.on_stage = LKS_NEW(&job->pool, bool, (size_t)job->stages),
+                             .reshard = reshard_of(job, k)};
+    if (!group.on_stage || !LKS_PUSH(&job->pool, &g->group_keys, &k) ||
+        !LKS_PUSH(&job->pool, &job->groups, &group))
+        return NULL;
+    return &job->groups.at[job->groups.count - 1];
+}
+
+static void gather_members(grouping *g, size_t u)
+{
+    lks_job *job = g->job;
+    for (size_t i = 0; i < job->model->parameters.count && job->fault.status == LKS_OK; i++) {
+        const lks_parameter *parameter = job->model->as_added[i];
+        const size_t p = parameter->index;
+        if (!lks_module_owns(job->model->units.at[u].module, parameter))
+            continue;
+        const bool is_new = g->parameter_keys[p].kind == KEY_NONE;
+        if (is_new)
+            g->parameter_keys[p] = key_of_parameter(g, parameter);
+        lks_group *group = group_of(g, g->parameter_keys[p]);
+        if (!group)
+            return;
+        group->on_stage[g->unit_keys[u].stage] = true;
+        job->seats[p].group = (size_t)(group - job->groups.at);
+        if (is_new)
+            LKS_PUSH(&job->pool, &group->members, &parameter);
+    }
+}
+
+/* Seats the members that train, or those that do not, from `end` on, and gives the new end. */
+static int64_t seat_members(lks_job *job, const lks_group *group, bool trains, int64_t end)
+{
+    for (size_t m = 0; m < group->members.count && end <= LKS_MAX_ELEMENTS; m++) {
+        const lks_parameter *parameter = group->members.at[m];
+        if (job->trains[parameter->index] != trains)
+            continue;
+        job->seats[parameter->index].offset = end;
+        end += lks_round_up(parameter->elements, LKS_GROUP_ALIGNMENT);
+    }
+    return end;
+}
+
+static bool on_stage_of(const lks_job *job, int32_t stage, const lks_module *module)
+{
+    for (size_t u = job->stage_start[stage]; u < job->stage_start[stage + 1]; u++) {
+        if (lks_module_within(module, job->model->units.at[u].module))
+            return true;
+    }
+    return false;
+}
+
+static void finish_group(const grouping *g, lks_group *group, key k)
+{
+    lks_job *job = g->job;
+    const lks_parameter *last = group->members.at[group->members.count - 1];
+    const lks_module *last_module = g->parameter_keys[last->index].module;
+    group->name = last_module == k.module
+                      ? k.module->name
+                      : lks_pool_print(&job->pool, "%s to %s", k.module->name, last_module->name);
+    const int64_t trained = seat_members(job, group, true, 0);
+    const int64_t elements = seat_members(job, group, false, trained);
+    if (elements > LKS_MAX_ELEMENTS / 2)
+        lks_fault_set(&job->fault, LKS_BAD_INPUT, "%s has more than 2^47 elements", k.module->name);
+    group->shard = lks_round_up(lks_ceil_div(elements, job->config.shards), LKS_GROUP_ALIGNMENT);
+    /* With nothing frozen the padding is included, so that all ranks are alike. */
+    group->trained = trained == elements ? group->shard * job->config.shards : trained;
+    for (size_t m = 0; k.kind == KEY_EXPLICIT && m < job->model->modules.count; m++) {
+        const lks_module *module = job->model->modules.at[m];
+        if (g->chosen_by[m] == k.a + 1 && on_stage_of(job, k.stage, module))
+            LKS_PUSH(&job->pool, &group->modules, &module);
+    }
+}
+
+void lks_make_groups(lks_job *job)
+{
+    const lks_model *model = job->model;
+    grouping g = {.job = job,
+                  .chosen_by = LKS_NEW(&job->pool, size_t, model->modules.count),
+                  .unit_keys = LKS_NEW(&job->pool, key, model->units.count),
+                  .parameter_keys = LKS_NEW(&job->pool, key, model->parameters.count)};
+    if (!g.chosen_by || !g.unit_keys || !g.parameter_keys)
+        return;
+    check_reshard(job, job->config.reshard);
+    check_patterns_match(job, job->offload.block_modules, "block module");
+    for (size_t i = 0; i < job->config.group_count; i++) {
+        check_reshard(job, job->config.groups[i].reshard);
+        find_members(&g, i);
+    }
+    key_units(&g);
+    for (size_t u = 0; u < model->units.count; u++)
+        gather_members(&g, u);
+    for (size_t i = 0; i < g.group_keys.count && job->fault.status == LKS_OK; i++)
+        finish_group(&g, &job->groups.at[i], g.group_keys.at[i]);
+}

@@ -1,0 +1,49 @@
+/* A home is where lasting values live: on the device, in host memory or in a file. Reading and
+ * writing one adds the copies that this takes to a program, or none if it is already there. */
+#ifndef LKS_ENGINE_HOME_H
+#define LKS_ENGINE_HOME_H
+
+#include "driver.h"
+
+/* The most elements that pass through host staging at a time. */
+enum { LKS_STAGING_ELEMENTS = 1 << 20 };
+
+/* One rank's offload file. It has no name, so nobody else can have left or can find it (OFF-7). */
+typedef struct lks_vault {
+    int descriptor; /* -1 if there is none, as in a plan */
+    const char *directory;
+    uint64_t bytes;
+} lks_vault;
+
+lks_status lks_vault_open(lks_vault *vault, const char *directory, lks_error *error);
+void lks_vault_close(lks_vault *vault);
+
+typedef struct lks_home {
+    const char *name;
+    lks_type type;
+    int64_t count;
+    lks_memory_kind kind;
+    lks_memory memory;
+    lks_vault *vault; /* if set, the home is there and `memory` means nothing */
+    /* Set by lks_home_open. */
+    lks_buffer *buffer;
+    uint64_t vault_offset;
+    /* Its slot in the program with this serial. */
+    uint64_t serial;
+    lks_ref whole;
+} lks_home;
+
+lks_status lks_home_open(lks_home *home, lks_driver *driver, lks_error *error);
+bool lks_home_on_device(const lks_home *home);
+
+/* Room for elements [first, first + count) in device or locked memory: the home itself, if it is
+ * there. Weights on a visit count as gathered. */
+lks_ref lks_home_room(lks_program *program, lks_home *home, int64_t first, int64_t count,
+                      lks_memory memory);
+/* Such room, holding the elements. */
+lks_ref lks_home_read(lks_program *program, lks_home *home, int64_t first, int64_t count,
+                      lks_memory memory);
+/* Stores `values` from element `first` on, unless they are the home itself. */
+void lks_home_write(lks_program *program, lks_home *home, int64_t first, lks_ref values);
+
+#endif

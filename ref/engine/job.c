@@ -1,0 +1,163 @@
+/* Making a job: reading its config, and refusing an impossible one. */
+#include "globs.h"
+#include "layout.h"
+#include "sizes.h"
+
+#include <stdlib.h>
+
+enum { MOST_RANKS = 1 << 20, SHARD_PREFETCH = 1 };
+
+static lks_status check_config(const lks_job_config *config, lks_error *error)
+{
+    if (config->compute_type != LKS_F32 && config->compute_type != LKS_BF16)
+        return lks_fail(error, LKS_BAD_INPUT, "the compute type must be f32 or bf16");
+    if ((unsigned)config->profile > LKS_FAST || (unsigned)config->wrap > LKS_WRAP_ROOT ||
+        (unsigned)config->recompute > LKS_RECOMPUTE_FULL)
+        return lks_fail(error, LKS_BAD_INPUT, "the profile, wrap or recompute mode is unknown");
+    if (config->replicas < 0 || config->shards < 0)
+        return lks_fail(error, LKS_BAD_INPUT, "replicas and sharding ranks cannot be negative");
+    for (size_t i = 0; i < config->runner_count; i++) {
+        if ((unsigned)config->runners[i].kind > LKS_ACTION_OVERLAP_F_B || !config->runners[i].run)
+            return lks_fail(error, LKS_BAD_INPUT,
+                            "a runner needs a function, and runs F, B, I, W or OVERLAP_F_B");
+        for (size_t earlier = 0; earlier < i; earlier++) {
+            if (config->runners[earlier].kind == config->runners[i].kind)
+                return lks_fail(error, LKS_BAD_INPUT, "runners %zu and %zu are for the same action",
+                                earlier, i);
+        }
+    }
+    return LKS_OK;
+}
+
+static lks_status read_offload(lks_job *job, lks_error *error)
+{
+    lks_offload_config *offload = &job->offload;
+    if (job->config.offload)
+        LKS_TRY(lks_sized_read(offload, sizeof *offload, job->config.offload, "lks_offload_config",
+                               error));
+    if ((unsigned)offload->level > LKS_OFFLOAD_LEAF || offload->blocks_per_group < 0)
+        return lks_fail(error, LKS_BAD_INPUT, "the offload level or blocks per group is invalid");
+    job->prefetch = SHARD_PREFETCH;
+    if (offload->level == LKS_OFFLOAD_NONE) {
+        if (offload->pin || offload->pin_module || offload->directory)
+            return lks_fail(error, LKS_BAD_INPUT,
+                            "pins and an offload folder need offloading: choose block or leaf");
+        return LKS_OK;
+    }
+    offload->blocks_per_group += offload->blocks_per_group == 0;
+    job->prefetch = offload->prefetch ? offload->prefetch : LKS_USUAL_PREFETCH;
+    if (job->prefetch > LKS_DEEPEST_PREFETCH)
+        return lks_fail(error, LKS_BAD_INPUT, "at most %d groups can be prefetched",
+                        LKS_DEEPEST_PREFETCH);
+    if (offload->no_streams || job->prefetch < 0)
+        job->prefetch = 0;
+    if (offload->directory)
+        offload->directory = lks_pool_print(&job->pool, "%s", offload->directory);
+    const char **names = LKS_NEW(&job->pool, const char *, offload->host_inputs.count);
+    for (size_t i = 0; names && i < offload->host_inputs.count; i++)
+        names[i] = lks_pool_print(&job->pool, "%s", offload->host_inputs.patterns[i]);
+    offload->host_inputs.patterns = names;
+    return lks_fault_report(&job->fault, error);
+}
+
+static lks_status read_schedule(lks_job *job, lks_error *error)
+{
+    lks_schedule *alone = NULL;
+    if (!job->config.schedule)
+        LKS_TRY(lks_schedule_generate("GPipe", 1, 1, 1, &alone, error));
+    const lks_status status =
+        lks_schedule_lower(alone ? alone : job->config.schedule, &job->schedule, error);
+    lks_schedule_free(alone);
+    LKS_TRY(status);
+    job->pipeline_ranks = lks_schedule_ranks(job->schedule);
+    job->stages = lks_schedule_stages(job->schedule);
+    job->microbatches = lks_schedule_microbatches(job->schedule);
+    const int64_t mesh[] = {job->pipeline_ranks, job->config.replicas, job->config.shards};
+    if ((uint64_t)lks_element_count(mesh, 3) > MOST_RANKS)
+        return lks_fail(error, LKS_BAD_INPUT, "a job can have at most %d ranks", MOST_RANKS);
+    return LKS_OK;
+}
+
+static void freeze(lks_job *job)
+{
+    const lks_model *model = job->model;
+    for (size_t p = 0; p < model->parameters.count; p++)
+        job->trains[p] = !job->config.evaluate_only;
+    for (size_t i = 0; i < job->config.frozen.count; i++) {
+        const char *pattern = job->config.frozen.patterns[i];
+        bool matched = false;
+        for (size_t p = 0; p < model->parameters.count; p++) {
+            if (lks_glob_selects(pattern, model->parameters.at[p])) {
+                job->trains[p] = false;
+                matched = true;
+            }
+        }
+        if (!matched)
+            lks_fault_set(&job->fault, LKS_BAD_INPUT,
+                          "cannot freeze \"%s\": it matches no parameter, and no module with one",
+                          pattern);
+    }
+}
+
+static lks_status lay_out(lks_job *job, const lks_job_config *given, lks_error *error)
+{
+    lks_job_config *config = &job->config;
+    if (!job->model->finished)
+        return lks_fail(error, LKS_BAD_INPUT, "the model is not finished: call lks_model_finish");
+    LKS_TRY(lks_sized_read(config, sizeof *config, given, "lks_job_config", error));
+    config->compute_type = config->compute_type ? config->compute_type : LKS_F32;
+    config->replicas += config->replicas == 0;
+    config->shards += config->shards == 0;
+    LKS_TRY(check_config(config, error));
+    LKS_TRY(read_offload(job, error));
+    LKS_TRY(read_schedule(job, error));
+    config->runners =
+        lks_pool_copy(&job->pool, config->runners, config->runner_count, sizeof(lks_runner));
+    job->trains = LKS_NEW(&job->pool, bool, job->model->parameters.count);
+    job->seats = LKS_NEW(&job->pool, lks_seat, job->model->parameters.count);
+    void (*const passes[])(lks_job *) = {freeze, lks_split_stages, lks_make_groups,
+                                         lks_choose_pins};
+    for (size_t i = 0; i < LKS_COUNT(passes) && job->fault.status == LKS_OK; i++)
+        passes[i](job);
+    return lks_fault_report(&job->fault, error);
+}
+
+lks_status lks_job_create(const lks_model *model, const lks_job_config *config, lks_job **job,
+                          lks_error *error)
+{
+    *job = calloc(1, sizeof **job);
+    if (!*job)
+        return lks_fail_memory(error);
+    (*job)->pool.fault = &(*job)->fault;
+    (*job)->model = model;
+    const lks_status status = lay_out(*job, config, error);
+    if (status != LKS_OK) {
+        lks_job_free(*job);
+        *job = NULL;
+    }
+    return status;
+}
+
+void lks_job_free(lks_job *job)
+{
+    if (!job)
+        return;
+    lks_schedule_free(job->schedule);
+    lks_pool_free(&job->pool);
+    free(job);
+}
+
+int32_t lks_job_ranks(const lks_job *job)
+{
+    return job->pipeline_ranks * job->config.replicas * job->config.shards;
+}
+
+const lks_model *lks_job_model(const lks_job *job)
+{
+    return job->model;
+}
+
+bool lks_job_trains(const lks_job *job, const lks_parameter *parameter)
+{
+    return lks_model_has(job->model, parameter) && job->trains[parameter->index];
+}

@@ -1,0 +1,91 @@
+/* What a finished program sends and holds. */
+#include "operand.h"
+#include "program.h"
+#include "sizes.h"
+
+#include <stdio.h>
+
+static uint64_t ref_bytes(const lks_program *program, const lks_command *command, uint32_t which)
+{
+    return lks_operand_span_bytes(&program->refs.at[command->first_ref + which].operand);
+}
+
+/* A collective's label names its kind and its group. Transfers count by action, not by size. */
+uint64_t lks_program_signature(const lks_program *program)
+{
+    uint64_t hash = 1;
+    for (size_t c = 0; c < program->commands.count; c++) {
+        const lks_command *command = &program->commands.at[c];
+        if (command->kind == LKS_DO_TRANSFER)
+            hash = lks_mix(hash, command->action);
+        if (command->kind != LKS_DO_COLLECTIVE)
+            continue;
+        hash = lks_mix(lks_mix(hash, command->talk.team->id), ref_bytes(program, command, 0));
+        for (const char *letter = command->label; *letter; letter++)
+            hash = lks_mix(hash, (uint64_t)*letter);
+    }
+    return hash;
+}
+
+static void count_collective(const lks_program *program, const lks_command *command,
+                             lks_usage *usage)
+{
+    const uint64_t members = (uint64_t)command->talk.team->size;
+    const uint64_t given = ref_bytes(program, command, 0);
+    if (command->talk.collective == LKS_ALL_GATHER) {
+        usage->all_gathers++;
+        usage->sent_bytes += given * (members - 1);
+    } else if (command->talk.collective == LKS_REDUCE_SCATTER) {
+        usage->reduce_scatters++;
+        usage->sent_bytes += given - given / members;
+    } else {
+        usage->all_reduces++;
+        usage->sent_bytes += 2 * (given - given / members);
+    }
+}
+
+void lks_program_count_traffic(const lks_program *program, lks_usage *usage)
+{
+    for (size_t c = 0; c < program->commands.count; c++) {
+        const lks_command *command = &program->commands.at[c];
+        if (command->kind == LKS_DO_COLLECTIVE)
+            count_collective(program, command, usage);
+        for (uint32_t i = 0; command->kind == LKS_DO_TRANSFER && i < command->ref_count; i++) {
+            if (program->refs.at[command->first_ref + i].operand.access == LKS_READ) {
+                usage->sends++;
+                usage->sent_bytes += ref_bytes(program, command, i);
+            }
+        }
+    }
+}
+
+/* Enters the changes, then sums them; an unsigned sum wraps back from below zero. */
+void lks_program_timeline(const lks_program *program, lks_memory_sample *samples)
+{
+    const size_t count = program->commands.count;
+    for (size_t s = 0; s < program->slots.count; s++) {
+        const lks_slot *slot = &program->slots.at[s];
+        if (!slot->used || slot->life == LKS_SLOT_LASTING || slot->memory != LKS_MEMORY_DEVICE)
+            continue;
+        samples[slot->reserved_from].by_kind[slot->kind] += slot->bytes;
+        if (slot->reserved_until + 1 < count)
+            samples[slot->reserved_until + 1].by_kind[slot->kind] -= slot->bytes;
+    }
+    for (size_t c = 1; c < count; c++) {
+        for (size_t kind = 0; kind < LKS_KIND_COUNT; kind++)
+            samples[c].by_kind[kind] += samples[c - 1].by_kind[kind];
+    }
+}
+
+void lks_program_describe_place(const lks_program *program, size_t command, char *text,
+                                size_t capacity)
+{
+    const char *label = program->commands.at[command].label;
+    for (size_t c = command + 1; c-- > 0;) {
+        if (program->commands.at[c].kind == LKS_DO_BEGIN_SEGMENT) {
+            label = program->commands.at[c].label;
+            break;
+        }
+    }
+    (void)snprintf(text, capacity, "%s", label);
+}

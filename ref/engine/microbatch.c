@@ -1,0 +1,105 @@
+/* Cutting a batch into microbatches, and inferring their shapes (SHP-1, SHP-6). */
+#include "call.h"
+#include "sizes.h"
+
+/* SHD-3 */
+static void warn_of_skipped(lks_schedule_call *call, const lks_recording *recording, size_t g)
+{
+    const lks_group *group = call->engine->holdings[g].group;
+    lks_error names = {""};
+    size_t skipped = 0;
+    for (size_t m = 0; m < group->modules.count; m++) {
+        if (!recording->ran[group->modules.at[m]->index])
+            lks_error_append(&names, "%s%s", skipped++ ? ", " : "", group->modules.at[m]->name);
+    }
+    if (skipped == 0 || group->modules.count == 1 || call->warned[g])
+        return;
+    call->warned[g] = true;
+    lks_log_write(&call->engine->job->config.log, LKS_LOG_WARNING,
+                  "rank %d: %zu of the %zu modules of a shard group did not run: %s. The results "
+                  "are right, but their weights are gathered for nothing; group only modules that "
+                  "run together",
+                  call->engine->driver.host->rank, skipped, group->modules.count, names.message);
+}
+
+static lks_shaped *record_shape(lks_schedule_call *call, int64_t rows, int64_t positions)
+{
+    const lks_job *job = call->engine->job;
+    lks_pool *pool = &call->program.pool;
+    lks_shaped *shaped = LKS_NEW(pool, lks_shaped, 1);
+    if (!shaped || !LKS_PUSH(pool, &call->shapes, &shaped))
+        return NULL;
+    const lks_recording_request request = {.model = job->model,
+                                           .batch = call->batch,
+                                           .rows = rows,
+                                           .positions = positions,
+                                           .profile = job->config.profile,
+                                           .compute_type = job->config.compute_type,
+                                           .training = call->training,
+                                           .trains = job->trains,
+                                           .totals = call->totals,
+                                           .recompute = job->config.recompute};
+    lks_error error;
+    const lks_status status = lks_record(&request, &shaped->recording, &error);
+    if (status != LKS_OK) {
+        lks_fault_set(&call->program.fault, status, "%s", error.message);
+        return NULL;
+    }
+    shaped->constants = LKS_NEW(pool, lks_ref, shaped->recording.storages.count);
+    for (size_t g = 0; g < job->groups.count && !call->engine->driver.planning; g++) {
+        if (call->engine->holdings[g].group && !call->residency.by_plan)
+            warn_of_skipped(call, &shaped->recording, g);
+    }
+    return shaped;
+}
+
+static lks_shaped *shape_for(lks_schedule_call *call, int64_t rows, int64_t positions)
+{
+    for (size_t i = 0; i < call->shapes.count; i++) {
+        const lks_recording *known = &call->shapes.at[i]->recording;
+        if (known->rows == rows && known->positions == positions)
+            return call->shapes.at[i];
+    }
+    return record_shape(call, rows, positions);
+}
+
+/* Pads only to the microbatch's own longest row. One with nothing live has no rows at all. */
+static void measure_rows(const lks_batch *batch, lks_microbatch *microbatch)
+{
+    const int64_t *lengths = batch->lengths ? batch->lengths + microbatch->first_row : NULL;
+    int64_t longest = 0, shortest = batch->positions;
+    for (int64_t row = 0; row < microbatch->rows; row++) {
+        longest = lks_max(longest, lengths ? lengths[row] : batch->positions);
+        shortest = lks_min(shortest, lengths ? lengths[row] : batch->positions);
+    }
+    microbatch->rows = longest > 0 ? microbatch->rows : 0;
+    microbatch->positions = longest > 0 ? longest : batch->positions;
+    microbatch->lengths = shortest < longest ? lengths : NULL;
+}
+
+void lks_split_batch(lks_schedule_call *call)
+{
+    const lks_job *job = call->engine->job;
+    lks_pool *pool = &call->program.pool;
+    int64_t first = 0, rows = 0;
+    lks_job_rows(job, call->engine->place, call->batch->rows, &first, &rows);
+    call->microbatches = LKS_NEW(pool, lks_microbatch, (size_t)job->microbatches);
+    call->warned = LKS_NEW(pool, bool, job->groups.count);
+    for (int32_t m = 0; m < job->microbatches && lks_call_ok(call); m++) {
+        lks_microbatch *microbatch = &call->microbatches[m];
+        const int64_t start = lks_share_start(rows, job->microbatches, m);
+        microbatch->first_row = first + start;
+        microbatch->rows = lks_share_start(rows, job->microbatches, m + 1) - start;
+        measure_rows(call->batch, microbatch);
+        microbatch->shaped = shape_for(call, microbatch->rows, microbatch->positions);
+        if (microbatch->shaped)
+            microbatch->slots =
+                LKS_NEW(pool, uint32_t, microbatch->shaped->recording.storages.count);
+    }
+}
+
+void lks_free_shapes(lks_schedule_call *call)
+{
+    for (size_t i = 0; i < call->shapes.count; i++)
+        lks_recording_free(&call->shapes.at[i]->recording);
+}

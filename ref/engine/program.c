@@ -1,0 +1,207 @@
+#include "program.h"
+
+#include "operand.h"
+#include "sizes.h"
+
+#include <stdlib.h>
+
+void lks_program_begin(lks_program *program)
+{
+    const lks_slot none = {.life = LKS_SLOT_LASTING};
+    program->pool.fault = &program->fault;
+    program->hoist_to = program->action = LKS_NOWHERE;
+    LKS_PUSH(&program->pool, &program->slots, &none);
+}
+
+void lks_program_free(lks_program *program)
+{
+    lks_pool_free(&program->pool);
+}
+
+uint64_t lks_slot_bytes(lks_type type, int64_t count)
+{
+    return (uint64_t)lks_round_up(count * (int64_t)lks_type_bytes(type), LKS_ARENA_ALIGNMENT);
+}
+
+lks_ref lks_slot_new(lks_program *program, lks_memory memory, lks_memory_kind kind, lks_type type,
+                     int64_t count, const char *name)
+{
+    const lks_slot slot = {.memory = memory, .kind = kind, .bytes = lks_slot_bytes(type, count)};
+    lks_ref ref = {.operand = lks_operand_dense(type, LKS_READ, &count, 1)};
+    ref.operand.name = name;
+    if (program->fault.status == LKS_OK && LKS_PUSH(&program->pool, &program->slots, &slot))
+        ref.slot = (uint32_t)program->slots.count - 1;
+    return ref;
+}
+
+lks_slot *lks_slot_of(const lks_program *program, lks_ref ref)
+{
+    return &program->slots.at[ref.slot];
+}
+
+lks_ref lks_ref_range(lks_ref ref, int64_t first, int64_t count)
+{
+    const lks_operand whole = ref.operand;
+    ref.operand = lks_operand_dense(whole.type, whole.access, &count, 1);
+    ref.operand.offset = whole.offset + (uint64_t)first * lks_type_bytes(whole.type);
+    ref.operand.name = whole.name;
+    return ref;
+}
+
+lks_ref lks_ref_with(lks_ref ref, lks_access access)
+{
+    ref.operand.access = access;
+    return ref;
+}
+
+void lks_program_add(lks_program *program, lks_command command, const lks_ref *refs, uint32_t count)
+{
+    if (program->fault.status != LKS_OK)
+        return;
+    if (program->copies_on_compute && command.stream >= LKS_ON_UPLOAD)
+        command.stream = LKS_ON_COMPUTE;
+    command.first_ref = program->refs.count;
+    command.ref_count = count;
+    command.written_at = program->commands.count;
+    command.hoisted = program->hoist_to != LKS_NOWHERE;
+    command.position = command.hoisted ? program->hoist_to : command.written_at;
+    command.action = program->action;
+    command.carried = program->carried;
+    for (uint32_t i = 0; i < count; i++) {
+        lks_slot *slot = lks_slot_of(program, refs[i]);
+        slot->last = command.position > slot->last ? command.position : slot->last;
+        LKS_PUSH(&program->pool, &program->refs, &refs[i]);
+    }
+    LKS_PUSH(&program->pool, &program->commands, &command);
+}
+
+void lks_program_launch(lks_program *program, lks_command command, const lks_ref *refs,
+                        uint32_t count)
+{
+    lks_operand operands[LKS_MAX_OPERANDS];
+    lks_ref all[LKS_MAX_OPERANDS + 1] = {0};
+    for (uint32_t i = 0; i < count; i++) {
+        operands[i] = refs[i].operand;
+        all[i] = refs[i];
+    }
+    const lks_launch launch = {.size = sizeof launch,
+                               .op = command.launch.op,
+                               .profile = program->profile,
+                               .scalars = command.launch.scalars,
+                               .lengths = command.launch.lengths,
+                               .operands = operands,
+                               .operand_count = count};
+    uint64_t bytes = 0;
+    lks_error error;
+    const lks_status status =
+        lks_port_functions(program->port)
+            ->scratch_bytes(lks_port_instance(program->port), &launch, &bytes, &error);
+    if (status != LKS_OK)
+        lks_fault_set(&program->fault, status, "%s: %s", command.label, error.message);
+    if (bytes > 0)
+        all[count] = lks_ref_with(lks_slot_new(program, LKS_MEMORY_DEVICE, LKS_KIND_BUFFERS, LKS_U8,
+                                               (int64_t)bytes, "scratch"),
+                                  LKS_WRITE);
+    command.kind = LKS_DO_LAUNCH;
+    lks_program_add(program, command, all, count + 1);
+}
+
+/* "<verb> <tensor>", for a trace. */
+static const char *label_of(lks_program *program, const char *verb, lks_ref ref)
+{
+    return lks_pool_print(&program->pool, "%s %s", verb, ref.operand.name);
+}
+
+void lks_program_zero(lks_program *program, lks_stream_id stream, lks_ref ref)
+{
+    const lks_command command = {
+        .stream = stream, .label = label_of(program, "zero", ref), .launch.op = LKS_OP_FILL};
+    ref = lks_ref_with(ref, LKS_WRITE);
+    lks_program_launch(program, command, &ref, 1);
+}
+
+void lks_program_apply(lks_program *program, lks_stream_id stream, lks_op op, lks_ref from,
+                       lks_ref to)
+{
+    const lks_command command = {
+        .stream = stream, .label = label_of(program, lks_op_name(op), to), .launch.op = op};
+    const lks_ref refs[] = {lks_ref_with(from, LKS_READ),
+                            lks_ref_with(to, op == LKS_OP_CONVERT ? LKS_WRITE : LKS_ACCUMULATE)};
+    lks_program_launch(program, command, refs, 2);
+}
+
+void lks_program_copy(lks_program *program, lks_stream_id stream, lks_ref from, lks_ref to)
+{
+    const lks_command command = {
+        .kind = LKS_DO_COPY, .stream = stream, .label = label_of(program, "copy", to)};
+    const lks_ref refs[] = {lks_ref_with(from, LKS_READ), lks_ref_with(to, LKS_WRITE)};
+    lks_program_add(program, command, refs, 2);
+}
+
+void lks_program_host_call(lks_program *program, lks_stream_id stream, lks_host_function function,
+                           const void *context, size_t context_bytes, const lks_ref *refs,
+                           uint32_t count)
+{
+    const lks_command command = {
+        .kind = LKS_DO_HOST_CALL,
+        .stream = stream,
+        .label = count > 0 ? label_of(program, "host", refs[0]) : "host",
+        .host = {function, lks_pool_copy(&program->pool, context, 1, context_bytes)}};
+    lks_program_add(program, command, refs, count);
+}
+
+void lks_program_collective(lks_program *program, lks_stream_id stream, const lks_team *team,
+                            lks_collective collective, lks_ref from, lks_ref to)
+{
+    static const char *const verbs[] = {[LKS_ALL_GATHER] = "all-gather",
+                                        [LKS_REDUCE_SCATTER] = "reduce-scatter",
+                                        [LKS_ALL_REDUCE] = "all-reduce"};
+    const lks_command command = {.kind = LKS_DO_COLLECTIVE,
+                                 .stream = stream,
+                                 .label = label_of(program, verbs[collective], to),
+                                 .talk = {.team = team, .collective = collective}};
+    const lks_ref refs[] = {lks_ref_with(from, LKS_READ), lks_ref_with(to, LKS_WRITE)};
+    lks_program_add(program, command, refs, 2);
+}
+
+void lks_program_span(lks_program *program, lks_command_kind kind, const char *label)
+{
+    lks_program_add(program, (lks_command){.kind = kind, .label = label}, NULL, 0);
+}
+
+/* A hoisted command was written later than the one at its position, and goes ahead of it. */
+static int by_issue(const void *left, const void *right)
+{
+    const lks_command *a = left, *b = right;
+    if (a->position != b->position)
+        return a->position < b->position ? -1 : 1;
+    if (a->hoisted != b->hoisted)
+        return a->hoisted ? -1 : 1;
+    return a->written_at < b->written_at ? -1 : 1;
+}
+
+static void find_lifetimes(lks_program *program)
+{
+    for (size_t c = 0; c < program->commands.count; c++) {
+        const lks_command *command = &program->commands.at[c];
+        for (uint32_t i = 0; i < command->ref_count; i++) {
+            lks_slot *slot = lks_slot_of(program, program->refs.at[command->first_ref + i]);
+            slot->first = slot->used ? slot->first : c;
+            slot->last = c;
+            slot->used = true;
+        }
+    }
+}
+
+lks_status lks_program_finish(lks_program *program, lks_error *error)
+{
+    if (program->fault.status != LKS_OK || program->commands.count == 0)
+        return lks_fault_report(&program->fault, error);
+    qsort(program->commands.at, program->commands.count, sizeof(lks_command), by_issue);
+    find_lifetimes(program);
+    lks_place_slots(program, LKS_MEMORY_DEVICE);
+    lks_place_slots(program, LKS_MEMORY_LOCKED);
+    if (program->fault.status == LKS_OK)
+        lks_derive_waits(program);
+    return lks_fault_report(&program->fault, error);
+}

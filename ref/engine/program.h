@@ -1,0 +1,171 @@
+/* A program: what one rank will issue for one engine call, written down before any of it runs.
+ *
+ * Commands name the memory that they read and write as slots. They say nothing of addresses, frees
+ * or waits: lks_program_finish derives all three, so none can be forgotten. Every wait points back
+ * in the order of issue, and the verifier has shown that order to be free of deadlock.
+ *
+ * Writing keeps its first error in `fault`, and goes on harmlessly. */
+#ifndef LKS_ENGINE_PROGRAM_H
+#define LKS_ENGINE_PROGRAM_H
+
+#include "pool.h"
+
+#include <lockstep/plan.h>
+
+typedef enum lks_stream_id {
+    LKS_ON_COMPUTE,
+    LKS_ON_GATHER,
+    LKS_ON_REDUCE,
+    LKS_ON_TRANSFER,
+    LKS_ON_UPLOAD,
+    LKS_ON_DOWNLOAD,
+    LKS_ON_DISK,
+    LKS_STREAM_COUNT
+} lks_stream_id;
+
+/* Device and locked memory each have an arena, indexed by lks_memory. */
+enum { LKS_ARENAS = 2, LKS_ARENA_ALIGNMENT = 256 };
+
+typedef enum lks_slot_life {
+    LKS_SLOT_PASSING,     /* in an arena, from its first command to its last */
+    LKS_SLOT_CARRIED_IN,  /* at a set offset, which the program before may have filled */
+    LKS_SLOT_CARRIED_OUT, /* at a set offset, for the program after */
+    LKS_SLOT_LASTING      /* a buffer of its own, or a file */
+} lks_slot_life;
+
+typedef struct lks_slot {
+    lks_slot_life life;
+    lks_memory memory;
+    lks_memory_kind kind;
+    uint64_t bytes, offset;
+    lks_buffer *buffer; /* of a lasting slot */
+    bool used;
+    size_t first, last;                   /* the commands that use it */
+    size_t reserved_from, reserved_until; /* its memory is nobody else's between these */
+} lks_slot;
+
+/* A view of a slot. Slot 0 is none. An operand without a type only orders its command. */
+typedef struct lks_ref {
+    uint32_t slot;
+    lks_operand operand;
+} lks_ref;
+
+typedef struct lks_team {
+    lks_communicator *communicator;
+    int32_t size;
+    uint32_t id; /* the same on all its members */
+} lks_team;
+
+typedef enum lks_command_kind {
+    LKS_DO_LAUNCH,
+    LKS_DO_COPY,
+    LKS_DO_HOST_CALL,
+    LKS_DO_TRANSFER,
+    LKS_DO_COLLECTIVE,
+    LKS_DO_BEGIN_ACTION,
+    LKS_DO_END_ACTION,
+    LKS_DO_BEGIN_SEGMENT,
+    LKS_DO_END_SEGMENT
+} lks_command_kind;
+
+#define LKS_NOWHERE SIZE_MAX
+
+typedef struct lks_command {
+    lks_command_kind kind;
+    lks_stream_id stream;
+    const char *label; /* of a span, or of work off the compute stream */
+    union {
+        struct {
+            lks_op op;
+            lks_scalars scalars;
+            const int64_t *lengths;
+        } launch;
+        struct {
+            lks_host_function function;
+            void *context;
+        } host;
+        struct {
+            const lks_team *team;
+            lks_collective collective;
+            int32_t peer;
+        } talk;
+    };
+    /* Filled in by lks_program_add. */
+    size_t first_ref;
+    uint32_t ref_count; /* a launch's last is its scratch */
+    size_t position;    /* it is issued just before the command that was written at this index */
+    size_t written_at;
+    bool hoisted;
+    size_t action; /* its place in the schedule's row, or LKS_NOWHERE */
+    bool carried;  /* the program before may have done this already */
+    /* Filled in by lks_program_finish. */
+    size_t waits[LKS_STREAM_COUNT]; /* 1 + the command on each other stream to wait for, or 0 */
+    bool signals;
+} lks_command;
+
+typedef struct lks_program {
+    lks_pool pool;
+    lks_fault fault;
+    const lks_port *port;
+    lks_profile profile;
+    bool copies_on_compute; /* upload, download and disk all mean the compute stream */
+    uint64_t serial;
+    LKS_LIST(lks_slot) slots;
+    LKS_LIST(lks_ref) refs;
+    LKS_LIST(lks_command) commands;
+    /* These apply to the commands that are added next. */
+    size_t hoist_to, action;
+    bool carried;
+    uint64_t arena_bytes[LKS_ARENAS]; /* set by lks_program_finish */
+} lks_program;
+
+/* ---- Writing (program.c) ---- */
+
+/* The caller has set `port`, `profile`, `copies_on_compute` and `serial`, and zeroed the rest. */
+void lks_program_begin(lks_program *program);
+void lks_program_free(lks_program *program);
+
+uint64_t lks_slot_bytes(lks_type type, int64_t count);
+/* A passing slot of `count` elements, and a view of all of it. */
+lks_ref lks_slot_new(lks_program *program, lks_memory memory, lks_memory_kind kind, lks_type type,
+                     int64_t count, const char *name);
+lks_slot *lks_slot_of(const lks_program *program, lks_ref ref);
+/* Elements [first, first + count) of a dense view. */
+lks_ref lks_ref_range(lks_ref ref, int64_t first, int64_t count);
+lks_ref lks_ref_with(lks_ref ref, lks_access access);
+
+void lks_program_add(lks_program *program, lks_command command, const lks_ref *refs,
+                     uint32_t count);
+/* `command` has its stream, label and `launch` set. Asks the port for the scratch. */
+void lks_program_launch(lks_program *program, lks_command command, const lks_ref *refs,
+                        uint32_t count);
+void lks_program_zero(lks_program *program, lks_stream_id stream, lks_ref ref);
+/* CONVERT or ACCUMULATE. */
+void lks_program_apply(lks_program *program, lks_stream_id stream, lks_op op, lks_ref from,
+                       lks_ref to);
+void lks_program_copy(lks_program *program, lks_stream_id stream, lks_ref from, lks_ref to);
+/* The program keeps a copy of the context. */
+void lks_program_host_call(lks_program *program, lks_stream_id stream, lks_host_function function,
+                           const void *context, size_t context_bytes, const lks_ref *refs,
+                           uint32_t count);
+void lks_program_collective(lks_program *program, lks_stream_id stream, const lks_team *team,
+                            lks_collective collective, lks_ref from, lks_ref to);
+void lks_program_span(lks_program *program, lks_command_kind kind, const char *label);
+
+/* Puts the commands in order, and gives each slot its memory and each command its waits. */
+lks_status lks_program_finish(lks_program *program, lks_error *error);
+void lks_place_slots(lks_program *program, lks_memory memory); /* placement.c */
+void lks_derive_waits(lks_program *program);                   /* waits.c */
+
+/* ---- Measuring a finished program (measure.c) ---- */
+
+/* Equal on two ranks if they communicate in the same order. */
+uint64_t lks_program_signature(const lks_program *program);
+/* Adds the program's communication to the counts. */
+void lks_program_count_traffic(const lks_program *program, lks_usage *usage);
+/* The device memory in use at each command. Give the lasting memory in the first sample. */
+void lks_program_timeline(const lks_program *program, lks_memory_sample *samples);
+void lks_program_describe_place(const lks_program *program, size_t command, char *text,
+                                size_t capacity);
+
+#endif

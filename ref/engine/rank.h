@@ -1,0 +1,64 @@
+/* The inside of an engine: what one rank keeps from call to call. */
+#ifndef LKS_ENGINE_RANK_H
+#define LKS_ENGINE_RANK_H
+
+#include "home.h"
+
+enum { LKS_STATE_COUNT = 4 };
+
+/* This rank's shard of a group. */
+typedef struct lks_holding {
+    const lks_group *group; /* NULL if no stage of this rank uses the group */
+    lks_home homes[LKS_STATE_COUNT];
+    const lks_team *copies; /* the ranks with this same shard: replicas, and tied stages */
+    const lks_team *slices; /* the ranks that regather it after a partial reshard */
+    uint64_t weight_bytes;  /* without padding */
+} lks_holding;
+
+/* The offloaded groups that a schedule call fetches first, and so the call before it last. */
+typedef struct lks_carry {
+    size_t groups[LKS_DEEPEST_PREFETCH];
+    size_t count;
+    uint64_t serial; /* of the program that left them in the arena */
+} lks_carry;
+
+struct lks_engine {
+    lks_pool pool;
+    lks_fault fault;
+    const lks_job *job;
+    lks_mesh_place place;
+    lks_driver driver;
+    lks_vault vault;
+    const lks_team *world, *pipeline, *shards;
+    lks_holding *holdings; /* for each group */
+    lks_home totals, status;
+    lks_carry carry;
+    bool has_weights, has_gradients;
+    bool pins_used; /* so their one upload has been counted */
+    /* The open step. */
+    bool in_step;
+    lks_totals declared, seen;
+    int64_t calls;
+    lks_usage traffic;
+};
+
+lks_status lks_engine_open(const lks_job *job, const lks_port *port, const lks_host *host,
+                           bool planning, lks_engine **engine, lks_error *error);
+/* Refuses a call on an engine that has failed, or that has no weights yet where they are needed. */
+lks_status lks_engine_ready(const lks_engine *engine, bool needs_weights, lks_error *error);
+
+/* Makes `traffic` the usage of the last step. */
+void lks_engine_publish(lks_engine *engine, const lks_usage *traffic);
+
+/* teams.c: opens and warms up every communicator, with all the ranks. */
+lks_status lks_open_teams(lks_engine *engine, lks_error *error);
+
+/* state.c: a NULL source gives zeros. */
+lks_status lks_load_state(lks_engine *engine, lks_state state, lks_source source, void *context,
+                          lks_error *error);
+
+/* batch.c: reads a caller's batch, and refuses a malformed one. */
+lks_status lks_batch_read(lks_batch *batch, const lks_batch *given, bool needs_data,
+                          lks_error *error);
+
+#endif

@@ -1,0 +1,127 @@
+/* Deriving the waits between streams from what commands read and write (OFF-3).
+ *
+ * A read waits for the last write, and a write for every earlier use. A slot's first command also
+ * waits for every use of the slots that had its memory before. */
+#include "program.h"
+
+#include <stdlib.h>
+
+/* For each stream: 1 + its latest command of interest, or 0. */
+typedef struct marks {
+    size_t on[LKS_STREAM_COUNT];
+} marks;
+
+typedef struct history {
+    marks writes, uses;
+    size_t first_cell, end_cell;
+} history;
+
+/* An arena cut wherever a slot starts or ends; `cells[i]` lies between edges i and i + 1. */
+typedef struct arena_map {
+    LKS_LIST(uint64_t) edges;
+    marks *cells;
+} arena_map;
+
+static void join(marks *into, const marks *other)
+{
+    for (size_t s = 0; s < LKS_STREAM_COUNT; s++)
+        into->on[s] = other->on[s] > into->on[s] ? other->on[s] : into->on[s];
+}
+
+static int by_value(const void *left, const void *right)
+{
+    const uint64_t a = *(const uint64_t *)left, b = *(const uint64_t *)right;
+    return (a > b) - (a < b);
+}
+
+static size_t edge_index(const arena_map *map, uint64_t offset)
+{
+    const uint64_t *edge =
+        bsearch(&offset, map->edges.at, map->edges.count, sizeof offset, by_value);
+    return (size_t)(edge - map->edges.at);
+}
+
+static bool in_arena(const lks_slot *slot, size_t memory)
+{
+    return slot->used && slot->life != LKS_SLOT_LASTING && slot->memory == (lks_memory)memory;
+}
+
+static void map_arena(const lks_program *program, size_t memory, lks_pool *pool, arena_map *map,
+                      history *histories)
+{
+    for (size_t s = 0; s < program->slots.count; s++) {
+        const lks_slot *slot = &program->slots.at[s];
+        const uint64_t ends[] = {slot->offset, slot->offset + slot->bytes};
+        for (size_t i = 0; i < 2 && in_arena(slot, memory); i++)
+            LKS_PUSH(pool, &map->edges, &ends[i]);
+    }
+    if (map->edges.count == 0 || program->fault.status != LKS_OK)
+        return;
+    qsort(map->edges.at, map->edges.count, sizeof(uint64_t), by_value);
+    size_t kept = 1;
+    for (size_t i = 1; i < map->edges.count; i++) {
+        if (map->edges.at[i] != map->edges.at[kept - 1])
+            map->edges.at[kept++] = map->edges.at[i];
+    }
+    map->edges.count = kept;
+    map->cells = LKS_NEW(pool, marks, kept);
+    for (size_t s = 0; s < program->slots.count; s++) {
+        const lks_slot *slot = &program->slots.at[s];
+        if (!in_arena(slot, memory))
+            continue;
+        histories[s].first_cell = edge_index(map, slot->offset);
+        histories[s].end_cell = edge_index(map, slot->offset + slot->bytes);
+    }
+}
+
+/* What command `c` must follow, after which its own uses are entered. */
+static marks needs_of(const lks_program *program, size_t c, history *histories,
+                      const arena_map *maps)
+{
+    const lks_command *command = &program->commands.at[c];
+    marks needs = {0};
+    for (uint32_t i = 0; i < command->ref_count; i++) {
+        const lks_ref *ref = &program->refs.at[command->first_ref + i];
+        const lks_slot *slot = lks_slot_of(program, *ref);
+        history *past = &histories[ref->slot];
+        if (ref->slot == 0)
+            continue;
+        for (size_t cell = past->first_cell; c == slot->first && cell < past->end_cell; cell++)
+            join(&needs, &maps[slot->memory].cells[cell]);
+        join(&needs, ref->operand.access == LKS_READ ? &past->writes : &past->uses);
+        past->uses.on[command->stream] = c + 1;
+        if (ref->operand.access != LKS_READ)
+            past->writes.on[command->stream] = c + 1;
+        /* The slot's first command followed the earlier tenants, so its own uses stand for all. */
+        for (size_t cell = past->first_cell; c == slot->last && cell < past->end_cell; cell++)
+            maps[slot->memory].cells[cell] = past->uses;
+    }
+    return needs;
+}
+
+void lks_derive_waits(lks_program *program)
+{
+    lks_pool scratch = {.fault = &program->fault};
+    history *histories = LKS_NEW(&scratch, history, program->slots.count);
+    /* What each command is known to follow, so that no wait is issued twice over. */
+    marks *follows = LKS_NEW(&scratch, marks, program->commands.count);
+    arena_map maps[LKS_ARENAS] = {0};
+    marks known[LKS_STREAM_COUNT] = {0};
+    for (size_t memory = 0; memory < LKS_ARENAS; memory++)
+        map_arena(program, memory, &scratch, &maps[memory], histories);
+    for (size_t c = 0; c < program->commands.count && program->fault.status == LKS_OK; c++) {
+        lks_command *command = &program->commands.at[c];
+        marks *mine = &known[command->stream];
+        const marks needs = needs_of(program, c, histories, maps);
+        mine->on[command->stream] = c + 1;
+        for (size_t s = 0; s < LKS_STREAM_COUNT; s++) {
+            if (needs.on[s] <= mine->on[s])
+                continue;
+            command->waits[s] = needs.on[s];
+            program->commands.at[needs.on[s] - 1].signals = true;
+            join(mine, &follows[needs.on[s] - 1]);
+        }
+        follows[c] = *mine;
+    }
+    lks_pool_free(&scratch);
+}
