@@ -46,7 +46,8 @@ static inline float lks_largest(const float *x, int64_t count)
     for (int64_t i = 0; i < count; i++) {
         const uint32_t bits = lks_float_bits(x[i]);
         const int32_t magnitude = (int32_t)(bits & 0x7fffffffU);
-        const int32_t key = (bits >> 31 != 0) | (magnitude > 0x7f800000) ? -magnitude : magnitude;
+        const bool low = (bits >> 31 != 0) | (magnitude > 0x7f800000); /* negative, or NaN */
+        const int32_t key = low ? -magnitude : magnitude;
         best = key > best ? key : best;
     }
     return best < 0 ? -lks_float_from_bits((uint32_t)-best) : lks_float_from_bits((uint32_t)best);

@@ -18,28 +18,31 @@
 #define LKS_INLINE static inline
 #endif
 
-LKS_INLINE uint32_t lks_float_bits(float x)
+/* For the smallest helpers, whose calls would dominate a build that is not optimised. */
+#define LKS_ALWAYS_INLINE LKS_INLINE __attribute__((always_inline))
+
+LKS_ALWAYS_INLINE uint32_t lks_float_bits(float x)
 {
     uint32_t bits;
     memcpy(&bits, &x, sizeof bits);
     return bits;
 }
 
-LKS_INLINE float lks_float_from_bits(uint32_t bits)
+LKS_ALWAYS_INLINE float lks_float_from_bits(uint32_t bits)
 {
     float x;
     memcpy(&x, &bits, sizeof x);
     return x;
 }
 
-LKS_INLINE float lks_select(bool condition, float if_true, float if_false)
+LKS_ALWAYS_INLINE float lks_select(bool condition, float if_true, float if_false)
 {
     const uint32_t mask = 0U - (uint32_t)condition;
     return lks_float_from_bits((lks_float_bits(if_true) & mask) |
                                (lks_float_bits(if_false) & ~mask));
 }
 
-LKS_INLINE bool lks_is_nan(float x)
+LKS_ALWAYS_INLINE bool lks_is_nan(float x)
 {
     return (int32_t)(lks_float_bits(x) & 0x7fffffffU) > 0x7f800000;
 }

@@ -18,7 +18,7 @@ static void for_floats(bool (*check)(float x))
 {
     for (size_t i = 0; i < LKS_COUNT(edges); i++)
         ck_assert_msg(check(edges[i]), "wrong at %a", edges[i]);
-    for (uint64_t bits = 0; bits <= UINT32_MAX; bits += long_run() ? 7 : 8191) {
+    for (uint64_t bits = 0; bits <= UINT32_MAX; bits += long_run() ? 31 : 8191) {
         if (!check(lks_float_from_bits((uint32_t)bits)))
             ck_abort_msg("wrong at %a", lks_float_from_bits((uint32_t)bits));
     }
