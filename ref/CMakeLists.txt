@@ -53,6 +53,8 @@ lks_folder(layers USES base cpu LINKS PkgConfig::JANSSON ${CMAKE_DL_LIBS})
 
 lks_folder(engine USES base schedule graph transport io layers)
 
+lks_folder(checkpoint USES base io engine)
+
 # The program links the shared library, so it can reach only the public API.
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.c)
 add_executable(lockstep_cli ${cli_sources})

@@ -12,6 +12,9 @@ static const struct command {
     const char *name, *summary;
     int (*run)(int count, char *const *words);
 } commands[] = {
+    {"train", "train or fine-tune a Llama", lks_command_train},
+    {"eval", "measure a Llama's loss on a dataset", lks_command_eval},
+    {"plan", "say what memory and traffic a run would need", lks_command_plan},
     {"schedule", "verify, simulate, draw or search for a pipeline schedule", lks_command_schedule},
     {"help", "show this page, or a command's flags and examples", show_help},
     {"version", "show the release", show_version},

@@ -1,0 +1,174 @@
+/* From the flags to a schedule and a job. */
+#include "setup.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+#include <unistd.h>
+
+static size_t pattern_length(const char *text)
+{
+    size_t length = 0;
+    for (bool bracketed = false; text[length] && (bracketed || text[length] != ','); length++)
+        bracketed = text[length] == '[' || (bracketed && text[length] != ']');
+    return length;
+}
+
+int lks_patterns_split(lks_patterns *patterns, const char *const *values, size_t count,
+                       lks_globs *globs)
+{
+    *globs = (lks_globs){patterns->at + patterns->count, 0};
+    for (size_t i = 0; i < count; i++) {
+        for (const char *text = values[i]; *text; text += strspn(text, ", ")) {
+            const size_t length = pattern_length(text);
+            if (length >= sizeof patterns->text - patterns->used ||
+                patterns->count == sizeof patterns->at / sizeof *patterns->at)
+                return lks_complain(LKS_EXIT_BAD_INPUT,
+                                    "there are too many patterns; use wildcards");
+            patterns->at[patterns->count++] = memcpy(patterns->text + patterns->used, text, length);
+            patterns->used += length + 1;
+            globs->count++;
+            text += length;
+        }
+    }
+    return LKS_EXIT_OK;
+}
+
+static int read_schedule(lks_setup *setup)
+{
+    const lks_options *options = &setup->options;
+    LKS_OR_EXIT(lks_setup_check(
+        setup, lks_schedule_read(options->schedule, &setup->schedule, &setup->error)));
+    if (lks_schedule_verify(setup->schedule, &setup->error) != LKS_OK)
+        return lks_complain(LKS_EXIT_BAD_INPUT, "%s: %s", options->schedule, setup->error.message);
+    const int32_t ranks = lks_schedule_ranks(setup->schedule);
+    const struct {
+        const char *flag, *noun;
+        int64_t asked, written;
+    } counts[] = {{"pp", "ranks", options->pp, ranks},
+                  {"stages-per-rank", "stages", options->stages_per_rank * ranks,
+                   lks_schedule_stages(setup->schedule)},
+                  {"microbatches", "microbatches", options->microbatches,
+                   lks_schedule_microbatches(setup->schedule)}};
+    for (size_t i = 0; i < sizeof counts / sizeof *counts; i++) {
+        if (lks_flag_given(&options->arguments, counts[i].flag) &&
+            counts[i].asked != counts[i].written)
+            return lks_complain(LKS_EXIT_BAD_INPUT,
+                                "--%s contradicts %s, which has %" PRId64 " %s; leave the flag out",
+                                counts[i].flag, options->schedule, counts[i].written,
+                                counts[i].noun);
+    }
+    return LKS_EXIT_OK;
+}
+
+static int generate_schedule(lks_setup *setup, int64_t smallest_batch)
+{
+    const lks_options *options = &setup->options;
+    int64_t microbatches = options->microbatches;
+    if (microbatches == 0) {
+        microbatches =
+            options->pp * (options->stages_per_rank ? options->stages_per_rank
+                                                    : lks_schedule_usual_stages(options->schedule));
+        if (microbatches > smallest_batch)
+            microbatches = smallest_batch;
+    }
+    return lks_setup_check(setup, lks_schedule_generate(options->schedule, (int32_t)options->pp,
+                                                        (int32_t)options->stages_per_rank,
+                                                        (int32_t)microbatches, &setup->schedule,
+                                                        &setup->error));
+}
+
+static int make_schedule(lks_setup *setup)
+{
+    const lks_options *options = &setup->options;
+    const int64_t pipelines = options->replicas * options->dp, batch = setup->training.batch;
+    if (batch < pipelines)
+        return lks_complain(LKS_EXIT_BAD_INPUT,
+                            "--batch %" PRId64 " cannot be shared among %" PRId64
+                            " pipelines (--replicas x --dp); raise it or use fewer ranks",
+                            batch, pipelines);
+    const bool is_file = lks_schedule_usual_stages(options->schedule) == 0 &&
+                         (strpbrk(options->schedule, "./") || access(options->schedule, F_OK) == 0);
+    LKS_OR_EXIT(is_file ? read_schedule(setup) : generate_schedule(setup, batch / pipelines));
+    const int32_t microbatches = lks_schedule_microbatches(setup->schedule);
+    if (microbatches > batch / pipelines)
+        return lks_complain(LKS_EXIT_BAD_INPUT,
+                            "%d microbatches are more than the %" PRId64
+                            " sequences that --batch %" PRId64
+                            " leaves the smallest pipeline; use fewer, or --batch %" PRId64,
+                            microbatches, batch / pipelines, batch, microbatches * pipelines);
+    return LKS_EXIT_OK;
+}
+
+static int read_reshard(const char *text, int32_t *reshard)
+{
+    char *end = NULL;
+    const long ranks = strtol(text, &end, 10);
+    if (strcasecmp(text, "yes") == 0)
+        *reshard = LKS_RESHARD_YES;
+    else if (strcasecmp(text, "no") == 0)
+        *reshard = LKS_RESHARD_NO;
+    else if (*end == '\0' && ranks >= 1 && ranks <= INT32_MAX)
+        *reshard = (int32_t)ranks;
+    else
+        return lks_complain(LKS_EXIT_BAD_INPUT,
+                            "--reshard takes yes, no or a number of ranks, not \"%s\"", text);
+    return LKS_EXIT_OK;
+}
+
+static int describe_offload(lks_setup *setup, lks_offload_config *offload)
+{
+    const lks_options *options = &setup->options;
+    *offload = (lks_offload_config){.size = sizeof *offload,
+                                    .level = (lks_offload_level)options->offload,
+                                    .blocks_per_group = (int32_t)options->blocks_per_group,
+                                    .directory = options->offload_dir,
+                                    .pin = options->pin,
+                                    .no_streams = options->streams_off,
+                                    .low_host_memory = options->low_host_memory,
+                                    .wait_for_compute = options->release_waits};
+    /* To the library 0 is the default, and a negative depth is none. */
+    if (options->prefetch >= 0)
+        offload->prefetch = options->prefetch ? (int32_t)options->prefetch : -1;
+    return lks_patterns_split(&setup->patterns, options->block_modules.at,
+                              options->block_modules.count, &offload->block_modules);
+}
+
+int lks_layout_job(lks_setup *setup)
+{
+    const lks_options *options = &setup->options;
+    LKS_OR_EXIT(make_schedule(setup));
+    lks_offload_config offload;
+    LKS_OR_EXIT(describe_offload(setup, &offload));
+    int32_t layers[LKS_FLAG_MAX_VALUES];
+    for (size_t i = 0; i < options->layers_per_stage.count; i++)
+        layers[i] = (int32_t)options->layers_per_stage.at[i];
+    lks_shard_group groups[LKS_FLAG_MAX_VALUES] = {0};
+    for (size_t i = 0; i < options->shard_groups.count; i++)
+        LKS_OR_EXIT(lks_patterns_split(&setup->patterns, &options->shard_groups.at[i], 1,
+                                       &groups[i].modules));
+    lks_job_config config = {.size = sizeof config,
+                             .profile = setup->training.profile,
+                             .compute_type = setup->training.compute_type,
+                             .evaluate_only = options->evaluates,
+                             .schedule = setup->schedule,
+                             .replicas = (int32_t)options->replicas,
+                             .shards = (int32_t)options->dp,
+                             .blocks_per_stage = options->layers_per_stage.count ? layers : NULL,
+                             .blocks_per_stage_count = options->layers_per_stage.count,
+                             .no_overlap = options->overlap_off,
+                             .wrap = (lks_wrap)options->wrap,
+                             .groups = groups,
+                             .group_count = options->shard_groups.count,
+                             .recompute = (lks_recompute)options->recompute,
+                             .frozen = setup->training.frozen,
+                             .offload = options->offload ? &offload : NULL,
+                             .device_memory = options->device_memory,
+                             .timeout_ms = (uint32_t)(1000 * options->timeout + 0.5),
+                             .log = lks_setup_log(setup)};
+    if (options->reshard)
+        LKS_OR_EXIT(read_reshard(options->reshard, &config.reshard));
+    return lks_setup_check(setup,
+                           lks_job_create(setup->model, &config, &setup->job, &setup->error));
+}

@@ -1,0 +1,225 @@
+#include "options.h"
+
+#define AT(field) offsetof(lks_options, field)
+#define MOST_STEPS 1e12
+#define MOST_RANKS 65536
+
+static const lks_flag model_flags[] = {
+    {"model", LKS_FLAG_TEXT, AT(model), "PATH",
+     "a Hugging Face Llama folder; with a config.json alone, weights come from the seed", 0, 0},
+    {"seed", LKS_FLAG_INTEGER, AT(seed), "N", "for the initial weights (0)", 0, 0x1p63},
+    {"data", LKS_FLAG_TEXT, AT(data), "FILE",
+     "text (a token a byte), token ids (.npy, llm.c .bin), or .jsonl rows of input_ids and "
+     "optional labels",
+     0, 0},
+    {"steps", LKS_FLAG_INTEGER, AT(steps), "N", "the step to stop at (eval: after one pass)", 0,
+     MOST_STEPS},
+    {"batch", LKS_FLAG_INTEGER, AT(batch), "B", "sequences a step, over all ranks (8)", 1, 1 << 24},
+    {"seq-len", LKS_FLAG_INTEGER, AT(seq_len), "S", "tokens a sequence (256)", 1, 1 << 24},
+    {"numerics", LKS_FLAG_CHOICE, AT(numerics), "exact|fast",
+     "exact gives the same bits in every layout (exact)", 0, 0},
+    {"dtype", LKS_FLAG_CHOICE, AT(dtype), "f32|bf16", "bf16 keeps float32 master weights (f32)", 0,
+     0},
+    {0}};
+
+static const lks_flag optimizer_flags[] = {
+    {"lr", LKS_FLAG_REAL, AT(lr), "RATE", "the learning rate (1e-3)", 0, 1e38},
+    {"betas", LKS_FLAG_REALS, AT(betas), "A,B", "the decay of the two moments (0.9,0.999)", 0, 1},
+    {"eps", LKS_FLAG_REAL, AT(eps), "E", "added to the root of the second moment (1e-8)", 0, 1e38},
+    {"weight-decay", LKS_FLAG_REAL, AT(weight_decay), "W", "on every parameter (0)", 0, 1e38},
+    {"clip", LKS_FLAG_REAL, AT(clip), "NORM", "the largest global gradient norm (0: off)", 0, 1e38},
+    {"warmup", LKS_FLAG_INTEGER, AT(warmup), "N", "update t of the first N uses lr*t/N (0)", 0,
+     MOST_STEPS},
+    {"lr-decay", LKS_FLAG_CHOICE, AT(lr_decay), "none|linear|cosine",
+     "how the rate falls after the warm-up (none)", 0, 0},
+    {"decay-steps", LKS_FLAG_INTEGER, AT(decay_steps), "N",
+     "the step at which the decay ends (--steps)", 1, MOST_STEPS},
+    {"freeze", LKS_FLAG_TEXTS, AT(freeze), "GLOB",
+     "parameters or modules that do not train; repeatable", 0, 0},
+    {0}};
+
+static const lks_flag layout_flags[] = {
+    {"pp", LKS_FLAG_INTEGER, AT(pp), "P", "pipeline ranks (1)", 1, MOST_RANKS},
+    {"replicas", LKS_FLAG_INTEGER, AT(replicas), "R", "copies of each set of shards (1)", 1,
+     MOST_RANKS},
+    {"dp", LKS_FLAG_INTEGER, AT(dp), "D", "sharding ranks (1); there are P*R*D ranks in all", 1,
+     MOST_RANKS},
+    {"schedule", LKS_FLAG_TEXT, AT(schedule), "NAME|FILE",
+     "GPipe, 1F1B, LoopedBFS, Interleaved1F1B, InterleavedZeroBubble, ZBVZeroBubble, DualPipeV, or "
+     "a CSV file (1F1B)",
+     0, 0},
+    {"stages-per-rank", LKS_FLAG_INTEGER, AT(stages_per_rank), "V",
+     "(2 for looped and V schedules, else 1)", 1, 1 << 14},
+    {"microbatches", LKS_FLAG_INTEGER, AT(microbatches), "M",
+     "for each pipeline (P*V, or the smallest pipeline's batch if that is less)", 1, 1 << 24},
+    {"layers-per-stage", LKS_FLAG_INTEGERS, AT(layers_per_stage), "N,N...", "(as even as can be)",
+     0, 1 << 14},
+    {"overlap", LKS_FLAG_CHOICE, AT(overlap_off), "on|off",
+     "interleave the halves of an OVERLAP_F_B (on)", 0, 0},
+    {"wrap", LKS_FLAG_CHOICE, AT(wrap), "grouped|root",
+     "how the embedding, norm and head form shard groups (grouped)", 0, 0},
+    {"shard-group", LKS_FLAG_TEXTS, AT(shard_groups), "GLOB,GLOB...",
+     "modules that share one gather and one reduction; repeatable", 0, 0},
+    {"reshard", LKS_FLAG_TEXT, AT(reshard), "yes|no|K",
+     "after a forward pass, drop a gathered group, keep it, or keep it over K ranks", 0, 0},
+    {"recompute", LKS_FLAG_CHOICE, AT(recompute), "none|selective|full",
+     "activations to make again in the backward pass (none)", 0, 0},
+    {"device-memory", LKS_FLAG_SIZE, AT(device_memory), "SIZE",
+     "a rank's limit: 80GiB, 24GB or bytes. With --offload and no --pin it chooses the pins", 0, 0},
+    {0}};
+
+/* All but the first need the first. */
+static const lks_flag offload_flags[] = {
+    {"offload", LKS_FLAG_CHOICE, AT(offload), "off|block|leaf",
+     "keep the weights off the device, and bring them a group at a time (off)", 0, 0},
+    {"blocks-per-group", LKS_FLAG_INTEGER, AT(blocks_per_group), "N", "with --offload block (1)", 1,
+     1 << 14},
+    {"block-modules", LKS_FLAG_TEXTS, AT(block_modules), "GLOB",
+     "modules whose children also count as blocks; repeatable", 0, 0},
+    {"pin", LKS_FLAG_TEXT, AT(pin), "none|first_last|all|GLOB", "groups that stay on the device", 0,
+     0},
+    {"offload-dir", LKS_FLAG_TEXT, AT(offload_dir), "DIR",
+     "keep the groups on disk there, not in host memory", 0, 0},
+    {"prefetch", LKS_FLAG_INTEGER, AT(prefetch), "N",
+     "groups fetched ahead (1, or as --device-memory allows)", 0, 1 << 20},
+    {"offload-streams", LKS_FLAG_CHOICE, AT(streams_off), "on|off",
+     "copy on side streams, beside the compute (on)", 0, 0},
+    {"offload-release", LKS_FLAG_CHOICE, AT(release_waits), "stream|wait",
+     "reuse a group's memory in stream order, or once the host has waited for compute (stream)", 0,
+     0},
+    {"low-host-memory", LKS_FLAG_SWITCH, AT(low_host_memory), NULL,
+     "page-lock only the groups in flight", 0, 0},
+    {0}};
+
+static const lks_flag port_flags[] = {
+    {"port", LKS_FLAG_TEXT, AT(port), "cpu|cuda|FILE.so", "what computes (cpu)", 0, 0},
+    {"port-option", LKS_FLAG_TEXTS, AT(port_options), "K=V", "a setting of the port; repeatable", 0,
+     0},
+    {"transport", LKS_FLAG_CHOICE, AT(mpi), "threads|mpi",
+     "what ranks are; this release has threads only", 0, 0},
+    {"threads", LKS_FLAG_INTEGER, AT(threads), "T",
+     "compute threads a rank (cores / ranks, at least 1)", 1, 1024},
+    {"timeout", LKS_FLAG_REAL, AT(timeout), "SECONDS", "fail if one action takes longer (no limit)",
+     0.001, 4e6},
+    {"validate", LKS_FLAG_SWITCH, AT(validate), NULL, "fail on any race or early reuse of memory",
+     0, 0},
+    {"shadow", LKS_FLAG_SWITCH, AT(shadow), NULL, "reserved; this release has no shadow layer", 0,
+     0},
+    {0}};
+
+static const lks_flag output_flags[] = {
+    {"json", LKS_FLAG_SWITCH, AT(json), NULL, "print one JSON object a line", 0, 0},
+    {"resume", LKS_FLAG_TEXT, AT(resume), "DIR",
+     "take the model and the hyperparameters from a checkpoint, in any layout", 0, 0},
+    {"save", LKS_FLAG_TEXT, AT(save), "DIR",
+     "train: write a checkpoint, which is also a Hugging Face folder, at the end or on Ctrl-C", 0,
+     0},
+    {"save-every", LKS_FLAG_INTEGER, AT(save_every), "N", "train: and after every N steps", 1,
+     MOST_STEPS},
+    {"save-grads", LKS_FLAG_TEXT, AT(save_grads), "FILE",
+     "train: write the last step's gradients, before clipping, as safetensors", 0, 0},
+    {"trace", LKS_FLAG_TEXT, AT(trace), "FILE", "write the run's timeline for Perfetto", 0, 0},
+    {0}};
+
+static const lks_flag plan_flags[] = {
+    {"eval", LKS_FLAG_SWITCH, AT(evaluates), NULL, "plan `lockstep eval`, not `lockstep train`", 0,
+     0},
+    {"svg", LKS_FLAG_TEXT, AT(svg), "FILE", "draw memory over the step", 0, 0},
+    {0}};
+
+/* train and eval start at the second. */
+static const lks_flag_group groups[] = {{"The plan", plan_flags},
+                                        {"Model and data (defaults in brackets)", model_flags},
+                                        {"AdamW, for training", optimizer_flags},
+                                        {"Layout", layout_flags},
+                                        {"Offloading", offload_flags},
+                                        {"Port", port_flags},
+                                        {"Checkpoints and output", output_flags},
+                                        {0}};
+
+static const lks_syntax syntaxes[] = {
+    [LKS_TRAIN] =
+        {"train",
+         "Usage: lockstep train --model PATH --data FILE --steps N [FLAGS]\n"
+         "       lockstep train --resume DIR [FLAGS]\n\n"
+         "Trains a Llama, and prints each step's loss and the digest of the final "
+         "weights.\n",
+         groups + 1, 0,
+         "  # Train from random weights on one rank, then on four: the digests are equal.\n"
+         "  lockstep train --model fixtures/models/demo --data fixtures/data/text.txt "
+         "--steps 10\n"
+         "  lockstep train --model fixtures/models/demo --data fixtures/data/text.txt "
+         "--steps 10 --pp 2 --dp 2\n"
+         "  # Fine-tune with checkpoints, and go on later in another layout.\n"
+         "  lockstep train --model MODEL --data chats.jsonl --steps 200 --lr 2e-5 "
+         "--save out --save-every 50\n"
+         "  lockstep train --resume out --save out --pp 2 --schedule DualPipeV\n"},
+    [LKS_EVAL] = {"eval",
+                  "Usage: lockstep eval --model PATH --data FILE [FLAGS]\n\n"
+                  "Prints a Llama's loss on each batch, and the mean over all labelled tokens.\n",
+                  groups + 1, 0,
+                  "  lockstep eval --model fixtures/models/gqa --data fixtures/data/text.txt "
+                  "--steps 4\n"
+                  "  # A model that is larger than memory, read from disk a block at a time.\n"
+                  "  lockstep eval --model MODEL --data held-out.npy --offload block --offload-dir "
+                  "scratch\n"},
+    [LKS_PLAN] = {"plan",
+                  "Usage: lockstep plan --model PATH [FLAGS]\n\n"
+                  "Says what each rank of a run would use, without data, weights or a device.\n"
+                  "It takes the flags of train, and exits 1 if the run exceeds --device-memory.\n",
+                  groups, 0,
+                  "  lockstep plan --model fixtures/models/demo --pp 2 --dp 2 --svg memory.svg\n"
+                  "  lockstep plan --model MODEL --dp 8 --batch 16 --seq-len 8192 --dtype bf16 "
+                  "--device-memory 80GiB\n"}};
+
+static int check_together(const lks_options *options)
+{
+    const char *command = syntaxes[options->command].command;
+    if (options->mpi)
+        return lks_complain(LKS_EXIT_BAD_INPUT,
+                            "this release has no --transport mpi; its ranks are threads");
+    if (options->shadow)
+        return lks_complain(LKS_EXIT_BAD_INPUT, "this release has no --shadow layer");
+    if (!options->model && !options->resume)
+        return lks_complain(LKS_EXIT_BAD_INPUT,
+                            "%s needs --model PATH or --resume DIR; see `lockstep %s --help`",
+                            command, command);
+    if (options->betas.count != 2 || options->betas.at[0] == 1 || options->betas.at[1] == 1)
+        return lks_complain(LKS_EXIT_BAD_INPUT,
+                            "--betas takes two numbers below 1, such as 0.9,0.999");
+    if (options->save_every && !options->save)
+        return lks_complain(LKS_EXIT_BAD_INPUT, "--save-every needs --save DIR");
+    if (options->evaluates && (options->save || options->save_grads))
+        return lks_complain(LKS_EXIT_BAD_INPUT, "an evaluation has nothing for %s to write",
+                            options->save ? "--save" : "--save-grads");
+    for (const lks_flag *flag = offload_flags + 1; !options->offload && flag->name; flag++) {
+        if (lks_flag_given(&options->arguments, flag->name))
+            return lks_complain(LKS_EXIT_BAD_INPUT, "--%s needs --offload block or --offload leaf",
+                                flag->name);
+    }
+    return LKS_EXIT_OK;
+}
+
+bool lks_options_parse(lks_run_command command, int count, char *const *words, lks_options *options,
+                       int *exit_status)
+{
+    *options = (lks_options){.command = command,
+                             .evaluates = command == LKS_EVAL,
+                             .steps = -1,
+                             .batch = 8,
+                             .seq_len = 256,
+                             .lr = 1e-3,
+                             .betas = {2, {0.9, 0.999}},
+                             .eps = 1e-8,
+                             .pp = 1,
+                             .replicas = 1,
+                             .dp = 1,
+                             .schedule = "1F1B",
+                             .prefetch = -1,
+                             .port = "cpu"};
+    if (!lks_flags_parse(&syntaxes[command], count, words, options, &options->arguments,
+                         exit_status))
+        return false;
+    *exit_status = check_together(options);
+    return *exit_status == LKS_EXIT_OK;
+}

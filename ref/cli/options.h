@@ -1,0 +1,53 @@
+/* The flags that train, eval and plan share. */
+#ifndef LKS_CLI_OPTIONS_H
+#define LKS_CLI_OPTIONS_H
+
+#include "flags.h"
+
+typedef enum lks_run_command { LKS_TRAIN, LKS_EVAL, LKS_PLAN } lks_run_command;
+
+/* An `int` is a choice, in the order of the library's enumeration; on|off has 0 for on. */
+typedef struct lks_options {
+    lks_run_command command;
+    lks_arguments arguments;
+    bool evaluates; /* eval, or plan --eval */
+
+    const char *model, *data;
+    int64_t seed, steps, batch, seq_len;
+
+    double lr, eps, weight_decay, clip;
+    lks_flag_numbers betas;
+    int64_t warmup, decay_steps;
+    int lr_decay, numerics, dtype;
+    lks_flag_texts freeze;
+
+    int64_t pp, replicas, dp, stages_per_rank, microbatches;
+    const char *schedule, *reshard;
+    lks_flag_numbers layers_per_stage;
+    int overlap_off, wrap, recompute;
+    lks_flag_texts shard_groups;
+
+    int offload, streams_off, release_waits;
+    int64_t blocks_per_group, prefetch;
+    const char *pin, *offload_dir;
+    lks_flag_texts block_modules;
+    bool low_host_memory;
+    uint64_t device_memory;
+
+    const char *port;
+    lks_flag_texts port_options;
+    int mpi;
+    int64_t threads;
+    double timeout;
+    bool validate, shadow;
+
+    const char *save, *resume, *save_grads, *trace, *svg;
+    int64_t save_every;
+    bool json;
+} lks_options;
+
+/* Parses the flags, and refuses those that make no sense together. Returns as lks_flags_parse. */
+bool lks_options_parse(lks_run_command command, int count, char *const *words, lks_options *options,
+                       int *exit_status);
+
+#endif

@@ -1,0 +1,66 @@
+/* What a run will write is checked before it starts: finding out afterwards would lose the run. */
+#include "setup.h"
+
+#include <errno.h>
+#include <libgen.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+static bool same_file(const char *a, const char *b)
+{
+    struct stat first, second;
+    return b && stat(a, &first) == 0 && stat(b, &second) == 0 && first.st_dev == second.st_dev &&
+           first.st_ino == second.st_ino;
+}
+
+static bool is_input(const lks_setup *setup, const char *path, const char *folder)
+{
+    const lks_options *options = &setup->options;
+    const char *slash = strrchr(path, '/');
+    return same_file(path, setup->training.data_path) || same_file(path, options->schedule) ||
+           same_file(path, options->model) ||
+           (lks_checkpoint_uses_name(slash ? slash + 1 : path) &&
+            (same_file(folder, options->model) || same_file(folder, options->resume) ||
+             same_file(folder, options->save)));
+}
+
+/* A file that is `replaced` is written beside its place and renamed, so it cannot be a device. */
+static int check_output(const lks_setup *setup, const char *flag, const char *path, bool replaced)
+{
+    if (!path)
+        return LKS_EXIT_OK;
+    char copy[PATH_MAX];
+    (void)snprintf(copy, sizeof copy, "%s", path);
+    const char *folder = dirname(copy);
+    struct stat info;
+    const bool exists = stat(path, &info) == 0, absent = !exists && errno == ENOENT;
+    if (exists ? S_ISDIR(info.st_mode) || (replaced && !S_ISREG(info.st_mode))
+               : path[strlen(path) - 1] == '/')
+        return lks_complain(LKS_EXIT_BAD_INPUT, "--%s %s is not the name of a regular file", flag,
+                            path);
+    if ((!exists && !absent) || (exists && access(path, W_OK) != 0) ||
+        ((absent || replaced) && access(folder, W_OK | X_OK) != 0))
+        return lks_complain(LKS_EXIT_BAD_INPUT, "--%s cannot write %s: %s", flag, path,
+                            strerror(errno));
+    if (is_input(setup, path, folder))
+        return lks_complain(LKS_EXIT_BAD_INPUT,
+                            "--%s %s would replace a file that the run uses; choose another name",
+                            flag, path);
+    return LKS_EXIT_OK;
+}
+
+int lks_outputs_prepare(lks_setup *setup)
+{
+    const lks_options *options = &setup->options;
+    if (options->command == LKS_PLAN)
+        return check_output(setup, "svg", options->svg, false);
+    if (options->trace && options->save_grads && strcmp(options->trace, options->save_grads) == 0)
+        return lks_complain(LKS_EXIT_BAD_INPUT, "--trace and --save-grads name the same file");
+    /* First, since the other outputs may go into its folder. */
+    if (options->save)
+        LKS_OR_EXIT(lks_setup_check(
+            setup, lks_saver_open(options->save, setup->checkpoint, &setup->saver, &setup->error)));
+    LKS_OR_EXIT(check_output(setup, "save-grads", options->save_grads, true));
+    return check_output(setup, "trace", options->trace, false);
+}

@@ -1,0 +1,173 @@
+/* `lockstep plan`: what each rank would use, as a table, as JSON or as a picture. */
+#include "commands.h"
+#include "plan_picture.h"
+#include "report.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <string.h>
+
+int32_t lks_heaviest_rank(const lks_plan *plan, int32_t first, int32_t end)
+{
+    int32_t heaviest = first;
+    for (int32_t rank = first; rank < end; rank++) {
+        if (lks_plan_usage(plan, rank)->peak_bytes > lks_plan_usage(plan, heaviest)->peak_bytes)
+            heaviest = rank;
+    }
+    return heaviest;
+}
+
+static uint64_t highest_peak(const lks_setup *setup, int32_t *rank)
+{
+    *rank = lks_heaviest_rank(setup->plan, 0, lks_job_ranks(setup->job));
+    return lks_plan_usage(setup->plan, *rank)->peak_bytes;
+}
+
+int lks_plan_check_limit(const lks_setup *setup, int exit_status)
+{
+    const lks_options *options = &setup->options;
+    int32_t rank = 0;
+    const uint64_t peak = options->device_memory ? highest_peak(setup, &rank) : 0;
+    if (peak <= options->device_memory)
+        return LKS_EXIT_OK;
+    const char *remedy = "try --offload, --recompute, more --microbatches or more ranks";
+    if (options->offload)
+        remedy = options->pin || options->prefetch > 0 ? "that is the least that would do with the "
+                                                         "--pin and --prefetch given"
+                                                       : "that is the least that would do";
+    return lks_complain(exit_status,
+                        "the job does not fit in --device-memory %s: rank %d needs %" PRIu64
+                        " bytes (%s); %s",
+                        lks_size_format(options->device_memory).text, rank, peak,
+                        lks_size_format(peak).text, remedy);
+}
+
+static int64_t count_parameters(const lks_model *model)
+{
+    int64_t count = 0;
+    for (size_t i = 0; i < lks_model_parameter_count(model); i++)
+        count += lks_parameter_elements(lks_model_parameter(model, i));
+    return count;
+}
+
+/* Appends to the report's list of that name, which it makes at first. */
+static void append(json_t *report, const char *key, json_t *value)
+{
+    if (!json_object_get(report, key))
+        (void)json_object_set_new(report, key, json_array());
+    (void)json_array_append_new(json_object_get(report, key), value);
+}
+
+static json_t *amount(uint64_t value)
+{
+    return json_integer((json_int_t)value);
+}
+
+static void print_json(const lks_setup *setup)
+{
+    json_t *report = json_pack("{s:I}", "parameters", (json_int_t)count_parameters(setup->model));
+    for (int32_t rank = 0; rank < lks_job_ranks(setup->job); rank++) {
+        const lks_usage *usage = lks_plan_usage(setup->plan, rank);
+        json_t *by_kind = json_object();
+        for (int kind = 0; kind < LKS_KIND_COUNT; kind++)
+            (void)json_object_set_new(by_kind, lks_kind_name(kind), amount(usage->by_kind[kind]));
+        append(report, "peak_bytes", amount(usage->peak_bytes));
+        append(report, "by_kind", by_kind);
+        append(report, "peak_place", json_string(usage->peak_place));
+        append(report, "uploaded_bytes", amount(usage->uploaded_bytes));
+        append(report, "sent_bytes", amount(usage->sent_bytes));
+        append(report, "all_gathers", amount(usage->all_gathers));
+        append(report, "reduce_scatters", amount(usage->reduce_scatters));
+        append(report, "all_reduces", amount(usage->all_reduces));
+        append(report, "sends", amount(usage->sends));
+    }
+    int32_t rank = 0;
+    if (setup->options.device_memory)
+        (void)json_object_set_new(
+            report, "fits",
+            json_boolean(highest_peak(setup, &rank) <= setup->options.device_memory));
+    lks_print_json(report);
+}
+
+static bool alike(const lks_usage *a, const lks_usage *b)
+{
+    return memcmp(a->by_kind, b->by_kind, sizeof a->by_kind) == 0 &&
+           a->sent_bytes == b->sent_bytes && a->uploaded_bytes == b->uploaded_bytes &&
+           strcmp(a->peak_place, b->peak_place) == 0;
+}
+
+static void print_ranks(const lks_usage *usage, int32_t first, int32_t last)
+{
+    if (first == last)
+        (void)printf("\nrank %d", first);
+    else
+        (void)printf("\nranks %d-%d", first, last);
+    (void)printf(": peak %s at %s\n", lks_size_format(usage->peak_bytes).text, usage->peak_place);
+    for (int kind = 0; kind < LKS_KIND_COUNT; kind++)
+        (void)printf("%13s", lks_kind_name(kind));
+    (void)putchar('\n');
+    for (int kind = 0; kind < LKS_KIND_COUNT; kind++)
+        (void)printf("%13s", lks_size_format(usage->by_kind[kind]).text);
+    (void)putchar('\n');
+    if (usage->sent_bytes)
+        (void)printf("  a step sends %s: %" PRIu64 " all-gathers, %" PRIu64
+                     " reduce-scatters, %" PRIu64 " all-reduces, %" PRIu64 " sends\n",
+                     lks_size_format(usage->sent_bytes).text, usage->all_gathers,
+                     usage->reduce_scatters, usage->all_reduces, usage->sends);
+    if (usage->uploaded_bytes)
+        (void)printf("  a step uploads %s of weights\n",
+                     lks_size_format(usage->uploaded_bytes).text);
+}
+
+static void print_text(const lks_setup *setup)
+{
+    const lks_options *options = &setup->options;
+    const int32_t ranks = lks_job_ranks(setup->job);
+    (void)printf("%" PRId64 " parameters, %s with --pp %d --replicas %" PRId64 " --dp %" PRId64
+                 " --microbatches %d\n",
+                 count_parameters(setup->model), options->evaluates ? "evaluated" : "trained",
+                 lks_schedule_ranks(setup->schedule), options->replicas, options->dp,
+                 lks_schedule_microbatches(setup->schedule));
+    for (int32_t first = 0, end = 1; first < ranks; first = end++) {
+        const lks_usage *usage = lks_plan_usage(setup->plan, first);
+        while (end < ranks && alike(usage, lks_plan_usage(setup->plan, end)))
+            end++;
+        print_ranks(usage, first, end - 1);
+    }
+    int32_t rank = 0;
+    const uint64_t peak = highest_peak(setup, &rank);
+    if (peak <= options->device_memory)
+        (void)printf("\nIt fits in %s, with %s to spare.\n",
+                     lks_size_format(options->device_memory).text,
+                     lks_size_format(options->device_memory - peak).text);
+}
+
+static int write_picture(const lks_setup *setup)
+{
+    FILE *out = fopen(setup->options.svg, "w");
+    if (out) {
+        lks_plan_draw(setup, out);
+        const bool written = !ferror(out);
+        if (fclose(out) == 0 && written)
+            return LKS_EXIT_OK;
+    }
+    return lks_complain(LKS_EXIT_FAILED, "cannot write %s: %s", setup->options.svg,
+                        strerror(errno));
+}
+
+static int report(lks_setup *setup)
+{
+    if (setup->options.json)
+        print_json(setup);
+    else
+        print_text(setup);
+    (void)fflush(stdout);
+    if (setup->options.svg)
+        LKS_OR_EXIT(write_picture(setup));
+    return lks_plan_check_limit(setup, LKS_EXIT_FAILED);
+}
+
+int lks_command_plan(int count, char *const *words)
+{
+    return lks_setup_and_run(LKS_PLAN, count, words, report);
+}

@@ -1,0 +1,123 @@
+#include "report.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdio.h>
+#include <string.h>
+#include <time.h>
+#include <unistd.h>
+
+/* Of a long run, a terminal keeps about this many steps above the progress line. */
+enum { LINES_KEPT = 20 };
+
+double lks_now(void)
+{
+    struct timespec now;
+    (void)clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
+}
+
+const char *lks_erase_progress(void)
+{
+    return isatty(STDERR_FILENO) ? "\r\033[K" : "";
+}
+
+void lks_print_json(json_t *object)
+{
+    (void)json_dumpf(object, stdout, 0);
+    (void)putchar('\n');
+    json_decref(object);
+}
+
+lks_size_text lks_size_format(uint64_t bytes)
+{
+    static const char *const units[] = {"B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
+    double amount = (double)bytes;
+    int unit = 0;
+    for (; amount >= 1024; unit++)
+        amount /= 1024;
+    lks_size_text size;
+    (void)snprintf(size.text, sizeof size.text, "%.*f %s", unit ? 2 : 0, amount, units[unit]);
+    return size;
+}
+
+static json_t *real_or_null(double value)
+{
+    return isfinite(value) ? json_real(value) : json_null();
+}
+
+static void print_step(const lks_progress *progress, int64_t step, const lks_step_result *result,
+                       double tokens_per_s)
+{
+    if (progress->json) {
+        lks_print_json(json_pack("{s:I, s:o, s:o*, s:o}", "step", (json_int_t)step, "loss",
+                                 real_or_null(result->loss), "grad_norm",
+                                 progress->evaluates ? NULL : real_or_null(result->grad_norm),
+                                 "tokens_per_s", real_or_null(round(10 * tokens_per_s) / 10)));
+        return;
+    }
+    (void)printf("step %*" PRId64 "  loss %9.6f",
+                 snprintf(NULL, 0, "%" PRId64, progress->last_step), step, (double)result->loss);
+    if (!progress->evaluates)
+        (void)printf("  grad norm %9.6f", (double)result->grad_norm);
+    (void)printf("  %.0f tokens/s\n", tokens_per_s);
+}
+
+void lks_report_step(const lks_progress *progress, int64_t step, const lks_step_result *result,
+                     double tokens_per_s)
+{
+    const bool live = isatty(STDERR_FILENO);
+    const int64_t done = step - progress->first_step, left = progress->last_step - step;
+    const int64_t stride = (done + left + LINES_KEPT - 1) / LINES_KEPT;
+    (void)fputs(lks_erase_progress(), stderr);
+    if (progress->json || !live || !isatty(STDOUT_FILENO) || done == 1 || left == 0 ||
+        step % stride == 0)
+        print_step(progress, step, result, tokens_per_s);
+    (void)fflush(stdout);
+    if (!live || left == 0)
+        return;
+    const int64_t seconds =
+        (int64_t)ceil((lks_now() - progress->started) / (double)done * (double)left);
+    (void)fprintf(stderr,
+                  "step %" PRId64 "/%" PRId64 "  loss %.4f  %.0f tokens/s  %" PRId64
+                  ":%02d:%02d left",
+                  step, progress->last_step, (double)result->loss, tokens_per_s, seconds / 3600,
+                  (int)(seconds / 60 % 60), (int)(seconds % 60));
+}
+
+static void print_summary_json(const lks_summary *summary, json_t *mean_loss)
+{
+    json_t *peaks = json_array(), *uploads = json_array();
+    for (int32_t rank = 0; rank < summary->ranks; rank++) {
+        (void)json_array_append_new(peaks, json_integer((json_int_t)summary->bytes[rank].peak));
+        (void)json_array_append_new(uploads,
+                                    json_integer((json_int_t)summary->bytes[rank].uploaded));
+    }
+    lks_print_json(json_pack("{s:s, s:o, s:o, s:o*}", "digest", summary->digest, "peak_bytes",
+                             peaks, "uploaded_bytes", uploads, "mean_loss", mean_loss));
+}
+
+void lks_report_summary(const lks_progress *progress, const lks_summary *summary)
+{
+    const double mean_loss = summary->labelled ? summary->loss_sum / (double)summary->labelled : 0;
+    if (progress->json) {
+        print_summary_json(summary, progress->evaluates ? real_or_null(mean_loss) : NULL);
+        return;
+    }
+    for (int32_t first = 0, end = 1; first < summary->ranks; first = end++) {
+        const lks_rank_bytes *bytes = &summary->bytes[first];
+        while (end < summary->ranks && memcmp(bytes, &summary->bytes[end], sizeof *bytes) == 0)
+            end++;
+        if (end - first == 1)
+            (void)printf("rank %d: peak %s", first, lks_size_format(bytes->peak).text);
+        else
+            (void)printf("ranks %d-%d: peak %s", first, end - 1, lks_size_format(bytes->peak).text);
+        if (bytes->uploaded)
+            (void)printf(", %s uploaded for the last step", lks_size_format(bytes->uploaded).text);
+        (void)putchar('\n');
+    }
+    if (progress->evaluates)
+        (void)printf("mean loss %.6f over %" PRId64 " tokens (perplexity %.3f)\n", mean_loss,
+                     summary->labelled, exp(mean_loss));
+    (void)printf("digest %s\n", summary->digest);
+}

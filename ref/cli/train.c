@@ -1,0 +1,268 @@
+/* `lockstep train` and `lockstep eval`: what each rank does, and stopping cleanly on a signal. */
+#include "commands.h"
+#include "report.h"
+#include "setup.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#define LKS_OR_FAIL(call)                                                                          \
+    do {                                                                                           \
+        const lks_status tried = (call);                                                           \
+        if (tried != LKS_OK)                                                                       \
+            return tried;                                                                          \
+    } while (0)
+
+/* ---- Signals (CKP-10) ---- */
+
+/* A handler can reach nothing but globals. */
+static atomic_int caught_signal;
+static atomic_llong caught_at_ms;
+
+static void on_signal(int number)
+{
+    static const char notice[] = "\nlockstep: stopping after this step; press Ctrl-C again to stop "
+                                 "at once\n";
+    const long long now_ms = (long long)(1000 * lks_now());
+    long long first_ms = 0;
+    if (atomic_compare_exchange_strong(&caught_at_ms, &first_ms, now_ms)) {
+        caught_signal = number;
+        const int interrupted = errno;
+        if (write(STDERR_FILENO, notice, sizeof notice - 1) < 0)
+            errno = interrupted;
+    } else if (now_ms - first_ms > 500) { /* `timeout` and launchers send one signal twice */
+        _exit(128 + number);
+    }
+}
+
+static void catch_signals(void)
+{
+    const struct sigaction action = {.sa_handler = on_signal, .sa_flags = SA_RESTART};
+    (void)sigaction(SIGINT, &action, NULL);
+    (void)sigaction(SIGTERM, &action, NULL);
+    /* A file over the size limit is then a failed write, which is reported and cleaned up. */
+    (void)signal(SIGXFSZ, SIG_IGN);
+}
+
+/* ---- One rank ---- */
+
+/* Only rank 0 changes it. */
+typedef struct shared_run {
+    lks_setup *setup;
+    lks_progress progress;
+    lks_summary summary;
+    int64_t reached;
+} shared_run;
+
+typedef struct rank_run {
+    shared_run *shared;
+    const lks_setup *setup;
+    const lks_host *host;
+    lks_engine *engine;
+    lks_training training;
+    int64_t saved_step;
+    lks_rank_bytes *gathered; /* room for what any all-gather here brings */
+} rank_run;
+
+/* Ranks see a signal at different moments, so they stop when any has. */
+static lks_status agree_to_stop(const rank_run *rank, bool *stop, lks_error *error)
+{
+    const bool mine = caught_signal != 0;
+    const lks_status status =
+        rank->host->all_gather(rank->host->context, &mine, sizeof mine, rank->gathered, error);
+    *stop = status != LKS_OK || memchr(rank->gathered, true, (size_t)rank->host->ranks) != NULL;
+    return status;
+}
+
+static lks_status compute(const rank_run *rank, const lks_batch *batch, lks_step_result *result,
+                          lks_error *error)
+{
+    if (rank->setup->options.evaluates)
+        return lks_engine_evaluate(rank->engine, batch, result, error);
+    const lks_training *run = &rank->training;
+    const lks_adamw adamw = {
+        .size = sizeof adamw,
+        .step = run->step + 1,
+        .lr = lks_learning_rate(run->lr, run->warmup, run->decay, run->decay_steps, run->step + 1),
+        .beta1 = run->beta1,
+        .beta2 = run->beta2,
+        .eps = run->eps,
+        .weight_decay = run->weight_decay,
+        .clip = run->clip};
+    return lks_engine_step(rank->engine, batch, &adamw, result, error);
+}
+
+static int64_t live_tokens(const lks_batch *batch)
+{
+    int64_t tokens = 0;
+    for (int64_t row = 0; row < batch->rows; row++)
+        tokens += batch->lengths ? batch->lengths[row] : batch->positions;
+    return tokens;
+}
+
+static lks_status take_step(rank_run *rank, lks_error *error)
+{
+    lks_training *run = &rank->training;
+    const int64_t sequences = lks_dataset_sequences(rank->setup->dataset);
+    const int64_t left = sequences - run->next_sequence;
+    const int64_t rows = rank->setup->one_pass && left < run->batch ? left : run->batch;
+    const double started = lks_now();
+    lks_batch *batch = NULL;
+    LKS_OR_FAIL(lks_dataset_read(rank->setup->dataset, run->next_sequence, rows, &batch, error));
+    lks_step_result result = {.size = sizeof result};
+    const lks_status status = compute(rank, batch, &result, error);
+    const double tokens_per_s = (double)live_tokens(batch) / (lks_now() - started);
+    lks_dataset_batch_free(batch);
+    if (rank->host->rank == 0 && (status == LKS_OK || status == LKS_NOT_FINITE)) {
+        lks_report_step(&rank->shared->progress, run->step + 1, &result, tokens_per_s);
+        rank->shared->summary.loss_sum += result.loss_sum;
+        rank->shared->summary.labelled += result.labelled;
+    }
+    run->step++;
+    run->next_sequence = (run->next_sequence + rows) % sequences;
+    if (status == LKS_NOT_FINITE) {
+        /* Failing aborts the others, so wait until rank 0 has printed the step. */
+        bool stop = false;
+        lks_error ignored;
+        (void)agree_to_stop(rank, &stop, &ignored);
+    }
+    return status;
+}
+
+static lks_status save(rank_run *rank, lks_error *error)
+{
+    if (!rank->setup->saver || rank->saved_step == rank->training.step)
+        return LKS_OK;
+    LKS_OR_FAIL(lks_checkpoint_save(rank->engine, rank->setup->saver, &rank->training, error));
+    rank->saved_step = rank->training.step;
+    if (rank->host->rank == 0)
+        lks_setup_note(rank->shared->setup, "saved step %" PRId64 " in %s", rank->saved_step,
+                       rank->setup->options.save);
+    return LKS_OK;
+}
+
+static lks_status load(rank_run *rank, bool *stop, lks_error *error)
+{
+    const lks_setup *setup = rank->setup;
+    LKS_OR_FAIL(lks_engine_create(setup->job, setup->port, rank->host, &rank->engine, error));
+    if (lks_checkpoint_has_weights(setup->checkpoint))
+        LKS_OR_FAIL(lks_checkpoint_load(setup->checkpoint, rank->engine, error));
+    else
+        LKS_OR_FAIL(lks_engine_initialize(rank->engine, (uint64_t)rank->training.seed, error));
+    LKS_OR_FAIL(agree_to_stop(rank, stop, error));
+    /* All ranks have read it. Left open, its files would keep their disk space past a save. */
+    if (rank->host->rank == 0) {
+        lks_checkpoint_close(setup->checkpoint);
+        rank->shared->setup->checkpoint = NULL;
+        rank->shared->progress.started = lks_now();
+    }
+    return LKS_OK;
+}
+
+static lks_status finish(rank_run *rank, lks_error *error)
+{
+    const lks_usage *usage = lks_engine_usage(rank->engine);
+    const lks_rank_bytes mine = {usage->peak_bytes, usage->uploaded_bytes};
+    LKS_OR_FAIL(save(rank, error));
+    const char *gradients = rank->setup->options.save_grads;
+    if (gradients && rank->training.step > rank->setup->training.step)
+        LKS_OR_FAIL(lks_gradients_save(rank->engine, gradients, error));
+    char digest[LKS_DIGEST_CHARS];
+    LKS_OR_FAIL(lks_engine_digest(rank->engine, digest, error));
+    if (rank->host->rank == 0) {
+        memcpy(rank->shared->summary.digest, digest, sizeof digest);
+        rank->shared->reached = rank->training.step;
+    }
+    return rank->host->all_gather(rank->host->context, &mine, sizeof mine, rank->gathered, error);
+}
+
+static lks_status run_steps(rank_run *rank, lks_error *error)
+{
+    const int64_t every = rank->setup->options.save_every;
+    bool stop = false;
+    LKS_OR_FAIL(load(rank, &stop, error));
+    while (!stop && rank->training.step < rank->training.steps) {
+        LKS_OR_FAIL(take_step(rank, error));
+        if (every && rank->training.step % every == 0)
+            LKS_OR_FAIL(save(rank, error));
+        LKS_OR_FAIL(agree_to_stop(rank, &stop, error));
+    }
+    return finish(rank, error);
+}
+
+static lks_status run_rank(const lks_host *host, void *context, lks_error *error)
+{
+    shared_run *shared = context;
+    rank_run rank = {.shared = shared,
+                     .setup = shared->setup,
+                     .host = host,
+                     .training = shared->setup->training,
+                     .saved_step = -1,
+                     .gathered = shared->summary.bytes + (ptrdiff_t)host->rank * host->ranks};
+    const lks_status status = run_steps(&rank, error);
+    /* The others may be waiting for this rank, and freeing its engine may wait for them. */
+    if (status != LKS_OK)
+        host->abort(host->context, status, error->message);
+    lks_engine_free(rank.engine);
+    return status;
+}
+
+/* ---- The run ---- */
+
+static int conclude(lks_setup *setup, const shared_run *shared, lks_status status)
+{
+    (void)fputs(lks_erase_progress(), stderr);
+    /* The timeline of a run that failed is worth having too. */
+    lks_error trace_error;
+    const lks_status traced =
+        setup->trace_layer ? lks_trace_write(setup->trace_layer, setup->options.trace, &trace_error)
+                           : LKS_OK;
+    if (status != LKS_OK)
+        return lks_complain(status == LKS_BAD_INPUT ? LKS_EXIT_BAD_INPUT : LKS_EXIT_FAILED, "%s",
+                            setup->error.message);
+    lks_report_summary(&shared->progress, &shared->summary);
+    (void)fflush(stdout);
+    if (traced != LKS_OK)
+        return lks_complain(LKS_EXIT_FAILED, "%s", trace_error.message);
+    if (shared->reached < setup->training.steps)
+        return lks_complain(128 + caught_signal, "stopped at step %" PRId64 " of %" PRId64 "%s%s",
+                            shared->reached, setup->training.steps,
+                            setup->saver ? "; go on with --resume " : "",
+                            setup->saver ? setup->options.save : "");
+    return LKS_EXIT_OK;
+}
+
+static int run(lks_setup *setup)
+{
+    const int32_t ranks = lks_job_ranks(setup->job);
+    shared_run shared = {.setup = setup,
+                         .progress = {.json = setup->options.json,
+                                      .evaluates = setup->options.evaluates,
+                                      .first_step = setup->training.step,
+                                      .last_step = setup->training.steps},
+                         .summary.ranks = ranks};
+    /* A row for each rank to gather into. The summary is the first. */
+    shared.summary.bytes = calloc((size_t)ranks * (size_t)ranks, sizeof(lks_rank_bytes));
+    if (!shared.summary.bytes)
+        return lks_complain(LKS_EXIT_FAILED, "out of host memory");
+    catch_signals();
+    const int status =
+        conclude(setup, &shared, lks_run_threads(ranks, run_rank, &shared, &setup->error));
+    free(shared.summary.bytes);
+    return status;
+}
+
+int lks_command_train(int count, char *const *words)
+{
+    return lks_setup_and_run(LKS_TRAIN, count, words, run);
+}
+
+int lks_command_eval(int count, char *const *words)
+{
+    return lks_setup_and_run(LKS_EVAL, count, words, run);
+}
