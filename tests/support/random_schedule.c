@@ -16,6 +16,8 @@ typedef struct cell {
 
 static int32_t below(uint64_t *random, int64_t limit)
 {
+    if (limit < 1)
+        abort();
     return (int32_t)(next_random(random) % (uint64_t)limit);
 }
 

@@ -36,7 +36,7 @@ END_TEST
 START_TEST(a_file_reads_the_same_however_a_spreadsheet_saved_it)
 {
     static const char *const forms[] = {
-        "\xEF\xBB\xBF" PLAIN "\n",
+        ("\xEF\xBB\xBF" PLAIN "\n"),
         "0F0,(0F1;0B0)OVERLAP_F_B,0B1,,\r\n1F0,1B0,1F1,1I1,1W1\r\n",
         "0F0,(0F1;0B0)OVERLAP_F_B,0B1\r1F0,1B0,1F1,1I1,1W1\r",
         "0F0;\"(0F1;0B0)OVERLAP_F_B\";0B1;;\n1F0;1B0;1F1;1I1;1W1",
@@ -46,7 +46,7 @@ START_TEST(a_file_reads_the_same_however_a_spreadsheet_saved_it)
         " 0f0 , ( 0f1 ; 0b0 ) overlap_f_b ,0 b 1\xC2\xA0\n1f0, 1b0, 1f01, 1i1, 1w1 ",
         "0F0,(0F1,0B0)OVERLAP_F_B,0B1\n# the \"last (rank), 1F9\n1F0,1B0,1F1,1I1,1W1\n#",
         "0F0\t(0F1\t0B0)OVERLAP_F_B\t0B1\n1F0,1B0,1F1,1I1,1W1",
-        PLAIN ",1WAIT_SEND_F0,1WAIT_SEND_B1,1WAIT_REDUCE_GRAD",
+        (PLAIN ",1WAIT_SEND_F0,1WAIT_SEND_B1,1WAIT_REDUCE_GRAD"),
         "\n,,,\n,0F0,,(0F1;0B0)OVERLAP_F_B,0B1\n \n;;\n1F0,1B0,1F1,1I1,1W1\n\n,,\n",
     };
     for (size_t i = 0; i < sizeof forms / sizeof *forms; i++)

@@ -46,6 +46,14 @@ static lks_schedule *searched(int32_t ranks, int32_t stages, int32_t microbatche
     return schedule;
 }
 
+static void assert_intervals(const lks_interval *got, const lks_interval *expected, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        ck_assert_double_eq(got[i].start, expected[i].start);
+        ck_assert_double_eq(got[i].end, expected[i].end);
+    }
+}
+
 /* SCH-26, SCH-27 */
 START_TEST(an_action_starts_when_its_rank_and_its_inputs_are_ready)
 {
@@ -58,8 +66,8 @@ START_TEST(an_action_starts_when_its_rank_and_its_inputs_are_ready)
     const lks_interval first[] = {{0, 0}, {0, 1}, {5, 12}, {20, 26}};
     const lks_interval second[] = {
         {1.5, 2.5}, {2.5, 4.5}, {12.5, 13.5}, {13.5, 19.5}, {19.5, 23.5}};
-    ck_assert_mem_eq(lks_timeline_row(timeline, 0), first, sizeof first);
-    ck_assert_mem_eq(lks_timeline_row(timeline, 1), second, sizeof second);
+    assert_intervals(lks_timeline_row(timeline, 0), first, 4);
+    assert_intervals(lks_timeline_row(timeline, 1), second, 5);
     ck_assert_double_eq(lks_timeline_makespan(timeline), 26);
     ck_assert_double_eq(lks_timeline_bubble(timeline), 24.0 / 52);
     ck_assert_int_eq(lks_timeline_peak_activations(timeline, 0), 2);
