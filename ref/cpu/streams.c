@@ -36,8 +36,6 @@ static pthread_cond_t *subscribe(lks_event point)
 
 static void fail_device(lks_device *device, lks_status status, const char *cause)
 {
-    if (device->fault.status == LKS_ABORTED && status != LKS_ABORTED)
-        device->fault.status = LKS_OK;
     lks_fault_set(&device->fault, status, "%s", cause);
     for (lks_stream *stream = device->streams; stream; stream = stream->next) {
         pthread_cond_broadcast(&stream->has_work);

@@ -44,14 +44,25 @@ static lks_status copy(lks_validator *validator, lks_buffer *from, uint64_t from
     return LKS_INNER(validator, copy, validator->probe_stream, &source, &target, error);
 }
 
-static lks_status call_and_wait(lks_validator *validator, lks_host_function function, void *context,
-                                const lks_operand *operands, uint32_t count, lks_error *error)
+static lks_status call(lks_validator *validator, lks_host_function function, void *context,
+                       const lks_operand *operands, uint32_t count, lks_error *error)
 {
-    lks_stream *stream = validator->probe_stream;
-    if (function)
-        LKS_TRY(LKS_INNER(validator, host_call, stream, function, context, operands, count, error));
-    LKS_TRY(LKS_INNER(validator, event_record, stream, validator->probe_event, error));
+    return LKS_INNER(validator, host_call, validator->probe_stream, function, context, operands,
+                     count, error);
+}
+
+static lks_status await_probe(lks_validator *validator, lks_error *error)
+{
+    LKS_TRY(
+        LKS_INNER(validator, event_record, validator->probe_stream, validator->probe_event, error));
     return LKS_INNER(validator, event_wait, validator->probe_event, PROBE_MILLISECONDS, error);
+}
+
+/* For a failure that the current call cannot return. */
+static void fail_later(lks_validator *validator, lks_status status, const lks_error *error)
+{
+    lks_fault_set(&validator->fault, status, "%s", error->message);
+    validator->host.abort(validator->host.context, status, error->message);
 }
 
 /* ---- Filling ---- */
@@ -71,7 +82,8 @@ lks_status lks_guards_open(lks_validator *validator, lks_error *error)
     LKS_TRY(LKS_INNER(validator, allocate, LKS_MEMORY_LOCKED, STAGING_BYTES, &validator->staging,
                       error));
     const lks_operand all = bytes_of(validator->staging, 0, STAGING_BYTES, LKS_WRITE);
-    return call_and_wait(validator, fill_staging, NULL, &all, 1, error);
+    LKS_TRY(call(validator, fill_staging, NULL, &all, 1, error));
+    return await_probe(validator, error);
 }
 
 static lks_status fill_host_buffer(void *context, void *const *data, lks_error *error)
@@ -90,7 +102,7 @@ static lks_status fill(lks_validator *validator, lks_checked_buffer *buffer, lks
     lks_buffer *inner = buffer->inner;
     if (buffer->extent.memory != LKS_MEMORY_DEVICE) {
         const lks_operand all = bytes_of(inner, 0, bytes + 2 * LKS_GUARD_BYTES, LKS_WRITE);
-        return call_and_wait(validator, fill_host_buffer, buffer, &all, 1, error);
+        return call(validator, fill_host_buffer, buffer, &all, 1, error);
     }
     for (int side = 0; side < 2; side++)
         LKS_TRY(copy(validator, validator->staging, PATTERN_AT, inner, guard_offset(buffer, side),
@@ -101,7 +113,7 @@ static lks_status fill(lks_validator *validator, lks_checked_buffer *buffer, lks
     for (; filled < bytes; filled *= 2)
         LKS_TRY(copy(validator, inner, LKS_GUARD_BYTES, inner, LKS_GUARD_BYTES + filled,
                      filled < bytes - filled ? filled : bytes - filled, error));
-    return call_and_wait(validator, NULL, NULL, NULL, 0, error);
+    return LKS_OK;
 }
 
 /* ---- Checking ---- */
@@ -119,8 +131,8 @@ static lks_status inspect(void *context, void *const *data, lks_error *error)
     return LKS_OK;
 }
 
-static lks_status check_buffer(lks_validator *validator, const lks_checked_buffer *buffer,
-                               lks_error *error)
+static lks_status read_guards(lks_validator *validator, lks_checked_buffer *buffer,
+                              lks_error *error)
 {
     lks_operand guards[2];
     for (int side = 0; side < 2; side++) {
@@ -133,25 +145,39 @@ static lks_status check_buffer(lks_validator *validator, const lks_checked_buffe
                      error));
         guards[side] = bytes_of(validator->staging, place, LKS_GUARD_BYTES, LKS_READ);
     }
-    const bool *damaged = validator->guard_damaged;
-    LKS_TRY(call_and_wait(validator, inspect, validator->guard_damaged, guards, 2, error));
-    if (!damaged[0] && !damaged[1])
-        return LKS_OK;
-    return lks_fail(error, LKS_REJECTED,
-                    "something wrote %s a %s buffer of %" PRIu64 " bytes; its latest writer: %s",
-                    damaged[0] ? "before the start of" : "past the end of",
-                    lks_memory_name(buffer->extent.memory), buffer->extent.bytes,
-                    buffer->last_write[0] ? buffer->last_write : "none");
+    return call(validator, inspect, buffer->damaged, guards, 2, error);
+}
+
+static lks_status read_due_guards(lks_validator *validator, lks_error *error)
+{
+    bool any = false;
+    for (lks_checked_buffer *buffer = validator->buffers; buffer; buffer = buffer->next) {
+        if (buffer->suspect && lks_clock_covers(&validator->host_clock, &buffer->uses)) {
+            LKS_TRY(read_guards(validator, buffer, error));
+            buffer->suspect = false;
+            any = true;
+        }
+    }
+    return any ? await_probe(validator, error) : LKS_OK;
 }
 
 lks_status lks_guards_check(lks_validator *validator, lks_error *error)
 {
-    const bool idle = !lks_races_busy_stream(validator);
-    for (lks_checked_buffer *buffer = validator->buffers; buffer; buffer = buffer->next) {
-        if (buffer->suspect)
-            LKS_TRY(check_buffer(validator, buffer, error));
-        if (idle)
-            buffer->suspect = false;
+    const lks_status status = read_due_guards(validator, error);
+    if (status != LKS_OK) {
+        /* PORT-13. The device may have failed since the caller's event, which still succeeds. */
+        validator->probe_failed = true;
+        fail_later(validator, status, error);
+        return LKS_OK;
+    }
+    for (const lks_checked_buffer *buffer = validator->buffers; buffer; buffer = buffer->next) {
+        if (buffer->damaged[0] || buffer->damaged[1])
+            return lks_fail(error, LKS_REJECTED,
+                            "something wrote %s a %s buffer of %" PRIu64
+                            " bytes; its latest writer: %s",
+                            buffer->damaged[0] ? "before the start of" : "past the end of",
+                            lks_memory_name(buffer->extent.memory), buffer->extent.bytes,
+                            buffer->last_write[0] ? buffer->last_write : "none");
     }
     return LKS_OK;
 }
@@ -181,6 +207,7 @@ lks_status lks_guards_allocate(lks_device *device, lks_memory memory, uint64_t b
     made->base = validator->next_base;
     LKS_TRY(LKS_INNER(device, allocate, memory, bytes + 2 * LKS_GUARD_BYTES, &made->inner, error));
     LKS_TRY(fill(validator, made, error)); /* on failure, closing the device frees it */
+    LKS_TRY(await_probe(validator, error));
     validator->next_base += bytes;
     made->next = validator->buffers;
     validator->buffers = made;
@@ -188,12 +215,13 @@ lks_status lks_guards_allocate(lks_device *device, lks_memory memory, uint64_t b
     return LKS_OK;
 }
 
-/* The handle stays, so that later uses are caught. Memory that may be in use stays too. */
+/* The handle stays, so that later uses are caught. Memory that may be in use, as any may after
+ * a failure, stays until the device closes. */
 void lks_guards_release(lks_device *device, lks_buffer *buffer)
 {
     lks_validator *validator = (lks_validator *)device;
     lks_checked_buffer *checked = (lks_checked_buffer *)buffer;
-    if (!checked || validator->aborted)
+    if (!checked || validator->fault.status != LKS_OK)
         return;
     lks_error error;
     lks_status status = check_idle(validator, "released", &error);
@@ -201,8 +229,7 @@ void lks_guards_release(lks_device *device, lks_buffer *buffer)
         status = lks_fail(&error, LKS_REJECTED, "a buffer is released twice");
     checked->released = true;
     if (status != LKS_OK) {
-        lks_fault_set(&validator->fault, status, "%s", error.message);
-        validator->host.abort(validator->host.context, status, error.message);
+        fail_later(validator, status, &error);
         return;
     }
     lks_checked_buffer **link = &validator->buffers;

@@ -63,6 +63,15 @@ void lks_clock_join(lks_vector_clock *clock, const lks_vector_clock *other)
         clock->ticks[i] = clock->ticks[i] > other->ticks[i] ? clock->ticks[i] : other->ticks[i];
 }
 
+bool lks_clock_covers(const lks_vector_clock *clock, const lks_vector_clock *other)
+{
+    for (size_t i = 0; i < LKS_VALIDATED_STREAMS; i++) {
+        if (other->ticks[i] > clock->ticks[i])
+            return false;
+    }
+    return true;
+}
+
 static uint64_t latest_tick(const lks_checked_stream *stream)
 {
     return stream->clock.ticks[stream->index];
@@ -156,6 +165,7 @@ static lks_status remember_use(lks_checked_stream *stream, const lks_operand *op
     }
     lks_checked_buffer *buffer = (lks_checked_buffer *)operand->buffer;
     buffer->suspect = true;
+    buffer->uses.ticks[stream->index] = latest_tick(stream);
     if (operand->access != LKS_READ)
         append(buffer->last_write, 0, use);
     return LKS_OK;

@@ -64,7 +64,6 @@ static lks_status device_open(lks_port_state *layer, const lks_host *host, lks_d
 static void device_abort(lks_device *device)
 {
     lks_validator *self = validator_of(device);
-    self->aborted = true;
     lks_fault_set(&self->fault, LKS_ABORTED, "the device was aborted: it can only be closed");
     self->inner.calls->device_abort(self->inner.device);
 }
@@ -129,6 +128,8 @@ static lks_status event_wait(lks_device *device, lks_event *event, uint32_t mill
 {
     lks_validator *self = validator_of(device);
     const checked_event *checked = (const checked_event *)event;
+    if (self->probe_failed) /* only the inner port knows which events were reached in time */
+        return LKS_INNER(device, event_wait, checked->inner, milliseconds, error);
     LKS_TRY(enter(device, error));
     if (!checked->recorded)
         return lks_fail(error, LKS_REJECTED, "the host waits for an event that was never recorded");

@@ -23,7 +23,9 @@ typedef struct lks_checked_buffer {
     lks_buffer *inner; /* longer by a guard zone at each end */
     uint64_t base;     /* its place in the one space of addresses that the range maps use */
     bool released;
-    bool suspect; /* used since its guards were last seen whole */
+    bool suspect;          /* used since its guards were last read */
+    bool damaged[2];       /* its guards, before and after; set by a host call */
+    lks_vector_clock uses; /* the latest on each stream */
     char last_write[LKS_STORY_CHARS];
     struct lks_checked_buffer *next;
 } lks_checked_buffer;
@@ -42,8 +44,7 @@ typedef struct lks_validator {
     lks_layer_device inner;
     lks_host host;
     lks_pool pool;
-    lks_fault fault; /* from `release`, which cannot return it */
-    bool aborted;
+    lks_fault fault; /* a failure that its own call could not return */
     lks_vector_clock host_clock;
     size_t stream_count;
     lks_checked_stream streams[LKS_VALIDATED_STREAMS];
@@ -56,11 +57,12 @@ typedef struct lks_validator {
     lks_stream *probe_stream;
     lks_event *probe_event;
     lks_buffer *staging;
-    bool guard_damaged[2]; /* before and after; written by a host call */
+    bool probe_failed;
 } lks_validator;
 
 /* races.c */
 void lks_clock_join(lks_vector_clock *clock, const lks_vector_clock *other);
+bool lks_clock_covers(const lks_vector_clock *clock, const lks_vector_clock *other);
 /* Rejects the operation `call` on `validator->operands` if it races, and otherwise remembers it. */
 lks_status lks_races_admit(lks_validator *validator, lks_checked_stream *stream, const char *call,
                            lks_error *error);
@@ -77,7 +79,8 @@ lks_status lks_guards_open(lks_validator *validator, lks_error *error);
 lks_status lks_guards_allocate(lks_device *device, lks_memory memory, uint64_t bytes,
                                lks_buffer **buffer, lks_error *error);
 void lks_guards_release(lks_device *device, lks_buffer *buffer);
-/* Waits, but only for the layer's own copies. */
+/* Reads the guards of the buffers whose work the host has waited for. That takes a wait too, but
+ * only for the layer's own stream. */
 lks_status lks_guards_check(lks_validator *validator, lks_error *error);
 
 #endif

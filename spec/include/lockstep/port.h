@@ -231,7 +231,7 @@ typedef struct lks_parcel {
     int32_t peer;
     uint32_t lane; /* lane 0 is the engine's */
     uint64_t bytes;
-    const void *from; /* set in a send */
+    const void *from; /* set in a send, even of 0 bytes */
     void *to;         /* set in a receive */
     /* In a receive, replaces the plain copy. It may be called on pieces that are multiples of
      * 8 bytes, and such receives run in their listed order. */
@@ -283,7 +283,8 @@ typedef struct lks_port_table {
                               lks_error *error);
     /* Frees the device with its streams, events, communicators and remaining buffers. */
     void (*device_close)(lks_device *device);
-    /* Drops queued work, and returns once nothing runs any more. Only closing may follow. */
+    /* Raises the abort flag, drops queued work, and returns once nothing runs any more. Only
+     * releasing and closing may follow. */
     void (*device_abort)(lks_device *device);
 
     /* Called only while the device is idle. Buffers are aligned to 256 bytes and not cleared. */

@@ -1,3 +1,5 @@
+#define _GNU_SOURCE /* NOLINT(bugprone-reserved-identifier): for pthread_setattr_default_np */
+
 #include "cpu_port.h"
 #include "fail.h"
 #include "port_rig.h"
@@ -64,6 +66,36 @@ START_TEST(every_task_runs_once_even_when_callers_share_the_pool)
 }
 END_TEST
 
+static void set_default_stack(size_t bytes)
+{
+    pthread_attr_t attributes;
+    pthread_attr_init(&attributes);
+    ck_assert_int_eq(pthread_attr_setstacksize(&attributes, bytes), 0);
+    ck_assert_int_eq(pthread_setattr_default_np(&attributes), 0);
+    pthread_attr_destroy(&attributes);
+}
+
+static void never_runs(rig *on)
+{
+    ck_abort_msg("rank %d got its threads", on->host->rank);
+}
+
+/* No stack this large can be mapped, so no thread starts: not a rank, a worker or a stream. */
+START_TEST(running_out_of_threads_is_an_error)
+{
+    lks_error error;
+    lks_port *alone = open_cpu(1, NULL);
+    lks_port *with_workers = open_cpu(2, NULL);
+    set_default_stack((size_t)1 << 60);
+    ASSERT_FAILS(run_rigs(alone, 3, never_runs, NULL, &error), LKS_NO_MEMORY, "rank 1: cannot start its thread");
+    ASSERT_FAILS(run_rigs(alone, 1, never_runs, NULL, &error), LKS_NO_MEMORY, "fewer ranks");
+    ASSERT_FAILS(run_rigs(with_workers, 1, never_runs, NULL, &error), LKS_NO_MEMORY, "fewer ranks");
+    set_default_stack((size_t)8 << 20);
+    lks_port_close(with_workers);
+    lks_port_close(alone);
+}
+END_TEST
+
 START_TEST(an_unsafe_openblas_is_refused)
 {
     lks_error error;
@@ -117,6 +149,7 @@ END_TEST
 void add_tests(TCase *tests)
 {
     tcase_add_loop_test(tests, every_task_runs_once_even_when_callers_share_the_pool, 0, 2);
+    tcase_add_test(tests, running_out_of_threads_is_an_error);
     tcase_add_test(tests, an_unsafe_openblas_is_refused);
     tcase_add_test(tests, ranks_call_openblas_at_once_on_one_thread_each);
 }

@@ -232,8 +232,32 @@ START_TEST(a_write_outside_a_buffer_is_found)
 }
 END_TEST
 
+static void fail_after_an_event(rig *on)
+{
+    lks_error error;
+    lks_event *early = NULL;
+    const lks_operand x = new_tensor(on, LKS_MEMORY_DEVICE, LKS_F32, 4, "x");
+    ASSERT_OK(ON(on, event_open, &early));
+    ASSERT_OK(fill(on, on->compute, x, 0, &error));
+    ASSERT_OK(ON(on, event_record, on->compute, early));
+    ASSERT_OK(ON(on, host_call, on->compute, fail_call, "broken", NULL, 0));
+    ASSERT_FAILS(finish(on, on->compute, &error), LKS_IO_ERROR, "broken");
+    ASSERT_OK(ON(on, event_wait, early, 0));
+    ASSERT_OK(ON(on, event_wait, early, 0));
+    ASSERT_FAILS(ON(on, event_wait, on->event, 0), LKS_IO_ERROR, "broken");
+}
+
+/* PORT-13, PORT-30: the engine finds the action that failed in this way. */
+START_TEST(an_event_before_a_failure_succeeds_though_guards_cannot_be_read)
+{
+    lks_error error;
+    ASSERT_FAILS(run_validated(NULL, 1, fail_after_an_event, NULL, &error), LKS_IO_ERROR, "broken");
+}
+END_TEST
+
 void add_tests(TCase *tests)
 {
+    tcase_add_test(tests, an_event_before_a_failure_succeeds_though_guards_cannot_be_read);
     tcase_add_test(tests, misuse_is_refused_at_the_call);
     tcase_add_loop_test(tests, a_bad_release_fails_the_job, 0, LKS_COUNT(releases));
     tcase_add_test(tests, new_memory_is_poisoned);

@@ -1,5 +1,6 @@
 /* The meta layer, and what holds for every layer. */
 #include "allocation.h"
+#include "layer.h"
 #include "operand.h"
 #include "port_rig.h"
 #include "sizes.h"
@@ -132,6 +133,29 @@ START_TEST(each_call_on_the_inner_port_may_fail)
 }
 END_TEST
 
+static lks_status open_plain_device(lks_port_state *layer, const lks_host *host, lks_device **device, lks_error *error)
+{
+    return lks_layer_device_open(layer, host, sizeof(lks_layer_device), device, error);
+}
+
+/* PORT-30 */
+START_TEST(a_layer_that_replaces_nothing_passes_every_call_on)
+{
+    lks_error error;
+    lks_port *cpu = open_cpu(1, NULL);
+    lks_port *counted = wrap_port(cpu, (port_mischief){0});
+    lks_port *plain = NULL;
+    ASSERT_OK(lks_layer_open(counted, sizeof(lks_layer), &plain, &error));
+    plain->table.device_open = open_plain_device;
+    ASSERT_OK(use_every_call(plain, &error));
+    for (int call = 0; call < CALL_KINDS; call++)
+        ck_assert_int_gt(wrapped_counts(counted, 0)->calls[call], 0);
+    lks_port_close(plain);
+    lks_port_close(counted);
+    lks_port_close(cpu);
+}
+END_TEST
+
 START_TEST(the_test_wrapper_counts_calls_and_drops_a_wait)
 {
     lks_error error;
@@ -157,5 +181,6 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, meta_touches_no_host_no_device_and_no_memory);
     tcase_add_loop_test(tests, each_allocation_may_fail, 0, LKS_COUNT(stacks));
     tcase_add_loop_test(tests, each_call_on_the_inner_port_may_fail, 1, LKS_COUNT(stacks));
+    tcase_add_test(tests, a_layer_that_replaces_nothing_passes_every_call_on);
     tcase_add_test(tests, the_test_wrapper_counts_calls_and_drops_a_wait);
 }

@@ -216,33 +216,37 @@ START_TEST(a_failure_stops_every_rank_and_is_named)
 }
 END_TEST
 
-typedef struct ending {
-    lks_status aborts_with;
-    const char *cause;
-    int32_t then_rank;
-    lks_status returns;
-    const char *message;
+typedef struct verdict {
     lks_status status;
-    const char *result;
+    const char *text;
+} verdict;
+
+/* Rank 1 aborts, and then one rank returns. */
+typedef struct ending {
+    verdict aborted;
+    int32_t rank;
+    verdict returned, result;
 } ending;
 
 static const ending endings[] = {
-    {LKS_IO_ERROR, "first", 0, LKS_FAILED, "first too", LKS_IO_ERROR, "rank 1: first"},
-    {LKS_IO_ERROR, "first", 1, LKS_FAILED, "second", LKS_IO_ERROR, "rank 1: first"},
-    {LKS_IO_ERROR, "first", 1, LKS_IO_ERROR, "0F1: first", LKS_IO_ERROR, "rank 1: 0F1: first"},
-    {LKS_ABORTED, "stopped", 0, LKS_NO_MEMORY, "real", LKS_NO_MEMORY, "rank 0: real"},
-    {LKS_ABORTED, "stopped", 0, LKS_ABORTED, "too", LKS_ABORTED, "rank 1: stopped"},
-    {LKS_OK, NULL, 0, LKS_OK, "", LKS_FAILED, "rank 1: no cause was given"},
+    {{LKS_IO_ERROR, "first"}, 0, {LKS_FAILED, "first too"}, {LKS_IO_ERROR, "rank 1: first"}},
+    {{LKS_IO_ERROR, "first"}, 1, {LKS_FAILED, "second"}, {LKS_IO_ERROR, "rank 1: first"}},
+    {{LKS_FAILED, "first"}, 1, {LKS_FAILED, "0F1: first"}, {LKS_FAILED, "rank 1: 0F1: first"}},
+    {{LKS_ABORTED, "stopped"}, 0, {LKS_NO_MEMORY, "real"}, {LKS_NO_MEMORY, "rank 0: real"}},
+    {{LKS_ABORTED, "stopped"}, 0, {LKS_ABORTED, "too"}, {LKS_ABORTED, "rank 1: stopped"}},
+    {{LKS_OK, NULL}, 0, {LKS_OK, ""}, {LKS_FAILED, "rank 1: no cause was given"}},
 };
 
 static lks_status end_so(const lks_host *host, void *context, lks_error *error)
 {
     const ending *end = context;
     if (host->rank == 1)
-        host->abort(host->context, end->aborts_with, end->cause);
+        host->abort(host->context, end->aborted.status, end->aborted.text);
     else
         ck_assert_int_eq(barrier(host, error), LKS_ABORTED);
-    return host->rank == end->then_rank ? lks_fail(error, end->returns, "%s", end->message) : LKS_OK;
+    if (host->rank != end->rank)
+        return LKS_OK;
+    return lks_fail(error, end->returned.status, "%s", end->returned.text);
 }
 
 /* PORT-28 */
@@ -250,8 +254,8 @@ START_TEST(the_first_real_cause_is_the_result)
 {
     lks_error error;
     ending end = endings[_i];
-    ck_assert_int_eq(lks_run_threads(2, end_so, &end, &error), end.status);
-    ck_assert_str_eq(error.message, end.result);
+    ck_assert_int_eq(lks_run_threads(2, end_so, &end, &error), end.result.status);
+    ck_assert_str_eq(error.message, end.result.text);
 }
 END_TEST
 
