@@ -255,7 +255,7 @@ static inline void run_tiles(const lks_product *product, void *scratch, bool avx
         lks_product_clear(product);
         return;
     }
-    lks_carver carver = {.memory = scratch};
+    lks_carver carver = lks_carver_on(scratch);
     tile work = carve(&carver, product->rows, product->columns, product->depth);
     work.dot = lks_exact_arithmetic(avx2).dot;
     for (int64_t row = 0; row < product->rows; row += TILE_ROWS) {

@@ -74,7 +74,7 @@ static inline void run(const lks_product *product, void *memory,
         lks_product_clear(product);
         return;
     }
-    lks_carver carver = {.memory = memory};
+    lks_carver carver = lks_carver_on(memory);
     const product_scratch scratch = carve(&carver, product->rows, product->columns, product->depth);
     if (is_ready(product->a) && is_ready(product->b) && product->out_stride <= INT32_MAX) {
         multiply(product, scratch.multiply);

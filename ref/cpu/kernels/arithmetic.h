@@ -95,6 +95,11 @@ typedef struct lks_carver {
 
 enum { LKS_CACHE_LINE = 64 };
 
+static inline __attribute__((nonnull)) lks_carver lks_carver_on(void *memory)
+{
+    return (lks_carver){.memory = memory};
+}
+
 static inline void *lks_carve(lks_carver *carver, int64_t count, size_t size)
 {
     void *piece = carver->memory ? carver->memory + carver->used : NULL;

@@ -51,7 +51,7 @@ static inline void softmax(const lks_kernel_call *call, float *x, int64_t count,
 static void attend(const lks_kernel_call *call, const void *plan, int64_t item, void *memory)
 {
     const lks_heads *heads = plan;
-    lks_carver carver = {.memory = memory};
+    lks_carver carver = lks_carver_on(memory);
     const attention_scratch scratch = carve(&carver, heads, call->launch->profile);
     /* Late tiles see the most keys, so they start first. */
     const lks_head_tile tile = lks_head_tile_at(call, heads, lks_head_tiles(heads) - 1 - item);

@@ -204,7 +204,7 @@ static void run_item(const lks_kernel_call *call, const void *argument, int64_t 
 {
     const pass *plan = argument;
     const lks_heads *heads = &plan->heads;
-    lks_carver carver = {.memory = memory};
+    lks_carver carver = lks_carver_on(memory);
     const grad_scratch scratch = carve(&carver, heads, call->launch->profile);
     if (plan->items == WHOLE_GROUPS) {
         whole_group(call, heads, item, &scratch);

@@ -124,7 +124,8 @@ static void embedding_block(const lks_kernel_call *call, lks_range block, lks_ra
             lks_raise_status(call);
         } else if (ids[t] != call->whole[1] && !summed[t - block.begin]) {
             int64_t count = 0;
-            for (int64_t u = t; u < block.end; u++) {
+            positions[count++] = t;
+            for (int64_t u = t + 1; u < block.end; u++) {
                 if (ids[u] == ids[t]) {
                     positions[count++] = u;
                     summed[u - block.begin] = true;
@@ -144,9 +145,10 @@ void lks_run_embedding_grad_weight(const lks_kernel_call *call)
 static void bias_block(const lks_kernel_call *call, lks_range block, lks_range columns, float *band)
 {
     int64_t positions[LKS_BLOCK_POSITIONS];
-    for (int64_t t = block.begin; t < block.end; t++)
-        positions[t - block.begin] = t;
-    contribute_sums(call, positions, block.end - block.begin, 0, columns, band);
+    const int64_t count = block.end - block.begin;
+    for (int64_t i = 0; i < count; i++)
+        positions[i] = block.begin + i;
+    contribute_sums(call, positions, count, 0, columns, band);
 }
 
 void lks_run_linear_grad_bias(const lks_kernel_call *call)

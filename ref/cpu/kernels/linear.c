@@ -98,7 +98,7 @@ static lks_product tile_of(const tiling *plan, int64_t item, int64_t *first)
 static void activation_tile(const lks_kernel_call *call, const void *plan, int64_t item,
                             void *memory)
 {
-    lks_carver carver = {.memory = memory};
+    lks_carver carver = lks_carver_on(memory);
     const linear_scratch scratch = carve(&carver, call->launch);
     const int result = (int)call->launch->operand_count - 1;
     const int64_t width = ((const tiling *)plan)->whole.columns;
@@ -134,7 +134,7 @@ void lks_run_linear_grad_input(const lks_kernel_call *call)
  * where no padding lies between. */
 static void gradient_tile(const lks_kernel_call *call, const void *plan, int64_t item, void *memory)
 {
-    lks_carver carver = {.memory = memory};
+    lks_carver carver = lks_carver_on(memory);
     const linear_scratch scratch = carve(&carver, call->launch);
     const bool fast = call->launch->profile == LKS_FAST;
     const int64_t rows = call->operands[0].shape[0], positions = call->operands[0].shape[1];

@@ -87,7 +87,7 @@ static void run_positions(const lks_kernel_call *call, const void *kernel, int64
 {
     const int operands = (int)call->launch->operand_count;
     const int64_t *shape = call->operands[0].shape, step = positions_in_an_item(call);
-    lks_carver carver = {.memory = scratch};
+    lks_carver carver = lks_carver_on(scratch);
     part parts[LKS_PIECE_OPERANDS] = {0};
     lks_piece piece = {.call = call, .count = shape[2]};
     piece.spare = carve_position(&carver, call->launch, parts);

@@ -58,7 +58,7 @@ START_TEST(many_lost_terms_can_decide_the_rounding)
         trial_make(&t, _i ? product : sum);
         fill_with(&t, 1, _i ? 1 : 0);
         for (int64_t i = 0; i < TERMS * 12; i++) {
-            const float first[] = {1, 0x1p-24F, -0x1p-52F * (float)(TERMS / step / 3)};
+            const float first[] = {1, 0x1p-24F, -0x1p-52F * (step == 1 ? 42.0F : 10.0F)};
             const int64_t term = i / 12;
             trial_set(&t, 0, i,
                       term % step       ? 0
