@@ -10,7 +10,7 @@
 #include <cblas.h>
 #include <lockstep/wide.h>
 
-enum { TILE_ROWS = 256, TILE_COLUMNS = 768, BLOCK = 512, WIDTH = 4, AHEAD = 2 };
+enum { TILE_ROWS = 256, TILE_COLUMNS = 768, BLOCK = 256, WIDTH = 4, AHEAD = 2 };
 
 typedef double doubles __attribute__((vector_size(WIDTH * sizeof(double))));
 
