@@ -1,0 +1,30 @@
+/* The one place where a kernel is launched. */
+#pragma once
+
+#include <cstddef>
+#include <cuda_runtime.h>
+
+namespace lks::gpu {
+
+/* Keeps a parameter out of template deduction, so that arguments convert as in a plain call. */
+template <class T> struct Exactly {
+    using Type = T;
+};
+
+template <class... Parameters>
+[[nodiscard]] cudaError_t launch(void (*kernel)(Parameters...), dim3 grid, dim3 block,
+                                 size_t shared_bytes, cudaStream_t stream,
+                                 typename Exactly<Parameters>::Type... arguments)
+{
+    constexpr size_t shared_without_asking = size_t{48} * 1024;
+    if (shared_bytes > shared_without_asking) {
+        const cudaError_t status = cudaFuncSetAttribute(
+            kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, static_cast<int>(shared_bytes));
+        if (status != cudaSuccess)
+            return status;
+    }
+    void *addresses[] = {&arguments...};
+    return cudaLaunchKernel(kernel, grid, block, addresses, shared_bytes, stream);
+}
+
+} // namespace lks::gpu
