@@ -12,7 +12,7 @@
 #include <stdlib.h>
 
 /* Longer than the gap between two launches, and a few times what waking a thread costs. */
-#define SPIN_TIME (200 * LKS_MICROSECOND)
+#define SPIN_TIME (50 * LKS_MICROSECOND)
 
 /* A parallel loop. It lives on its caller's stack. */
 typedef struct loop {
@@ -54,15 +54,18 @@ lks_status lks_cpu_thread_start(pthread_t *thread, void *(*run)(void *), void *a
     return LKS_NO_MEMORY;
 }
 
-/* Returns when `value` differs from `seen`, or sooner. Yielding lets a copy stream have the core.
- */
+/* Returns when `value` differs from `seen`, or sooner. It never yields: on a busy machine that
+ * would give a whole time slice away in every loop. */
 static void spin(const lks_worker_pool *pool, const _Atomic int64_t *value, int64_t seen)
 {
     if (!pool->spins)
         return;
     const int64_t deadline = lks_monotonic_now() + SPIN_TIME;
-    while (*value == seen && lks_monotonic_now() < deadline)
-        sched_yield();
+    while (*value == seen && lks_monotonic_now() < deadline) {
+#ifdef __x86_64__
+        __builtin_ia32_pause();
+#endif
+    }
 }
 
 static void work_on(loop *work, int32_t worker)
