@@ -74,6 +74,25 @@ START_TEST(many_lost_terms_can_decide_the_rounding)
 }
 END_TEST
 
+/* NUM-5, with the cancellation in each part of a long line in turn. */
+START_TEST(cancellation_anywhere_in_a_long_line_is_seen)
+{
+    enum { TERMS = 1100 };
+    for (int64_t place = 0; place + 3 <= TERMS; place += 137) {
+        trial t;
+        const recipe along = {LKS_OP_LINEAR, .size = {1, 1, TERMS, 2, 0}, .variant = true};
+        const recipe across = {LKS_OP_LINEAR_GRAD_INPUT, .size = {1, 1, 2, TERMS, 0}};
+        trial_make(&t, _i ? along : across);
+        fill_with(&t, 0, 0);
+        fill_with(&t, 1, 1);
+        memcpy((float *)t.data[0] + place, (float[]){0x1p60F, 3, -0x1p60F}, 3 * sizeof(float));
+        trial_run(&t, 1, false);
+        ck_assert(trial_get(&t, _i ? 3 : 2, 0) == 3);
+        trial_free(&t);
+    }
+}
+END_TEST
+
 /* NUM-20 */
 START_TEST(each_block_is_rounded_apart_and_added_as_an_integer)
 {
@@ -164,11 +183,11 @@ START_TEST(a_later_position_cannot_reach_an_earlier_one)
 }
 END_TEST
 
-/* NUM-42, NUM-45: a million equal squares, on which a running float32 sum drifts by a part in 100,
- * and which are as many as an exact bin can hold. */
+/* NUM-42, NUM-45: enough equal squares to make a running float32 sum drift, and to overflow a
+ * 64-bit sum of significands. */
 START_TEST(a_long_sum_of_squares_keeps_its_accuracy)
 {
-    const int64_t count = 1 << (long_run() ? 25 : 20);
+    const int64_t count = 1 << 23;
     const float x = _i == LKS_EXACT ? 0x1.fffffep14F : 0.3F;
     trial t;
     trial_start(&t, LKS_OP_SUM_SQUARES, (lks_profile)_i);
@@ -226,6 +245,7 @@ void add_tests(TCase *tests)
 {
     tcase_add_loop_test(tests, a_dot_product_rounds_once, 0, 2);
     tcase_add_loop_test(tests, many_lost_terms_can_decide_the_rounding, 0, 2);
+    tcase_add_loop_test(tests, cancellation_anywhere_in_a_long_line_is_seen, 0, 2);
     tcase_add_test(tests, each_block_is_rounded_apart_and_added_as_an_integer);
     tcase_add_loop_test(tests, only_a_contribution_over_the_limit_is_refused, 0, 2);
     tcase_add_test(tests, a_fast_gradient_has_no_limit_and_keeps_its_nans);
