@@ -4,7 +4,6 @@
 #include "sizes.h"
 #include "tensor_files.h"
 
-#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -109,6 +108,15 @@ static lks_status open_weights(lks_checkpoint *opened, lks_error *error)
     return LKS_OK;
 }
 
+static lks_status read_manifest(lks_checkpoint *opened, const char *path, lks_error *error)
+{
+    const lks_status status = lks_manifest_read(&opened->pool, path, &opened->manifest, error);
+    if (status != LKS_OK)
+        lks_error_append(error,
+                         "; without that file the folder would load as a plain model, unchecked");
+    return status;
+}
+
 static lks_status open_folder(lks_checkpoint *opened, lks_log log, lks_error *error)
 {
     for (lks_member member = 0; member < LKS_MEMBER_COUNT; member++) {
@@ -122,7 +130,7 @@ static lks_status open_folder(lks_checkpoint *opened, lks_log log, lks_error *er
         return lks_fail_memory(error);
     const bool ours = lks_path_exists(manifest);
     if (ours)
-        LKS_TRY(lks_manifest_read(&opened->pool, manifest, &opened->manifest, error));
+        LKS_TRY(read_manifest(opened, manifest, error));
     else if (opened->parts & LKS_CHECKPOINT_TRAINING)
         return lks_fail(error, LKS_BAD_INPUT,
                         "%s has no " LKS_MANIFEST ", so it is not a checkpoint to resume from",
@@ -155,7 +163,8 @@ static lks_status open_path(lks_checkpoint *opened, const char *path, lks_log lo
     if (lks_path_is_folder(path))
         return open_folder(opened, log, error);
     if (!lks_path_exists(path))
-        return lks_fail(error, LKS_BAD_INPUT, "there is no folder %s", path);
+        return lks_fail(error, LKS_BAD_INPUT,
+                        "there is no folder %s; a model must be on this machine", path);
     if (opened->parts & LKS_CHECKPOINT_TRAINING || may_hold_weights(path))
         return lks_fail(error, LKS_BAD_INPUT, "%s is a file; name the model's folder", path);
     opened->members[LKS_MEMBER_CONFIG] = opened->path;

@@ -10,12 +10,17 @@
 
 int lks_complain(int exit_status, const char *format, ...)
 {
+    char text[4 * sizeof(lks_error)];
     va_list arguments;
     va_start(arguments, format);
-    (void)fputs("lockstep: ", stderr);
-    (void)vfprintf(stderr, format, arguments);
-    (void)fputc('\n', stderr);
+    (void)vsnprintf(text, sizeof text, format, arguments);
     va_end(arguments);
+    /* Names from files stay text: a terminal would obey their control characters. */
+    for (char *at = text; *at; at++) {
+        if ((unsigned char)*at < ' ' && *at != '\n')
+            *at = '?';
+    }
+    (void)fprintf(stderr, "lockstep: %s\n", text);
     return exit_status;
 }
 

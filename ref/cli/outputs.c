@@ -2,6 +2,7 @@
 #include "setup.h"
 
 #include <errno.h>
+#include <inttypes.h>
 #include <libgen.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -50,6 +51,42 @@ static int check_output(const lks_setup *setup, const char *flag, const char *pa
     return LKS_EXIT_OK;
 }
 
+static int make_offload_folder(const char *path)
+{
+    if (!path)
+        return LKS_EXIT_OK;
+    char partial[PATH_MAX];
+    for (size_t end = 0; path[end];) {
+        end += 1 + strcspn(path + end + 1, "/");
+        (void)snprintf(partial, sizeof partial, "%.*s/", (int)end, path);
+        if (mkdir(partial, 0777) != 0 && errno != EEXIST)
+            return lks_complain(LKS_EXIT_BAD_INPUT, "--offload-dir cannot make %s: %s", partial,
+                                strerror(errno));
+        if (!path[end] && access(partial, W_OK | X_OK) != 0)
+            return lks_complain(LKS_EXIT_BAD_INPUT, "--offload-dir cannot write in %s: %s", path,
+                                strerror(errno));
+    }
+    return LKS_EXIT_OK;
+}
+
+/* Leaving out --resume by mistake should not cost a run without a word. */
+static int claim_folder(lks_setup *setup)
+{
+    const lks_options *options = &setup->options;
+    LKS_OR_EXIT(lks_setup_check(
+        setup, lks_saver_open(options->save, setup->checkpoint, &setup->saver, &setup->error)));
+    lks_checkpoint *earlier = NULL;
+    if (!same_file(options->save, options->resume) &&
+        lks_checkpoint_open(options->save, LKS_CHECKPOINT_TRAINING, (lks_log){0}, &earlier,
+                            &setup->error) == LKS_OK)
+        lks_setup_note(setup,
+                       "warning: saving will replace the checkpoint of step %" PRId64
+                       " in %s; --resume would continue it",
+                       lks_checkpoint_training(earlier)->step, options->save);
+    lks_checkpoint_close(earlier);
+    return LKS_EXIT_OK;
+}
+
 int lks_outputs_prepare(lks_setup *setup)
 {
     const lks_options *options = &setup->options;
@@ -59,8 +96,8 @@ int lks_outputs_prepare(lks_setup *setup)
         return lks_complain(LKS_EXIT_BAD_INPUT, "--trace and --save-grads name the same file");
     /* First, since the other outputs may go into its folder. */
     if (options->save)
-        LKS_OR_EXIT(lks_setup_check(
-            setup, lks_saver_open(options->save, setup->checkpoint, &setup->saver, &setup->error)));
+        LKS_OR_EXIT(claim_folder(setup));
     LKS_OR_EXIT(check_output(setup, "save-grads", options->save_grads, true));
-    return check_output(setup, "trace", options->trace, false);
+    LKS_OR_EXIT(check_output(setup, "trace", options->trace, false));
+    return make_offload_folder(options->offload_dir);
 }

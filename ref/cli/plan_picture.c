@@ -3,6 +3,8 @@
 #include "report.h"
 
 #include <math.h>
+#include <stdlib.h>
+#include <string.h>
 
 enum { WIDTH = 960, LEFT = 84, PLOT_WIDTH = 852, TOP = 72, HEADING = 30, BOTTOM = 36 };
 
@@ -74,6 +76,19 @@ static void draw_areas(const panel *plot, const lks_memory_sample *samples, size
                   height_of(plot, stacked(peak, LKS_KIND_COUNT - 1)));
 }
 
+/* Commands that change nothing, such as the optimizer's thousands, would crowd out the rest. */
+static void draw_changes(const panel *plot, const lks_memory_sample *samples, size_t count)
+{
+    lks_memory_sample *changes = malloc(count * sizeof *changes);
+    size_t kept = 0;
+    for (size_t i = 0; changes && i < count; i++) {
+        if (i == 0 || memcmp(&samples[i], &samples[i - 1], sizeof *samples) != 0)
+            changes[kept++] = samples[i];
+    }
+    draw_areas(plot, changes ? changes : samples, changes ? kept : count);
+    free(changes);
+}
+
 static void draw_level(const panel *plot, double bytes, const char *style)
 {
     (void)fprintf(plot->out, "<path %s d=\"M%d %.1fh%d\"/>\n", style, LEFT, height_of(plot, bytes),
@@ -108,7 +123,7 @@ static void draw_panel(const lks_setup *setup, const panel *plot, int32_t rank)
     size_t count = 0;
     const lks_memory_sample *samples = lks_plan_timeline(setup->plan, rank, &count);
     if (count > 0)
-        draw_areas(plot, samples, count);
+        draw_changes(plot, samples, count);
     const double limit = (double)setup->options.device_memory;
     if (limit > 0 && limit <= plot->ceiling) {
         draw_level(plot, limit, "stroke=\"#b00020\" stroke-width=\"1.5\" stroke-dasharray=\"6 4\"");
@@ -149,9 +164,8 @@ void lks_plan_draw(const lks_setup *setup, FILE *out)
         plot.base = TOP + (i + 1) * (HEADING + plot.height);
         draw_panel(setup, &plot, lks_heaviest_rank(setup->plan, i * alike, (i + 1) * alike));
     }
-    (void)fprintf(
-        out,
-        "<text x=\"%d\" y=\"%d\" text-anchor=\"middle\">the rank's commands, in the order "
-        "of issue</text>\n</svg>\n",
-        LEFT + PLOT_WIDTH / 2, height - 14);
+    (void)fprintf(out,
+                  "<text x=\"%d\" y=\"%d\" text-anchor=\"middle\">the step, in the order "
+                  "of issue; not to the scale of time</text>\n</svg>\n",
+                  LEFT + PLOT_WIDTH / 2, height - 14);
 }

@@ -53,7 +53,7 @@ static void print_step(const lks_progress *progress, int64_t step, const lks_ste
         lks_print_json(json_pack("{s:I, s:o, s:o*, s:o}", "step", (json_int_t)step, "loss",
                                  real_or_null(result->loss), "grad_norm",
                                  progress->evaluates ? NULL : real_or_null(result->grad_norm),
-                                 "tokens_per_s", real_or_null(round(10 * tokens_per_s) / 10)));
+                                 "tokens_per_s", real_or_null(tokens_per_s)));
         return;
     }
     (void)printf("step %*" PRId64 "  loss %9.6f",

@@ -40,11 +40,19 @@ static void on_signal(int number)
     }
 }
 
+/* Ctrl-C also ends the `tee` that a run prints to, and the run must still be saved. */
+static void on_closed_pipe(int number)
+{
+    int none = 0;
+    (void)atomic_compare_exchange_strong(&caught_signal, &none, number);
+}
+
 static void catch_signals(void)
 {
     const struct sigaction action = {.sa_handler = on_signal, .sa_flags = SA_RESTART};
     (void)sigaction(SIGINT, &action, NULL);
     (void)sigaction(SIGTERM, &action, NULL);
+    (void)sigaction(SIGPIPE, &(struct sigaction){.sa_handler = on_closed_pipe}, NULL);
     /* A file over the size limit is then a failed write, which is reported and cleaned up. */
     (void)signal(SIGXFSZ, SIG_IGN);
 }
@@ -131,6 +139,11 @@ static lks_status take_step(rank_run *rank, lks_error *error)
         lks_error ignored;
         (void)agree_to_stop(rank, &stop, &ignored);
     }
+    if (status != LKS_OK) {
+        const lks_error cause = *error;
+        (void)snprintf(error->message, sizeof error->message, "step %" PRId64 ": %.2000s",
+                       run->step, cause.message);
+    }
     return status;
 }
 
@@ -203,12 +216,17 @@ static lks_status run_rank(const lks_host *host, void *context, lks_error *error
                      .host = host,
                      .training = shared->setup->training,
                      .saved_step = -1,
-                     .gathered = shared->summary.bytes + (ptrdiff_t)host->rank * host->ranks};
+                     .gathered = calloc((size_t)host->ranks, sizeof(lks_rank_bytes))};
+    if (!rank.gathered) {
+        (void)snprintf(error->message, sizeof error->message, "out of host memory");
+        return LKS_NO_MEMORY;
+    }
     const lks_status status = run_steps(&rank, error);
-    /* The others may be waiting for this rank, and freeing its engine may wait for them. */
-    if (status != LKS_OK)
-        host->abort(host->context, status, error->message);
     lks_engine_free(rank.engine);
+    if (host->rank == 0)
+        shared->summary.bytes = rank.gathered;
+    else
+        free(rank.gathered);
     return status;
 }
 
@@ -246,10 +264,6 @@ static int run(lks_setup *setup)
                                       .first_step = setup->training.step,
                                       .last_step = setup->training.steps},
                          .summary.ranks = ranks};
-    /* A row for each rank to gather into. The summary is the first. */
-    shared.summary.bytes = calloc((size_t)ranks * (size_t)ranks, sizeof(lks_rank_bytes));
-    if (!shared.summary.bytes)
-        return lks_complain(LKS_EXIT_FAILED, "out of host memory");
     catch_signals();
     const int status =
         conclude(setup, &shared, lks_run_threads(ranks, run_rank, &shared, &setup->error));
