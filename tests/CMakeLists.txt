@@ -38,4 +38,7 @@ foreach(folder IN LISTS folders)
 endforeach()
 
 add_subdirectory(ports)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+add_subdirectory(pytorch)
 add_subdirectory(scripts)
+add_subdirectory(straightline)

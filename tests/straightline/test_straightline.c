@@ -1,0 +1,210 @@
+/* The program gives the straight-line trainer's losses, norms and digest, bit for bit. */
+#include "printed_run.h"
+#include "testing.h"
+#include "trainer.h"
+
+#include <jansson.h>
+#include <lockstep/safetensors.h>
+#include <math.h>
+#include <mpfr.h>
+#include <stdio.h>
+
+#define MODELS LKS_SOURCE_DIR "/fixtures/models/"
+#define TEXT LKS_SOURCE_DIR "/fixtures/data/text.txt"
+#define ROWS LKS_SOURCE_DIR "/fixtures/data/rows.jsonl"
+
+/* The configs are restated here, so that the program's reading of them is checked too. */
+/* clang-format off */
+static const model_config gqa = {
+    .vocabulary = 256, .hidden = 32, .intermediate = 88, .layers = 8, .heads = 4, .kv_heads = 2,
+    .head_size = 8, .padding_id = -1, .epsilon = 1e-5, .rope_type = "default", .theta = 500000};
+static const model_config tied = {
+    .vocabulary = 259, .hidden = 36, .intermediate = 70, .layers = 9, .heads = 3, .kv_heads = 1,
+    .head_size = 16, .padding_id = -1, .tied = true, .epsilon = 1e-6, .rope_type = "llama3",
+    .theta = 1000, .factor = 8, .low = 1, .high = 4, .original_positions = 64};
+static const model_config biased = {
+    .vocabulary = 256, .hidden = 24, .intermediate = 52, .layers = 4, .heads = 4, .kv_heads = 2,
+    .head_size = 6, .padding_id = 'e', .attention_bias = true, .mlp_bias = true, .epsilon = 1e-6,
+    .deviation = 0.02, .rope_type = "linear", .theta = 100, .factor = 3};
+static const model_config narrow = {
+    .vocabulary = 256, .hidden = 4, .intermediate = 6, .layers = 1, .heads = 2, .kv_heads = 1,
+    .head_size = 2, .padding_id = -1, .tied = true, .epsilon = 1e-6, .deviation = 0.5,
+    .rope_type = "default", .theta = 10000};
+static const char narrow_json[] =
+    "{\"model_type\": \"llama\", \"vocab_size\": 256, \"hidden_size\": 4, \"intermediate_size\": 6,"
+    " \"num_hidden_layers\": 1, \"num_attention_heads\": 2, \"num_key_value_heads\": 1,"
+    " \"tie_word_embeddings\": true, \"initializer_range\": 0.5}";
+
+static const recipe defaults = {
+    .rate = 1e-3, .beta1 = 0.9, .beta2 = 0.999, .epsilon = 1e-8, .decay = "none"};
+static const recipe clipped = {
+    .rate = 0.003, .beta1 = 0.9, .beta2 = 0.95, .epsilon = 1e-8, .weight_decay = 0.1, .clip = 1,
+    .decay = "none"};
+static const recipe cosine = {
+    .rate = 0.01, .beta1 = 0.8, .beta2 = 0.99, .epsilon = 1e-6, .weight_decay = 0.01, .clip = 100,
+    .warmup = 1, .decay = "cosine", .decay_end = 4};
+static const recipe frozen = {
+    .rate = 0.003, .beta1 = 0.9, .beta2 = 0.95, .epsilon = 1e-8, .weight_decay = 0.1, .clip = 0.5,
+    .warmup = 2, .decay = "linear", .decay_end = 5, .frozen = "model.layers.2.mlp.up_proj.bias"};
+/* clang-format on */
+
+typedef struct example {
+    const char *model; /* for --model */
+    const model_config *config;
+    const char *weights; /* in the model's folder; NULL if they come from the seed */
+    const char *data;
+    const recipe *recipe;
+    bool bf16;
+    int steps, batch, seq_len;
+    const char *layout;
+} example;
+
+#define SINGLE "model.safetensors"
+#define INDEX "model.safetensors.index.json"
+#define SEED 1234567890123
+
+static const example examples[] = {
+    {MODELS "gqa", &gqa, SINGLE, TEXT, &clipped, false, 3, 2, 19, ""},
+    {MODELS "gqa", &gqa, SINGLE, TEXT, &defaults, true, 2, 2, 16, "--dp 2"},
+    {MODELS "tied", &tied, INDEX, TEXT, &clipped, false, 3, 3, 11, "--pp 3"},
+    {MODELS "tied", &tied, INDEX, TEXT, &clipped, true, 2, 2, 17, ""},
+    {MODELS "biased", &biased, SINGLE, ROWS, &frozen, false, 4, 4, 48, "--pp 2 --dp 2"},
+    {MODELS "biased", &biased, SINGLE, ROWS, &frozen, true, 4, 2, 48, ""},
+    {MODELS "biased/config.json", &biased, NULL, TEXT, &cosine, false, 6, 3, 9, "--dp 3"},
+    /* More than one block of positions. */
+    {"narrow.json", &narrow, NULL, TEXT, &defaults, false, 1, 1, 1100, ""},
+};
+
+static void load_weights(trainer *t, const example *e)
+{
+    char path[1024];
+    (void)snprintf(path, sizeof path, "%s/%s", e->model, e->weights);
+    lks_error error;
+    lks_safetensors *file;
+    ASSERT_OK(lks_safetensors_open(path, &file, &error));
+    for (parameter *p = t->parameters; p < t->parameters + t->parameter_count; p++) {
+        const lks_stored_tensor *tensor = lks_safetensors_find(file, p->name);
+        ck_assert_msg(tensor && tensor->elements == p->weight.rows * p->weight.width, "%s",
+                      p->name);
+        ASSERT_OK(lks_safetensors_read(tensor, 0, tensor->elements, p->master, &error));
+    }
+    lks_safetensors_close(file);
+}
+
+static const int *integers(workspace *space, const json_t *array)
+{
+    int *values = take(space, (long)json_array_size(array), sizeof *values);
+    for (size_t i = 0; i < json_array_size(array); i++)
+        values[i] = (int)json_integer_value(json_array_get(array, i));
+    return values;
+}
+
+/* The first `count` sequences of the data. Only the rows are few enough to wrap round. */
+static const sequence *read_sequences(workspace *space, const example *e, long count)
+{
+    sequence *rows = take(space, count, sizeof *rows);
+    const char *const text = file_contents(e->data, NULL), *line = text;
+    if (strcmp(e->data, TEXT) == 0) {
+        int *ids = take(space, count * e->seq_len + 1, sizeof *ids);
+        for (long i = 0; i <= count * e->seq_len; i++)
+            ids[i] = (unsigned char)text[i];
+        for (long r = 0; r < count; r++)
+            rows[r] = (sequence){e->seq_len, ids + r * e->seq_len, ids + r * e->seq_len + 1};
+        return rows;
+    }
+    for (long r = 0; r < count; r++) {
+        json_t *object = json_loads(line, JSON_DISABLE_EOF_CHECK, NULL);
+        const json_t *ids = json_object_get(object, "input_ids");
+        const json_t *labels = json_object_get(object, "labels");
+        rows[r] = (sequence){(long)json_array_size(ids) - 1, integers(space, ids),
+                             integers(space, labels ? labels : ids) + 1};
+        json_decref(object);
+        line += strcspn(line, "\n") + 1;
+        line = *line ? line : text;
+    }
+    return rows;
+}
+
+static printed_run run_program(const example *e, int steps)
+{
+    const recipe *r = e->recipe;
+    char optional[256] = "";
+    FILE *flags = fmemopen(optional, sizeof optional, "w");
+    ck_assert_ptr_nonnull(flags);
+    if (!e->weights)
+        (void)fprintf(flags, " --seed %lld", (long long)SEED);
+    if (r->clip > 0)
+        (void)fprintf(flags, " --clip %.17g", r->clip);
+    if (r->decay_end)
+        (void)fprintf(flags, " --lr-decay %s --decay-steps %d", r->decay, r->decay_end);
+    if (r->frozen)
+        (void)fprintf(flags, " --freeze %s", r->frozen);
+    ck_assert_int_eq(fclose(flags), 0);
+    scratch_text("narrow.json", narrow_json);
+    return read_printed_run(run_lockstep(
+        "train --json --model '%s' --data '%s' --steps %d --batch %d --seq-len %d --dtype %s "
+        "--lr %.17g --betas %.17g,%.17g --eps %.17g --weight-decay %.17g --warmup %d %s %s",
+        e->model, e->data, steps, e->batch, e->seq_len, e->bf16 ? "bf16" : "f32", r->rate, r->beta1,
+        r->beta2, r->epsilon, r->weight_decay, r->warmup, optional, e->layout));
+}
+
+/* TRN-1, TRN-2, TRN-3, TRN-5, TRN-6, TRN-7, TRN-8, TRN-9, TRN-10, INI-2, INI-3, NUM-18, NUM-20 */
+START_TEST(the_program_gives_the_same_bits)
+{
+    const example *e = &examples[_i];
+    const int steps = long_run() ? 10 * e->steps : e->steps;
+    const printed_run program = run_program(e, steps);
+    ck_assert_int_eq(program.steps, steps);
+
+    recipe r = *e->recipe;
+    r.bf16 = e->bf16;
+    trainer t;
+    trainer_create(&t, e->config, &r, SEED);
+    if (e->weights)
+        load_weights(&t, e);
+    const sequence *rows = read_sequences(&t.space, e, steps * e->batch);
+    for (int step = 0; step < steps; step++) {
+        float loss, norm;
+        trainer_step(&t, rows + step * e->batch, e->batch, &loss, &norm);
+        ck_assert_msg(program.losses[step] == loss && program.norms[step] == norm,
+                      "step %d: the program has loss %a and norm %a, the spec %a and %a", step + 1,
+                      program.losses[step], program.norms[step], loss, norm);
+    }
+    char digest[65];
+    trainer_digest(&t, digest);
+    ck_assert_str_eq(program.digest, digest);
+    release(&t.space);
+}
+END_TEST
+
+/* NUM-5, NUM-7. Terms of few bits, far apart, make ties and cancellation common. */
+START_TEST(the_trainers_sums_are_exact)
+{
+    uint64_t state = 1;
+    mpfr_t real;
+    mpfr_init2(real, 1000);
+    for (int trial = 0; trial < 100000; trial++) {
+        exact_sum sum;
+        sum_clear(&sum);
+        mpfr_set_zero(real, 1);
+        for (int i = 0; i <= trial % 6; i++) {
+            const float a =
+                ldexpf((float)(next_random(&state) % 7) - 3, -(int)(next_random(&state) % 60));
+            const float b = ldexpf(1, -(int)(next_random(&state) % 3) * 55);
+            sum_add(&sum, a, b);
+            mpfr_add_d(real, real, (double)a * b, MPFR_RNDN);
+        }
+        if (sum_as_float(&sum) != mpfr_get_flt(real, MPFR_RNDN) ||
+            sum_as_double(&sum) != mpfr_get_d(real, MPFR_RNDN))
+            ck_abort_msg("trial %d", trial);
+    }
+    mpfr_clear(real);
+}
+END_TEST
+
+void add_tests(TCase *tests)
+{
+    tcase_add_loop_test(tests, the_program_gives_the_same_bits, 0,
+                        sizeof examples / sizeof *examples);
+    tcase_add_test(tests, the_trainers_sums_are_exact);
+}
