@@ -11,7 +11,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
+#include <sys/stat.h>
 
 #define ENTRY(call)                                                                                \
     {                                                                                              \
@@ -94,6 +94,12 @@ static lks_status open_library(const char *path, const lks_port_options *options
     return status;
 }
 
+static bool is_file(const char *path)
+{
+    struct stat info;
+    return stat(path, &info) == 0 && S_ISREG(info.st_mode);
+}
+
 /* ports/cuda.so, beside the file that holds this code. */
 static lks_status open_cuda(const lks_port_options *options, lks_port **port, lks_error *error)
 {
@@ -104,7 +110,7 @@ static lks_status open_cuda(const lks_port_options *options, lks_port **port, lk
     char path[PATH_MAX];
     (void)snprintf(path, sizeof path, "%.*sports/cuda.so",
                    slash ? (int)(slash + 1 - self.dli_fname) : 0, self.dli_fname);
-    if (access(path, F_OK) != 0)
+    if (!is_file(path))
         return lks_fail(error, LKS_BAD_INPUT,
                         "this build has no CUDA port (there is no %s): use the port \"cpu\"", path);
     return open_library(path, options, port, error);
@@ -117,7 +123,7 @@ lks_status lks_port_open(const char *name, const lks_port_options *options, lks_
         return lks_port_open_table(lks_cpu_port(), options, port, error);
     if (strcmp(name, "cuda") == 0)
         return open_cuda(options, port, error);
-    if (access(name, F_OK) != 0)
+    if (!is_file(name))
         return lks_fail(error, LKS_BAD_INPUT,
                         "there is no port \"%s\": give cpu, cuda or the path of a port's library",
                         name);

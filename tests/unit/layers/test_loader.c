@@ -27,6 +27,7 @@ START_TEST(what_is_not_a_port_is_named)
     lks_port *port = NULL;
     ASSERT_FAILS(lks_port_open("gpu", NULL, &port, &error), LKS_BAD_INPUT,
                  "no port \"gpu\": give cpu, cuda or the path");
+    ASSERT_FAILS(lks_port_open(scratch_path(""), NULL, &port, &error), LKS_BAD_INPUT, "no port");
     ASSERT_FAILS(lks_port_open(scratch_text("notes.so", "text"), NULL, &port, &error), LKS_BAD_INPUT,
                  "notes.so");
     ASSERT_FAILS(lks_port_open(LOCKSTEP_LIBRARY, NULL, &port, &error), LKS_BAD_INPUT,
