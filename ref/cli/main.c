@@ -77,7 +77,7 @@ int main(int argc, char **argv)
     else if (strcmp(name, "--version") == 0)
         name = "version";
     const int status = run_command(name, argc - 2, argv + 2);
-    if (fflush(stdout) != 0 || ferror(stdout))
-        return lks_complain(status ? status : LKS_EXIT_FAILED, "cannot write to standard output");
+    if (status == LKS_EXIT_OK && (fflush(stdout) != 0 || ferror(stdout)))
+        return lks_complain(LKS_EXIT_FAILED, "cannot write to standard output");
     return status;
 }

@@ -8,8 +8,8 @@ typedef enum lks_run_command { LKS_TRAIN, LKS_EVAL, LKS_PLAN } lks_run_command;
 
 /* An `int` is a choice, in the order of the library's enumeration; on|off has 0 for on. */
 typedef struct lks_options {
-    lks_run_command command;
     lks_arguments arguments;
+lks_run_command command;
     bool evaluates; /* eval, or plan --eval */
 
     const char *model, *data;
@@ -28,22 +28,22 @@ typedef struct lks_options {
     lks_flag_texts shard_groups;
 
     int offload, streams_off, release_waits;
+bool low_host_memory;
     int64_t blocks_per_group, prefetch;
     const char *pin, *offload_dir;
     lks_flag_texts block_modules;
-    bool low_host_memory;
     uint64_t device_memory;
 
     const char *port;
     lks_flag_texts port_options;
-    int mpi;
     int64_t threads;
-    double timeout;
-    bool validate, shadow;
+ double timeout;
+ int mpi;
+ bool validate, shadow;
 
-    const char *save, *resume, *save_grads, *trace, *svg;
-    int64_t save_every;
-    bool json;
+ bool json;
+ const char *save, *resume, *save_grads, *trace, *svg;
+ int64_t save_every;
 } lks_options;
 
 /* Parses the flags, and refuses those that make no sense together. Returns as lks_flags_parse. */

@@ -13,12 +13,12 @@ extern "C" {
 
 typedef struct lks_stored_tensor {
     const char *name;
-    uint32_t rank;
     int64_t shape[LKS_STORED_MAX_RANK];
+    uint32_t rank;
     /* The reader gives these too, and the writer ignores them. */
+    bool readable;     /* F32, F16, BF16 or F64 */
     int64_t elements;
     const char *dtype; /* as the file spells it: "BF16" */
-    bool readable;     /* F32, F16, BF16 or F64 */
     const char *path;  /* of the file that holds it */
 } lks_stored_tensor;
 
