@@ -73,6 +73,9 @@ START_TEST(what_contradicts_a_checkpoint_is_refused)
                                     {"--trace a/lockstep.json", "would replace"}};
     for (size_t i = 0; i < sizeof cases / sizeof *cases; i++)
         assert_refused(run_lockstep("train --resume a --steps 3 %s", cases[i][0]), cases[i][1]);
+    run_shell("cp -r a edited; echo >>edited/config.json");
+    assert_refused(run_lockstep("train --resume edited"), "edited/config.json is damaged");
+    assert_holds(run_lockstep("eval " TINY " --model edited").err, "warning: edited/config.json");
     run_shell("rm text");
     assert_refused(run_lockstep("train --resume a --steps 3"), "give the run's data with --data");
     lines_of(
