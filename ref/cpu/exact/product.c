@@ -120,18 +120,20 @@ static void widen_block(const side *part, int64_t first, int64_t depth)
 static void multiply(const tile *work, int64_t depth)
 {
     const side *a = &work->a, *b = &work->b;
+    const int64_t elements = a->lines * b->lines;
     for (int64_t first = 0; first < depth; first += BLOCK) {
         const int64_t block = lks_min(BLOCK, depth - first);
         widen_block(a, first, block);
         widen_block(b, first, block);
+        double *to = first == 0 ? work->sums : work->block_sums;
+        memset(to, 0, (size_t)elements * sizeof *to); /* sooner than dgemm clears it */
         cblas_dgemm(CblasRowMajor, lines_are_dense(a) ? CblasNoTrans : CblasTrans,
                     lines_are_dense(b) ? CblasTrans : CblasNoTrans, (blasint)a->lines,
                     (blasint)b->lines, (blasint)block, 1.0, a->block,
                     (blasint)(lines_are_dense(a) ? block : a->lines), b->block,
-                    (blasint)(lines_are_dense(b) ? block : b->lines), 0.0,
-                    first == 0 ? work->sums : work->block_sums, (blasint)b->lines);
-        for (int64_t i = 0; first > 0 && i < a->lines * b->lines; i++)
-            work->sums[i] += work->block_sums[i];
+                    (blasint)(lines_are_dense(b) ? block : b->lines), 1.0, to, (blasint)b->lines);
+        for (int64_t i = 0; first > 0 && i < elements; i++)
+            work->sums[i] += to[i];
     }
 }
 
