@@ -1,8 +1,8 @@
 /* A float32 product for AVX2 and FMA, after Goto and van de Geijn.
  *
- * A microbatch uses each weight only a few hundred times, so sgemm spends a quarter of its time
- * waiting for memory while it packs them. Here each panel of b is packed just before its use, and
- * the next is fetched during the arithmetic. */
+ * A microbatch uses each weight only a few hundred times, so the wait for memory while sgemm packs
+ * them counts. Here each panel of b is packed just before its use, and the
+ * next is fetched during the arithmetic. */
 #include "fast_product.h"
 #include "sizes.h"
 

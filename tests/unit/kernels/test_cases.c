@@ -219,6 +219,8 @@ START_TEST(threads_and_instruction_sets_change_no_bit)
         {LKS_OP_RMSNORM_GRAD_WEIGHT, .size = {1, 400, 150, 0, 0}},
         {LKS_OP_EMBEDDING_GRAD_WEIGHT, .size = {1, 400, 150, 50, 0}, .values = SPECIAL},
         {LKS_OP_CROSS_ENTROPY, .size = {2, 10, 0, 6000, 0}, .types = ALL_BF16},
+        {LKS_OP_LINEAR, .size = {1, 8, 14336, 4, 0}},
+        {LKS_OP_ATTENTION_GRAD, .size = {1, 60, 1, 1, 128}},
         {LKS_OP_SWIGLU, .size = {1, 1, 80000, 0, 0}},
         {LKS_OP_ATTENTION, .size = {1, 400, 1, 2, 4}, .types = ALL_BF16},
         {LKS_OP_ATTENTION_GRAD, .size = {1, 400, 1, 2, 4}},
@@ -252,5 +254,5 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, the_maximum_skips_nans_and_is_never_minus_zero);
     tcase_add_test(tests, a_later_position_cannot_reach_an_earlier_one);
     tcase_add_loop_test(tests, a_long_sum_of_squares_keeps_its_accuracy, 0, 2);
-    tcase_add_loop_test(tests, threads_and_instruction_sets_change_no_bit, 0, 10);
+    tcase_add_loop_test(tests, threads_and_instruction_sets_change_no_bit, 0, 12);
 }
