@@ -31,7 +31,7 @@ def agrees(what: str, got: float, wanted: float) -> bool:
 
 def loss_in_transformers(folder: Path, rows: list[peer.Row]) -> float:
     with torch.no_grad():
-        return float(peer.loss_of(peer.load(folder, torch.float32), rows[:BATCH]))
+        return float(peer.loss_of(peer.load(folder, torch.float64), rows[:BATCH]))
 
 
 def check(folder: Path, scratch: Path) -> bool:

@@ -28,15 +28,17 @@ static const model_config biased = {
     .deviation = 0.02, .rope_type = "linear", .theta = 100, .factor = 3};
 static const model_config narrow = {
     .vocabulary = 256, .hidden = 4, .intermediate = 6, .layers = 1, .heads = 2, .kv_heads = 1,
-    .head_size = 2, .padding_id = -1, .tied = true, .epsilon = 1e-6, .deviation = 0.5,
+    .head_size = 2, .padding_id = -1, .tied = true, .epsilon = 1e-6, .deviation = 0.003,
     .rope_type = "default", .theta = 10000};
 static const char narrow_json[] =
     "{\"model_type\": \"llama\", \"vocab_size\": 256, \"hidden_size\": 4, \"intermediate_size\": 6,"
     " \"num_hidden_layers\": 1, \"num_attention_heads\": 2, \"num_key_value_heads\": 1,"
-    " \"tie_word_embeddings\": true, \"initializer_range\": 0.5}";
+    " \"tie_word_embeddings\": true, \"initializer_range\": 0.003}";
 
 static const recipe defaults = {
     .rate = 1e-3, .beta1 = 0.9, .beta2 = 0.999, .epsilon = 1e-8, .decay = "none"};
+static const recipe sensitive = {
+    .rate = 1e-3, .beta1 = 0.9, .beta2 = 0.999, .epsilon = 1e-14, .decay = "none"};
 static const recipe clipped = {
     .rate = 0.003, .beta1 = 0.9, .beta2 = 0.95, .epsilon = 1e-8, .weight_decay = 0.1, .clip = 1,
     .decay = "none"};
@@ -71,8 +73,8 @@ static const example examples[] = {
     {MODELS "biased", &biased, SINGLE, ROWS, &frozen, false, 4, 4, 48, "--pp 2 --dp 2"},
     {MODELS "biased", &biased, SINGLE, ROWS, &frozen, true, 4, 2, 48, ""},
     {MODELS "biased/config.json", &biased, NULL, TEXT, &cosine, false, 6, 3, 9, "--dp 3"},
-    /* More than one block of positions. */
-    {"narrow.json", &narrow, NULL, TEXT, &defaults, false, 1, 1, 1100, ""},
+    /* More than one block of positions, and gradients so faint that single units count. */
+    {"narrow.json", &narrow, NULL, TEXT, &sensitive, false, 1, 1, 1100, ""},
 };
 
 static void load_weights(trainer *t, const example *e)
