@@ -42,3 +42,9 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 add_subdirectory(pytorch)
 add_subdirectory(scripts)
 add_subdirectory(straightline)
+
+# The manual's example, which sees the public headers and the shared library alone.
+add_executable(own_model ${PROJECT_SOURCE_DIR}/docs/example/own_model.c)
+target_link_libraries(own_model PRIVATE lockstep lks_warnings)
+add_test(NAME engine.example COMMAND own_model)
+set_tests_properties(engine.example PROPERTIES LABELS engine)

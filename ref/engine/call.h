@@ -19,11 +19,20 @@ typedef struct lks_microbatch {
     uint32_t *slots; /* for each storage of the recording; 0 until it has one */
 } lks_microbatch;
 
+typedef struct lks_call_request {
+    const lks_batch *batch;
+    lks_totals totals;
+    lks_readout *evaluation; /* where an evaluation's sums go; NULL in training */
+    /* Set only when the program has to be written again. */
+    bool padded;  /* every microbatch has the batch's positions (SHD-13) */
+    bool by_plan; /* SHD-8 */
+} lks_call_request;
+
 typedef struct lks_schedule_call {
     lks_engine *engine;
-    const lks_batch *batch;
+    lks_call_request request;
     bool training;
-    lks_totals totals;
+    bool ragged; /* some microbatch is shorter than the batch */
     lks_program program;
     lks_residency residency;
     lks_sums sums;
@@ -36,6 +45,10 @@ static inline bool lks_call_ok(const lks_schedule_call *call)
 {
     return call->program.fault.status == LKS_OK;
 }
+
+/* call.c: writes the program, agrees on it with the other ranks, and runs it. */
+lks_status lks_run_call(lks_engine *engine, lks_call_request request, lks_usage *traffic,
+                        lks_error *error);
 
 /* microbatch.c: splits the rank's rows, and records each new shape. */
 void lks_split_batch(lks_schedule_call *call);

@@ -135,6 +135,7 @@ static lks_status run(lks_driver *driver, const lks_program *program, lks_error 
         program->arena_bytes[LKS_MEMORY_DEVICE] > driver->arena_bytes[LKS_MEMORY_DEVICE];
     if (program->commands.count == 0)
         return LKS_OK;
+    driver->runs++;
     if (grows || driver->planning)
         LKS_TRY(measure(driver, program, grows, error));
     for (size_t memory = 0; memory < LKS_ARENAS; memory++)

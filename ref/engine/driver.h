@@ -15,9 +15,9 @@ typedef struct lks_driver {
     const lks_port_table *table;
     const lks_host *host;
     lks_device *device;
-    bool planning; /* on the meta layer, with no other ranks, no data and no limit */
-    bool failed;   /* and every rank aborted */
-    uint64_t programs;
+    bool planning;           /* on the meta layer, with no other ranks, no data and no limit */
+    bool failed;             /* and every rank aborted */
+    uint64_t programs, runs; /* begun, and run */
     lks_stream *streams[LKS_STREAM_COUNT];
     LKS_LIST(lks_event *) events;
     lks_buffer *arenas[LKS_ARENAS];

@@ -67,7 +67,8 @@ static lks_ref stage(lks_schedule_call *call, const lks_microbatch *microbatch,
 {
     const lks_ref staged = lks_ref_with(new_slot(call, LKS_MEMORY_LOCKED, storage), LKS_WRITE);
     if (storage->kind == LKS_STORAGE_INPUT) {
-        const input_rows rows = {call->batch, &call->batch->inputs[storage->index], microbatch};
+        const input_rows rows = {call->request.batch, &call->request.batch->inputs[storage->index],
+                                 microbatch};
         lks_program_host_call(&call->program, LKS_ON_COMPUTE, copy_rows, &rows, sizeof rows,
                               &staged, 1);
     } else {

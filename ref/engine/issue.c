@@ -3,7 +3,7 @@
 
 #include <stdlib.h>
 
-enum { POLL_MS = 50, DEEPEST_SPAN = 2 };
+enum { LONG_WAIT_MS = 1000, DEEPEST_SPAN = 2 };
 
 typedef struct issuing {
     lks_driver *driver;
@@ -42,18 +42,18 @@ static lks_status record_event(issuing *at, lks_stream *stream, lks_event **even
     return driver->table->event_record(driver->device, stream, *event, error);
 }
 
-/* In short waits, so that another rank's failure ends this one's too. */
+/* EXE-8. Another rank's failure ends the wait too (PORT-12). */
 static lks_status await_event(const lks_driver *driver, lks_event *event, lks_error *error)
 {
     const uint32_t limit = driver->job->config.timeout_ms;
-    for (uint64_t waited = 0; limit == 0 || waited < limit; waited += POLL_MS) {
-        const lks_status status = driver->table->event_wait(driver->device, event, POLL_MS, error);
-        if (status != LKS_TIMED_OUT)
-            return status;
-        if (driver->host->aborted(driver->host->context))
-            return lks_fail(error, LKS_ABORTED, "stopped, because another rank failed");
-    }
-    return lks_fail(error, LKS_TIMED_OUT, "no progress in %u ms", limit);
+    lks_status status = LKS_OK;
+    do
+        status =
+            driver->table->event_wait(driver->device, event, limit ? limit : LONG_WAIT_MS, error);
+    while (status == LKS_TIMED_OUT && limit == 0 && !driver->host->aborted(driver->host->context));
+    if (status == LKS_TIMED_OUT && limit > 0)
+        lks_error_set(error, "no progress in %u ms", limit);
+    return status;
 }
 
 static lks_status issue_waits(const issuing *at, const lks_command *command, lks_error *error)

@@ -30,14 +30,14 @@ static lks_shaped *record_shape(lks_schedule_call *call, int64_t rows, int64_t p
     if (!shaped || !LKS_PUSH(pool, &call->shapes, &shaped))
         return NULL;
     const lks_recording_request request = {.model = job->model,
-                                           .batch = call->batch,
+                                           .batch = call->request.batch,
                                            .rows = rows,
                                            .positions = positions,
                                            .profile = job->config.profile,
                                            .compute_type = job->config.compute_type,
                                            .training = call->training,
                                            .trains = job->trains,
-                                           .totals = call->totals,
+                                           .totals = call->request.totals,
                                            .recompute = job->config.recompute};
     lks_error error;
     const lks_status status = lks_record(&request, &shaped->recording, &error);
@@ -47,7 +47,7 @@ static lks_shaped *record_shape(lks_schedule_call *call, int64_t rows, int64_t p
     }
     shaped->constants = LKS_NEW(pool, lks_ref, shaped->recording.storages.count);
     for (size_t g = 0; g < job->groups.count && !call->engine->driver.planning; g++) {
-        if (call->engine->holdings[g].group && !call->residency.by_plan)
+        if (call->engine->holdings[g].group && !call->request.by_plan && !call->request.padded)
             warn_of_skipped(call, &shaped->recording, g);
     }
     return shaped;
@@ -64,14 +64,18 @@ static lks_shaped *shape_for(lks_schedule_call *call, int64_t rows, int64_t posi
 }
 
 /* Pads only to the microbatch's own longest row. One with nothing live has no rows at all. */
-static void measure_rows(const lks_batch *batch, lks_microbatch *microbatch)
+static void measure_rows(lks_schedule_call *call, lks_microbatch *microbatch)
 {
+    const lks_batch *batch = call->request.batch;
     const int64_t *lengths = batch->lengths ? batch->lengths + microbatch->first_row : NULL;
     int64_t longest = 0, shortest = batch->positions;
     for (int64_t row = 0; row < microbatch->rows; row++) {
         longest = lks_max(longest, lengths ? lengths[row] : batch->positions);
         shortest = lks_min(shortest, lengths ? lengths[row] : batch->positions);
     }
+    if (call->request.padded && microbatch->rows > 0)
+        longest = batch->positions;
+    call->ragged = call->ragged || (microbatch->rows > 0 && longest < batch->positions);
     microbatch->rows = longest > 0 ? microbatch->rows : 0;
     microbatch->positions = longest > 0 ? longest : batch->positions;
     microbatch->lengths = shortest < longest ? lengths : NULL;
@@ -82,7 +86,7 @@ void lks_split_batch(lks_schedule_call *call)
     const lks_job *job = call->engine->job;
     lks_pool *pool = &call->program.pool;
     int64_t first = 0, rows = 0;
-    lks_job_rows(job, call->engine->place, call->batch->rows, &first, &rows);
+    lks_job_rows(job, call->engine->place, call->request.batch->rows, &first, &rows);
     call->microbatches = LKS_NEW(pool, lks_microbatch, (size_t)job->microbatches);
     call->warned = LKS_NEW(pool, bool, job->groups.count);
     for (int32_t m = 0; m < job->microbatches && lks_call_ok(call); m++) {
@@ -90,7 +94,7 @@ void lks_split_batch(lks_schedule_call *call)
         const int64_t start = lks_share_start(rows, job->microbatches, m);
         microbatch->first_row = first + start;
         microbatch->rows = lks_share_start(rows, job->microbatches, m + 1) - start;
-        measure_rows(call->batch, microbatch);
+        measure_rows(call, microbatch);
         microbatch->shaped = shape_for(call, microbatch->rows, microbatch->positions);
         if (microbatch->shaped)
             microbatch->slots =

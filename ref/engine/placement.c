@@ -1,4 +1,4 @@
-/* Giving slots their offsets in an arena (SHD-11). The whole program is known, so the largest go
+/* Giving slots their offsets in an arena (SHD-12). The whole program is known, so the largest go
  * first, each at the lowest offset that is free for as long as it needs. */
 #include "program.h"
 

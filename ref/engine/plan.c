@@ -1,4 +1,4 @@
-/* Planning: the real engine, one rank at a time, on the meta layer (SHD-12). */
+/* Planning: the real engine, one rank at a time, on the meta layer (SHD-13). */
 #include "rank.h"
 #include "sizes.h"
 

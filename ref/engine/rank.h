@@ -19,7 +19,7 @@ typedef struct lks_holding {
 typedef struct lks_carry {
     size_t groups[LKS_DEEPEST_PREFETCH];
     size_t count;
-    uint64_t serial; /* of the program that left them in the arena */
+    uint64_t left_by; /* the driver's count of runs when they were left in the arena, or 0 */
 } lks_carry;
 
 struct lks_engine {

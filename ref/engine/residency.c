@@ -41,14 +41,14 @@ static lks_ref upload_carried(lks_engine *engine, lks_program *program, const lk
     return shard;
 }
 
-void lks_carry_out(lks_engine *engine, lks_program *program, const size_t *positions)
+void lks_carry_out(lks_engine *engine, lks_program *program, const lks_carry *carry,
+                   const size_t *positions)
 {
-    for (size_t i = 0; i < engine->carry.count; i++) {
+    for (size_t i = 0; i < carry->count; i++) {
         program->hoist_to = positions ? positions[i] : LKS_NOWHERE;
-        upload_carried(engine, program, &engine->carry, i, LKS_SLOT_CARRIED_OUT);
+        upload_carried(engine, program, carry, i, LKS_SLOT_CARRIED_OUT);
     }
     program->hoist_to = LKS_NOWHERE;
-    engine->carry.serial = program->serial;
 }
 
 static lks_ref fetch_shard(lks_residency *residency, size_t group, bool comes_first)
@@ -64,7 +64,7 @@ static lks_ref fetch_shard(lks_residency *residency, size_t group, bool comes_fi
     lks_carry *firsts = &residency->first_uploads;
     const size_t index = firsts->count++;
     firsts->groups[index] = group;
-    program->carried = engine->carry.serial + 1 == program->serial && index < engine->carry.count;
+    program->carried = engine->carry.left_by == engine->driver.runs && index < engine->carry.count;
     for (size_t i = 0; i <= index; i++)
         program->carried = program->carried && engine->carry.groups[i] == firsts->groups[i];
     const lks_ref shard = upload_carried(engine, program, firsts, index, LKS_SLOT_CARRIED_IN);
@@ -280,14 +280,13 @@ static void wrap_round(lks_residency *residency)
         earliest = vacant > earliest ? vacant : earliest;
         positions[i] = earliest = due > earliest ? due : earliest;
     }
-    lks_carry_out(residency->engine, program, positions);
+    lks_carry_out(residency->engine, program, &residency->first_uploads, positions);
 }
 
 void lks_residency_end(lks_residency *residency)
 {
     lks_engine *engine = residency->engine;
     lks_program *program = residency->program;
-    engine->carry = residency->first_uploads;
     if (!residency->training) {
         wrap_round(residency);
         return;

@@ -58,6 +58,7 @@ lks_ref lks_pass_gradient(lks_residency *residency, size_t group);
 void lks_pass_added(lks_residency *residency, lks_pass *pass, size_t group);
 
 /* Ends a program with the uploads that the next schedule call will start with (OFF-2). */
-void lks_carry_out(lks_engine *engine, lks_program *program, const size_t *positions);
+void lks_carry_out(lks_engine *engine, lks_program *program, const lks_carry *carry,
+                   const size_t *positions);
 
 #endif

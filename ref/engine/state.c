@@ -49,7 +49,8 @@ static void draw(lks_program *program, stretch at, lks_ref room, const void *see
         const lks_initial initial = parameter->initial;
         if (part.count == 0)
             continue;
-        lks_command command = {.label = name, .launch = {LKS_OP_FILL, {.real = {initial.mean}}}};
+        lks_command command = {.label = name,
+                               .launch = {LKS_OP_FILL, {.real = {initial.mean}}, NULL}};
         if (initial.deviation != 0) {
             const uint64_t key = lks_random_key(*(const uint64_t *)seed, name);
             command.launch.op = LKS_OP_RANDOM_NORMAL;

@@ -156,6 +156,8 @@ lks_status lks_engine_update(lks_engine *engine, const lks_adamw *adamw, lks_ste
     const lks_scalars scalars = adamw_scalars(&whole, found.grad_norm);
     lks_driver_begin(&engine->driver, &program);
     for_each_piece(engine, &program, "update", update_weights, &scalars);
-    lks_carry_out(engine, &program, NULL);
-    return lks_driver_submit(&engine->driver, &program, NULL, error);
+    lks_carry_out(engine, &program, &engine->carry, NULL);
+    LKS_TRY(lks_driver_submit(&engine->driver, &program, NULL, error));
+    engine->carry.left_by = engine->driver.runs;
+    return LKS_OK;
 }

@@ -99,6 +99,19 @@ static marks needs_of(const lks_program *program, size_t c, history *histories,
     return needs;
 }
 
+/* The stream of the latest command that is needed and not yet followed. The latest goes first,
+ * since it may itself follow the others. */
+static size_t latest_unmet(const marks *needs, const marks *known)
+{
+    size_t latest = LKS_STREAM_COUNT;
+    for (size_t s = 0; s < LKS_STREAM_COUNT; s++) {
+        if (needs->on[s] > known->on[s] &&
+            (latest == LKS_STREAM_COUNT || needs->on[s] > needs->on[latest]))
+            latest = s;
+    }
+    return latest;
+}
+
 void lks_derive_waits(lks_program *program)
 {
     lks_pool scratch = {.fault = &program->fault};
@@ -114,9 +127,7 @@ void lks_derive_waits(lks_program *program)
         marks *mine = &known[command->stream];
         const marks needs = needs_of(program, c, histories, maps);
         mine->on[command->stream] = c + 1;
-        for (size_t s = 0; s < LKS_STREAM_COUNT; s++) {
-            if (needs.on[s] <= mine->on[s])
-                continue;
+        for (size_t s = 0; (s = latest_unmet(&needs, mine)) < LKS_STREAM_COUNT;) {
             command->waits[s] = needs.on[s];
             program->commands.at[needs.on[s] - 1].signals = true;
             join(mine, &follows[needs.on[s] - 1]);
