@@ -21,6 +21,18 @@ static void check_use(lks_recorder *recorder, const lks_step *step, lks_use use)
         lks_record_fail(recorder, "host work cannot take a broadcast of %s", storage->name);
 }
 
+/* A result made from a window stands for the same rows and positions, and so has their lengths. */
+static void inherit_place(const lks_recorder *recorder, lks_use first, lks_use use)
+{
+    const lks_view *source = lks_view_of(recorder, first.tensor);
+    lks_view *result = lks_view_of(recorder, use.tensor);
+    if (use.access != LKS_WRITE || !use.tensor.id ||
+        lks_operand_elements(&result->operand) != lks_storage_of(recorder, use.tensor)->elements)
+        return;
+    result->row = source->row;
+    result->position = source->position;
+}
+
 static void record_step(lks_recorder *recorder, lks_step step, const lks_use *uses, uint32_t count)
 {
     lks_recording *recording = recorder->recording;
@@ -34,8 +46,10 @@ static void record_step(lks_recorder *recorder, lks_step step, const lks_use *us
     }
     if (!lks_recorder_ok(recorder))
         return;
-    for (uint32_t i = 0; i < count; i++)
+    for (uint32_t i = 0; i < count; i++) {
         recording->storages.at[step.operands[i].storage].written = true;
+        inherit_place(recorder, uses[0], uses[i]);
+    }
     step.phase = recorder->phase;
     step.module = recorder->module;
     step.count = count;

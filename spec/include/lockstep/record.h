@@ -45,7 +45,8 @@ LKS_API lks_tensor lks_empty(lks_recorder *recorder, const char *name, lks_type 
 LKS_API lks_tensor lks_weight(lks_recorder *recorder, const lks_parameter *parameter);
 
 /* Views share their tensor's memory and carry no gradient. A window is whole rows, or part of one
- * row. A broadcast stretches extents of 1. */
+ * row, and what a launch makes from it keeps its row lengths. A broadcast stretches extents of 1.
+ */
 LKS_API lks_tensor lks_window(lks_recorder *recorder, lks_tensor tensor, int64_t row, int64_t rows,
                               int64_t position, int64_t positions);
 LKS_API lks_tensor lks_broadcast(lks_recorder *recorder, lks_tensor tensor, lks_shape shape);

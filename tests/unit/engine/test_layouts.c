@@ -1,7 +1,8 @@
 /* The promise: the same bits in every layout. */
-#include "trial.h"
+#include "toy.h"
 
 #include <math.h>
+#include <stdlib.h>
 
 /* TRN-10, SHP-6, SHP-7, SHD-1, SHD-7, INI-2 */
 START_TEST(every_mesh_gives_the_bits_of_one_rank)
@@ -59,19 +60,38 @@ START_TEST(a_batch_may_have_fewer_rows_than_places)
 }
 END_TEST
 
-/* SHD-10, TRN-4: chunks of whole rows, and blocks of one long row. */
+static lks_status step_on_lengths(const trial *plan, lks_engine *engine, outcome *result,
+                                  lks_error *error)
+{
+    token_batch *tokens = make_tokens(5, plan->rows, plan->positions, false);
+    const lks_adamw adamw = adamw_at(1);
+    lks_step_result got = {.size = sizeof got}, after = got;
+    tokens->batch.lengths = plan->context;
+    lks_status status = lks_engine_step(engine, &tokens->batch, &adamw, &got, error);
+    status = status ? status : lks_engine_evaluate(engine, &tokens->batch, &after, error);
+    free(tokens);
+    result->loss[0] = got.loss;
+    result->loss[1] = after.loss;
+    return status;
+}
+
+/* SHD-10, TRN-4: chunks of whole rows, and blocks of long rows, each with its own lengths. With a
+ * row a microbatch nothing is padded. */
 START_TEST(the_loss_is_the_same_in_any_chunks)
 {
-    lks_model *model = make_llama(tiny_llama(1, _i));
+    static int64_t lengths[][5] = {{500, 3, 0, 490, 77}, {1030, 2100, 9, 1024, 2049}};
+    lks_model *model = make_toy(1, plain_block, NULL);
     trial plan = {.model = model,
-                  .steps = 1,
-                  .rows = _i ? 2 : 12,
-                  .positions = _i ? (long_run() ? 2100 : 1100) : 100,
-                  .ragged = !_i,
-                  .schedule_name = "InterleavedZeroBubble",
-                  .stages_per_rank = 1,
-                  .microbatches = 2};
+                  .script = step_on_lengths,
+                  .context = lengths[_i],
+                  .rows = 5,
+                  .positions = _i ? 2100 : 500};
     const outcome expected = single_rank(&plan);
+    plan.schedule_name = "InterleavedZeroBubble";
+    plan.stages_per_rank = 1;
+    plan.microbatches = 2;
+    assert_same_bits(&expected, &plan);
+    plan.microbatches = 5;
     assert_same_bits(&expected, &plan);
     lks_model_free(model);
 }
