@@ -37,6 +37,7 @@ foreach(folder IN LISTS folders)
   endforeach()
 endforeach()
 
+add_subdirectory(cudasim)
 add_subdirectory(ports)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 add_subdirectory(pytorch)

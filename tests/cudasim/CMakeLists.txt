@@ -1,0 +1,62 @@
+# The CUDA port's sources, compiled for the host on a simulator: see docs/cudasim.md.
+find_path(LKS_CUDA_HEADERS cuda_runtime.h
+  HINTS ${CUDAToolkit_INCLUDE_DIRS} ${CUDAToolkit_ROOT} ENV CUDA_PATH ENV CUDA_HOME
+  PATHS /usr/local/cuda PATH_SUFFIXES include)
+find_path(LKS_CUBLAS_HEADERS cublas_v2.h HINTS ${LKS_CUDA_HEADERS})
+find_path(LKS_NCCL_HEADERS nccl.h HINTS ${LKS_CUDA_HEADERS})
+include(CheckLanguage)
+if(LKS_CUDA_HEADERS AND LKS_CUBLAS_HEADERS AND LKS_NCCL_HEADERS)
+  check_language(CXX)
+endif()
+if(NOT (LKS_CUDA_HEADERS AND LKS_CUBLAS_HEADERS AND LKS_NCCL_HEADERS AND CMAKE_CXX_COMPILER))
+  message(STATUS "No cudasim.so: it needs a C++ compiler and the headers of CUDA, cuBLAS and NCCL")
+  return()
+endif()
+
+enable_language(CXX)
+set(CMAKE_CXX_STANDARD 17)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+
+file(GLOB sources CONFIGURE_DEPENDS device/*.cpp runtime/*.cpp libraries/*.cpp)
+add_library(cudasim_machine OBJECT ${sources})
+target_include_directories(cudasim_machine PUBLIC include PRIVATE device runtime libraries)
+target_include_directories(cudasim_machine SYSTEM PUBLIC
+  ${LKS_CUDA_HEADERS} ${LKS_CUBLAS_HEADERS} ${LKS_NCCL_HEADERS})
+target_link_libraries(cudasim_machine PUBLIC PkgConfig::OPENBLAS Threads::Threads ${CMAKE_DL_LIBS})
+# Most of the compiler's time goes on the standard library, which this way it reads once.
+set_target_properties(cudasim_machine PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+# Barriers are most of every run, so this is optimised and uncounted in every build.
+target_compile_options(cudasim_machine PRIVATE -O2 -fcf-protection=none
+  $<$<CXX_COMPILER_ID:GNU>:-fno-profile-arcs -fno-test-coverage>)
+
+# Compiles a target's sources as CUDA for the host, and links it with the simulator.
+function(lks_simulate target)
+  get_target_property(sources ${target} SOURCES)
+  set_source_files_properties(${sources} PROPERTIES LANGUAGE CXX)
+  target_link_libraries(${target} PRIVATE cudasim_machine)
+  # Kernels read memory through vector types, as nvcc allows.
+  target_compile_options(${target} PRIVATE -fno-strict-aliasing -Wno-unknown-pragmas
+    "SHELL:-include ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/include/cudasim_language.h")
+endfunction()
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/gpu/*.cu)
+if(sources)
+  add_library(cudasim MODULE ${sources})
+  lks_simulate(cudasim)
+  target_include_directories(cudasim PRIVATE ${PROJECT_SOURCE_DIR}/gpu)
+  target_link_libraries(cudasim PRIVATE lks_spec)
+  # The simulator's threads outlive dlclose.
+  target_link_options(cudasim PRIVATE
+    LINKER:-z,nodelete,--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+  set_target_properties(cudasim PROPERTIES
+    PREFIX "" LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/ports)
+endif()
+
+file(GLOB sources CONFIGURE_DEPENDS rules/*.cu)
+add_executable(cudasim.rules ${sources})
+lks_simulate(cudasim.rules)
+target_include_directories(cudasim.rules PRIVATE ${PROJECT_SOURCE_DIR}/gpu)
+target_link_libraries(cudasim.rules PRIVATE lks_test_support)
+add_test(NAME cudasim.rules COMMAND cudasim.rules)
+set_tests_properties(cudasim.rules PROPERTIES LABELS cudasim)

@@ -1,0 +1,80 @@
+// What device code, compiled for the host, asks of the simulator.
+#ifndef CUDASIM_CORE_H
+#define CUDASIM_CORE_H
+
+#include <stddef.h>
+#include <stdint.h>
+#include <vector_types.h>
+
+// One block runs at a time in the whole process, so these are plain variables.
+#pragma GCC visibility push(hidden)
+extern uint3 threadIdx, blockIdx;
+extern dim3 blockDim, gridDim;
+
+namespace cudasim
+{
+
+constexpr int warp_size = 32;
+
+// A place in the source. As a default argument, it is the caller's.
+struct Site {
+    Site(const char *in = __builtin_FILE(), int at = __builtin_LINE()) : file(in), line(at)
+    {
+    }
+    const char *file;
+    int line;
+};
+
+struct Parameter {
+    size_t bytes;
+    bool pointer;
+};
+
+struct KernelType {
+    // Runs one thread. `arguments` has the address of each.
+    void (*run)(const void *kernel, void *const *arguments);
+    const Parameter *parameters;
+    size_t count;
+};
+
+// cudaLaunchKernel, for a kernel of known type. Returns a cudaError_t.
+int launch(const void *kernel, const KernelType &type, dim3 grid, dim3 block, void **arguments,
+           size_t shared_bytes, void *stream);
+
+// Reports a violation by the running thread, and ends its kernel.
+[[noreturn]] void trap(const char *rule, const char *format, ...)
+    __attribute__((format(printf, 2, 3)));
+
+// The block's barrier. Returns how many threads voted yes.
+int meet_block(bool vote, Site site);
+
+// Waits for the lanes in `mask`. The last to arrive calls `instruction` on all their `operands`,
+// where those of absent lanes are null.
+using WarpInstruction = void (*)(void *const *operands);
+void meet_warp(uint32_t mask, WarpInstruction instruction, void *operands, Site site);
+
+enum class Shuffle { index, up, down, butterfly };
+uint64_t shuffle(Shuffle kind, uint32_t mask, uint64_t value, int lane, int width, Site site);
+uint32_t ballot(uint32_t mask, bool vote, Site site);
+
+void *dynamic_shared();
+
+// The tensor-core instructions, on one lane's fragments.
+void mma_bf16_m16n8k16(float *sums, const uint32_t *a, const uint32_t *b, Site site);
+void load_matrices(uint32_t *fragments, int count, bool transposed, const void *row, Site site);
+
+// cp.async of `bytes`, with zeros after the first `source_bytes`.
+void copy_async(void *to, const void *from, size_t bytes, size_t source_bytes);
+void commit_copies();
+void wait_for_copies(size_t groups_left);
+
+// The result of an approximate instruction, which is `exact` with an error in its last bits.
+float approximate(float exact);
+
+// To nearest, with ties to even. A NaN becomes 0x7FFF.
+uint16_t round_to_bf16(float value);
+
+} // namespace cudasim
+#pragma GCC visibility pop
+
+#endif

@@ -1,0 +1,205 @@
+// A queued NCCL group. Nothing is buffered: data moves only when every end of it has reached the
+// head of its stream.
+#include "communicator.h"
+
+#include <algorithm>
+
+namespace cudasim
+{
+
+struct NcclGroup : Group {
+    struct Part {
+        std::shared_ptr<Match> match;
+        size_t end;
+        Match::End &mine() const
+        {
+            return match->ends[end];
+        }
+    };
+    std::vector<Part> parts;
+    int device = 0;
+    bool started = false;
+
+    bool uses(const Communicator *communicator) const
+    {
+        return std::any_of(parts.begin(), parts.end(), [&](const Part &part) {
+            return part.mine().operation.communicator.get() == communicator;
+        });
+    }
+
+    // A communicator's work runs in order. So does a device's, unless the setting says otherwise.
+    std::vector<const Group *> predecessors() const override
+    {
+        std::vector<const Group *> earlier;
+        for (const Group *other : world().devices[device].groups) {
+            const auto shares = [&](const Part &part) {
+                return static_cast<const NcclGroup *>(other)->uses(
+                    part.mine().operation.communicator.get());
+            };
+            if (other == this || done)
+                break;
+            if (world().settings.serial_nccl || std::any_of(parts.begin(), parts.end(), shares))
+                earlier.push_back(other);
+        }
+        return earlier;
+    }
+
+    std::vector<const Group *> partners() const override
+    {
+        std::vector<const Group *> groups;
+        for (const Part &part : parts) {
+            for (const Match::End &end : part.match->ends) {
+                if (end.group && !part.match->done && !done)
+                    groups.push_back(end.group);
+            }
+        }
+        return groups;
+    }
+
+    std::string describe() const override
+    {
+        const auto open = std::find_if(parts.begin(), parts.end() - 1,
+                                       [](const Part &part) { return !part.match->done; });
+        return open->mine().operation.describe();
+    }
+
+    void finish()
+    {
+        done = true;
+        auto &groups = world().devices[device].groups;
+        groups.erase(std::find(groups.begin(), groups.end(), this));
+        for (const Part &part : parts)
+            part.mine().group = nullptr;
+    }
+
+    bool advance() override
+    {
+        if (done || (!started && !predecessors().empty()))
+            return false;
+        bool changed = !std::exchange(started, true), finished = true;
+        const auto runs = [](const Match::End &end) {
+            return end.group && end.group->started && !end.operation.communicator->dead &&
+                   world().devices[end.group->device].failure == cudaSuccess;
+        };
+        for (const Part &part : parts) {
+            Match &match = *part.match;
+            if (!match.done && std::all_of(match.ends.begin(), match.ends.end(), runs)) {
+                carry_out(match);
+                changed = match.done = true;
+            }
+            finished = finished && match.done;
+        }
+        if (finished || world().devices[device].failure != cudaSuccess)
+            finish();
+        if (changed)
+            world().changed.notify_all();
+        return changed;
+    }
+};
+
+namespace
+{
+
+struct Seat {
+    Channel &channel;
+    size_t end, ends;
+};
+
+Seat seat_of(const Operation &operation)
+{
+    Clique &clique = *operation.communicator->clique;
+    const int rank = operation.communicator->rank;
+    if (operation.kind == Kind::send)
+        return {clique.channels[{rank, operation.peer}], 0, 2};
+    if (operation.kind == Kind::receive)
+        return {clique.channels[{operation.peer, rank}], 1, 2};
+    return {clique.channels[{-1, -1}], static_cast<size_t>(rank), static_cast<size_t>(clique.size)};
+}
+
+// Messages have no tags: the n-th of one end pairs with the n-th of the others.
+NcclGroup::Part pair_up(const Operation &operation)
+{
+    const Seat seat = seat_of(operation);
+    const uint64_t number = seat.channel.joined[seat.end]++;
+    std::shared_ptr<Match> &slot = seat.channel.open[number];
+    const std::shared_ptr<Match> match = slot ? slot : slot = std::make_shared<Match>();
+    match->ends.resize(seat.ends);
+    size_t joined = 1;
+    for (const Match::End &end : match->ends) {
+        const Operation &other = end.operation;
+        if (!other.communicator)
+            continue;
+        if (other.count != operation.count || other.type != operation.type ||
+            (operation.peer < 0 && other.kind != operation.kind))
+            violate("mismatch", operation.describe() + " meets " + other.describe());
+        joined++;
+    }
+    match->ends[seat.end].operation = operation;
+    if (joined == seat.ends)
+        seat.channel.open.erase(number);
+    return {match, seat.end};
+}
+
+void check_group(const std::vector<Operation> &operations)
+{
+    std::map<const Communicator *, int> to_self;
+    for (const Operation &operation : operations) {
+        if (operation.peer == operation.communicator->rank)
+            to_self[operation.communicator.get()] += operation.kind == Kind::send ? 1 : -1;
+        for (const Operation &other : operations) {
+            if (&other != &operation && (operation.target().overlaps(other.target()) ||
+                                         operation.target().overlaps(other.source())))
+                violate("overlap", operation.describe() + " overlaps " + other.describe());
+        }
+    }
+    for (const auto &[communicator, balance] : to_self) {
+        if (balance != 0)
+            violate("self-send", text("a message of rank %d to itself has only one end in a group",
+                                      communicator->rank));
+    }
+}
+
+} // namespace
+
+void queue_group(Call &call, const std::vector<Operation> &operations)
+{
+    World &all = world();
+    const Call named{"an NCCL group", {}};
+    Stream &stream = find_stream(call, operations[0].stream);
+    check_group(operations);
+    for (const Operation &operation : operations) {
+        check_region(named, stream.device, operation.source());
+        check_region(named, stream.device, operation.target());
+        note_access(named, stream, operation.source(), false);
+        note_access(named, stream, operation.target(), true);
+    }
+    const auto group = std::make_shared<NcclGroup>();
+    group->device = stream.device;
+    for (const Operation &operation : operations)
+        group->parts.push_back(pair_up(operation));
+    for (const NcclGroup::Part &part : group->parts)
+        part.mine().group = group.get();
+    if (++all.counters.groups == all.settings.kill_group) {
+        all.counters.failures++;
+        operations[0].communicator->dead = true;
+        operations[0].communicator->clique->lost_member = true;
+    }
+    all.devices[stream.device].groups.push_back(group.get());
+    enqueue(stream, {Work::bookkeeping, {}, {}, group});
+}
+
+void drop_work(const Communicator &communicator)
+{
+    const std::deque<const Group *> groups = world().devices[communicator.device].groups;
+    for (const Group *group : groups) {
+        auto *mine = static_cast<NcclGroup *>(const_cast<Group *>(group));
+        if (mine->uses(&communicator))
+            mine->finish();
+    }
+    // Open matches hold their communicators, and those hold the clique.
+    Clique &clique = *communicator.clique;
+    if (++clique.left == clique.device_of.size())
+        clique.channels.clear();
+}
+
+} // namespace cudasim
