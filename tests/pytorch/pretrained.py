@@ -30,6 +30,7 @@ def agrees(what: str, got: float, wanted: float) -> bool:
 
 
 def loss_in_transformers(folder: Path, rows: list[peer.Row]) -> float:
+    """In float64: its float32 loss is itself off by about 2e-5."""
     with torch.no_grad():
         return float(peer.loss_of(peer.load(folder, torch.float64), rows[:BATCH]))
 

@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,13 +24,17 @@ class Run:
 
 def run(command: Sequence[object]) -> Run:
     words = [str(word) for word in command]
-    with subprocess.Popen(words, stdout=subprocess.PIPE, text=True) as process:
+    with (
+        tempfile.TemporaryFile("w+") as messages,
+        subprocess.Popen(words, stdout=subprocess.PIPE, stderr=messages, text=True) as process,
+    ):
         assert process.stdout is not None
         lines = [json.loads(line) for line in process.stdout]
         _, status, usage = os.wait4(process.pid, 0)
         process.returncode = os.waitstatus_to_exitcode(status)
-    if process.returncode != 0:
-        raise SystemExit(f"status {process.returncode} from: {' '.join(words)}")
+        if process.returncode != 0:
+            messages.seek(0)
+            raise SystemExit(f"{messages.read()}status {process.returncode}: {' '.join(words)}")
     return Run([line for line in lines if "loss" in line], lines[-1], usage.ru_maxrss * 1024)
 
 
