@@ -1,4 +1,8 @@
 # The CUDA port's sources, compiled for the host on a simulator: see docs/cudasim.md.
+option(LKS_CUDASIM "Build the CUDA port on the simulator, if the headers are found" ON)
+if(NOT LKS_CUDASIM)
+  return()
+endif()
 find_path(LKS_CUDA_HEADERS cuda_runtime.h
   HINTS ${CUDAToolkit_INCLUDE_DIRS} ${CUDAToolkit_ROOT} ENV CUDA_PATH ENV CUDA_HOME
   PATHS /usr/local/cuda PATH_SUFFIXES include)
@@ -14,6 +18,8 @@ if(NOT (LKS_CUDA_HEADERS AND LKS_CUBLAS_HEADERS AND LKS_NCCL_HEADERS AND CMAKE_C
 endif()
 
 enable_language(CXX)
+# The presets ask for sanitizers and counters in the C flags.
+string(APPEND CMAKE_CXX_FLAGS " ${CMAKE_C_FLAGS}")
 set(CMAKE_CXX_STANDARD 17)
 set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
