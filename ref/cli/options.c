@@ -103,8 +103,8 @@ static const lks_flag port_flags[] = {
      0.001, 4e6},
     {"validate", LKS_FLAG_SWITCH, AT(validate), NULL, "fail on any race or early reuse of memory",
      0, 0},
-    {"shadow", LKS_FLAG_SWITCH, AT(shadow), NULL, "reserved; this release has no shadow layer", 0,
-     0},
+    {"shadow", LKS_FLAG_SWITCH, AT(shadow), NULL,
+     "run each kernel on the reference too, and name the first wrong one", 0, 0},
     {0}};
 
 static const lks_flag output_flags[] = {
@@ -119,6 +119,8 @@ static const lks_flag output_flags[] = {
     {"save-grads", LKS_FLAG_TEXT, AT(save_grads), "FILE",
      "train: write the last step's gradients, before clipping, as safetensors", 0, 0},
     {"trace", LKS_FLAG_TEXT, AT(trace), "FILE", "write the run's timeline for Perfetto", 0, 0},
+    {"digests", LKS_FLAG_CHOICE, AT(no_digests), "on|off",
+     "put each tensor's digest in the trace, for `lockstep diff`; off for true timings (on)", 0, 0},
     {0}};
 
 static const lks_flag plan_flags[] = {
@@ -178,8 +180,6 @@ static int check_together(const lks_options *options)
     if (options->mpi)
         return lks_complain(LKS_EXIT_BAD_INPUT,
                             "this release has no --transport mpi; its ranks are threads");
-    if (options->shadow)
-        return lks_complain(LKS_EXIT_BAD_INPUT, "this release has no --shadow layer");
     if (!options->model && !options->resume)
         return lks_complain(LKS_EXIT_BAD_INPUT,
                             "%s needs --model PATH or --resume DIR; see `lockstep %s --help`",

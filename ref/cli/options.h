@@ -38,7 +38,7 @@ bool low_host_memory;
     lks_flag_texts port_options;
     int64_t threads;
  double timeout;
- int mpi;
+ int mpi, no_digests;
  bool validate, shadow;
 
  bool json;

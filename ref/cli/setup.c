@@ -119,6 +119,40 @@ static int32_t threads_per_rank(const lks_setup *setup)
     return count > lks_job_ranks(setup->job) ? count / lks_job_ranks(setup->job) : 1;
 }
 
+/* The reference stands in for what a library declines, and shadows any port on request. */
+static lks_status add_reference(lks_setup *setup, int32_t threads)
+{
+    const bool falls_back = strcmp(setup->options.port, "cpu") != 0;
+    const lks_port_options settings = {.size = sizeof settings, .threads = threads};
+    lks_error *error = &setup->error;
+    if (falls_back || setup->options.shadow)
+        LKS_OR_FAIL(lks_port_open("cpu", &settings, &setup->reference, error));
+    if (falls_back) {
+        LKS_OR_FAIL(
+            lks_layer_fallback(setup->port, setup->reference, &setup->fallback_layer, error));
+        setup->port = setup->fallback_layer;
+    }
+    if (setup->options.shadow) {
+        LKS_OR_FAIL(lks_layer_shadow(setup->port, setup->reference, &setup->shadow_layer, error));
+        setup->port = setup->shadow_layer;
+    }
+    return LKS_OK;
+}
+
+static lks_status add_layers(lks_setup *setup, int32_t threads)
+{
+    LKS_OR_FAIL(add_reference(setup, threads));
+    if (setup->options.validate) {
+        LKS_OR_FAIL(lks_layer_validate(setup->port, &setup->validate_layer, &setup->error));
+        setup->port = setup->validate_layer;
+    }
+    if (!setup->options.trace)
+        return LKS_OK;
+    LKS_OR_FAIL(lks_layer_trace(setup->port, &setup->trace_layer, &setup->error));
+    setup->port = setup->trace_layer;
+    return setup->options.no_digests ? LKS_OK : lks_trace_add_digests(setup->port, &setup->error);
+}
+
 static int open_port(lks_setup *setup)
 {
     const lks_options *options = &setup->options;
@@ -136,17 +170,7 @@ static int open_port(lks_setup *setup)
         return lks_complain(LKS_EXIT_BAD_INPUT, "--port %s does not offer --numerics %s --dtype %s",
                             options->port, run->profile == LKS_FAST ? "fast" : "exact",
                             run->compute_type == LKS_BF16 ? "bf16" : "f32");
-    if (options->validate) {
-        LKS_OR_EXIT(lks_setup_check(
-            setup, lks_layer_validate(setup->port, &setup->validate_layer, &setup->error)));
-        setup->port = setup->validate_layer;
-    }
-    if (options->trace) {
-        LKS_OR_EXIT(lks_setup_check(
-            setup, lks_layer_trace(setup->port, &setup->trace_layer, &setup->error)));
-        setup->port = setup->trace_layer;
-    }
-    return LKS_EXIT_OK;
+    return lks_setup_check(setup, add_layers(setup, settings.threads));
 }
 
 /* Plans the largest batch that the run will meet. */
@@ -164,9 +188,9 @@ static int make_plan(lks_setup *setup)
     if (setup->one_pass && lks_dataset_sequences(setup->dataset) < shape.rows)
         shape.rows = lks_dataset_sequences(setup->dataset);
     LKS_OR_EXIT(
-        lks_setup_check(setup, lks_job_fit(setup->job, setup->device_port, &shape, &setup->error)));
-    return lks_setup_check(setup, lks_plan_create(setup->job, setup->device_port, &shape,
-                                                  &setup->plan, &setup->error));
+        lks_setup_check(setup, lks_job_fit(setup->job, setup->port, &shape, &setup->error)));
+    return lks_setup_check(
+        setup, lks_plan_create(setup->job, setup->port, &shape, &setup->plan, &setup->error));
 }
 
 /* ---- The whole ---- */
@@ -193,6 +217,9 @@ static void release(lks_setup *setup)
     lks_plan_free(setup->plan);
     lks_port_close(setup->trace_layer);
     lks_port_close(setup->validate_layer);
+    lks_port_close(setup->shadow_layer);
+    lks_port_close(setup->fallback_layer);
+    lks_port_close(setup->reference);
     lks_port_close(setup->device_port);
     lks_job_free(setup->job);
     lks_schedule_free(setup->schedule);

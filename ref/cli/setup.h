@@ -20,6 +20,13 @@
             return exit_status;                                                                    \
     } while (0)
 
+#define LKS_OR_FAIL(call)                                                                          \
+    do {                                                                                           \
+        const lks_status tried = (call);                                                           \
+        if (tried != LKS_OK)                                                                       \
+            return tried;                                                                          \
+    } while (0)
+
 /* Patterns split from the flags' values, which the job's config points into. */
 typedef struct lks_patterns {
     char text[1 << 16];
@@ -46,7 +53,8 @@ typedef struct lks_setup {
     lks_dataset *dataset;
     lks_schedule *schedule;
     lks_job *job;
-    lks_port *device_port, *validate_layer, *trace_layer;
+    lks_port *device_port, *reference, *fallback_layer, *shadow_layer, *validate_layer,
+        *trace_layer;
     const lks_port *port; /* the outermost of those */
     lks_plan *plan;       /* for `plan`, and wherever there is a memory limit */
     lks_saver *saver;

@@ -11,13 +11,6 @@
 #include <string.h>
 #include <unistd.h>
 
-#define LKS_OR_FAIL(call)                                                                          \
-    do {                                                                                           \
-        const lks_status tried = (call);                                                           \
-        if (tried != LKS_OK)                                                                       \
-            return tried;                                                                          \
-    } while (0)
-
 /* ---- Signals (CKP-10) ---- */
 
 /* A handler can reach nothing but globals. */
@@ -121,6 +114,8 @@ static lks_status take_step(rank_run *rank, lks_error *error)
     const int64_t rows = rank->setup->one_pass && left < run->batch ? left : run->batch;
     const double started = lks_now();
     lks_batch *batch = NULL;
+    if (rank->setup->trace_layer)
+        lks_trace_set_step(rank->setup->trace_layer, rank->host->rank, run->step + 1);
     LKS_OR_FAIL(lks_dataset_read(rank->setup->dataset, run->next_sequence, rows, &batch, error));
     lks_step_result result = {.size = sizeof result};
     const lks_status status = compute(rank, batch, &result, error);
@@ -235,8 +230,14 @@ static lks_status run_rank(const lks_host *host, void *context, lks_error *error
 static int conclude(lks_setup *setup, const shared_run *shared, lks_status status)
 {
     (void)fputs(lks_erase_progress(), stderr);
-    /* The timeline of a run that failed is worth having too. */
+    lks_fallen_back record = {.size = sizeof record};
     lks_error trace_error;
+    if (setup->fallback_layer &&
+        lks_fallback_take(setup->fallback_layer, &record, &trace_error) == LKS_OK &&
+        record.calls > 0)
+        lks_setup_note(setup, "warning: the reference ran what the port declined: %s",
+                       record.names);
+    /* The timeline of a run that failed is worth having too. */
     const lks_status traced =
         setup->trace_layer ? lks_trace_write(setup->trace_layer, setup->options.trace, &trace_error)
                            : LKS_OK;

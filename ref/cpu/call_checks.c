@@ -36,6 +36,24 @@ const char *lks_tensor_name(const lks_operand *operand)
     return operand->name ? operand->name : "an unnamed tensor";
 }
 
+size_t lks_length_count(const lks_launch *launch)
+{
+    switch (launch->op) {
+    case LKS_OP_EMBEDDING:
+    case LKS_OP_EMBEDDING_GRAD_WEIGHT:
+    case LKS_OP_LINEAR_GRAD_WEIGHT:
+    case LKS_OP_LINEAR_GRAD_BIAS:
+    case LKS_OP_RMSNORM_GRAD_WEIGHT:
+    case LKS_OP_ATTENTION:
+    case LKS_OP_ATTENTION_GRAD:
+    case LKS_OP_CROSS_ENTROPY:
+    case LKS_OP_SUM:
+        return launch->lengths ? (size_t)launch->operands[0].shape[0] : 0;
+    default:
+        return 0;
+    }
+}
+
 lks_status lks_check_allocation(lks_memory memory, uint64_t bytes, lks_error *error)
 {
     if (!lks_memory_name(memory))

@@ -15,6 +15,8 @@ const char *lks_memory_name(lks_memory memory);
 const char *lks_collective_name(lks_collective kind);
 const char *lks_launch_name(const lks_launch *launch);
 const char *lks_tensor_name(const lks_operand *operand);
+/* How many row lengths a well-formed launch brings. Operations not marked L ignore them. */
+size_t lks_length_count(const lks_launch *launch);
 
 lks_status lks_check_allocation(lks_memory memory, uint64_t bytes, lks_error *error);
 /* Where the operands lie; their shapes are the kernels' business. */

@@ -19,25 +19,6 @@ typedef struct launch_item {
     lks_operand operands[]; /* and after them, the row lengths */
 } launch_item;
 
-/* How many row lengths the launch brings. Operations that port.h does not mark L ignore them. */
-static size_t length_count(const lks_launch *launch)
-{
-    switch (launch->op) {
-    case LKS_OP_EMBEDDING:
-    case LKS_OP_EMBEDDING_GRAD_WEIGHT:
-    case LKS_OP_LINEAR_GRAD_WEIGHT:
-    case LKS_OP_LINEAR_GRAD_BIAS:
-    case LKS_OP_RMSNORM_GRAD_WEIGHT:
-    case LKS_OP_ATTENTION:
-    case LKS_OP_ATTENTION_GRAD:
-    case LKS_OP_CROSS_ENTROPY:
-    case LKS_OP_SUM:
-        return launch->lengths ? (size_t)launch->operands[0].shape[0] : 0;
-    default:
-        return 0;
-    }
-}
-
 lks_status lks_cpu_scratch_bytes(const lks_port_state *port, const lks_launch *launch,
                                  uint64_t *bytes, lks_error *error)
 {
@@ -73,7 +54,7 @@ lks_status lks_cpu_launch(lks_device *device, lks_stream *stream, const lks_laun
                         "%s needs %" PRIu64 " bytes of scratch, but has %" PRIu64,
                         lks_op_name(given.op), needed, scratch_bytes);
 
-    const size_t length_bytes = length_count(&given) * sizeof(int64_t);
+    const size_t length_bytes = lks_length_count(&given) * sizeof(int64_t);
     launch_item *work =
         calloc(1, sizeof *work + given.operand_count * sizeof(lks_operand) + length_bytes);
     if (!work)

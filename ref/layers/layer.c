@@ -162,6 +162,7 @@ lks_status lks_layer_open(const lks_port *inner, size_t state_bytes, lks_port **
         return lks_fail_memory(error);
     }
     layer->inner = inner;
+    made->hosted = inner->hosted;
     made->state = (lks_port_state *)layer;
     made->table = (lks_port_table){
         .size = sizeof made->table,

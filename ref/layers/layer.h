@@ -9,6 +9,7 @@ struct lks_port {
     lks_port_table table;
     lks_port_state *state;
     void *library; /* from dlopen, or NULL */
+    bool hosted;   /* at the bottom of its layers is a port that runs on the reference's runtime */
 };
 
 /* A layer's state starts with this. */

@@ -3,7 +3,7 @@
 
 #include "cpu_port.h"
 #include "fail.h"
-#include "layer.h"
+#include "partial.h"
 #include "sizes.h"
 
 #include <dlfcn.h>
@@ -13,10 +13,53 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#define ENTRY(call)                                                                                \
-    {                                                                                              \
-#call, table->call != NULL                                                                 \
+typedef enum table_part { ALWAYS, LIFE, RUNTIME, KERNELS, COMMUNICATION, PARTS } table_part;
+
+typedef struct table_entry {
+    table_part part;
+    const char *name;
+    bool is_set;
+} table_entry;
+
+#define ENTRY(part, call) ((table_entry){part, #call, table->call != NULL})
+
+/* PORT-39 */
+static lks_status check_parts(const lks_port_table *table, lks_error *error)
+{
+    const table_entry entries[] = {ENTRY(ALWAYS, name),
+                                   ENTRY(ALWAYS, supports),
+                                   ENTRY(LIFE, open),
+                                   ENTRY(LIFE, close),
+                                   ENTRY(LIFE, device_open),
+                                   ENTRY(LIFE, device_close),
+                                   ENTRY(RUNTIME, device_abort),
+                                   ENTRY(RUNTIME, allocate),
+                                   ENTRY(RUNTIME, release),
+                                   ENTRY(RUNTIME, stream_open),
+                                   ENTRY(RUNTIME, event_open),
+                                   ENTRY(RUNTIME, event_record),
+                                   ENTRY(RUNTIME, stream_wait),
+                                   ENTRY(RUNTIME, event_wait),
+                                   ENTRY(RUNTIME, copy),
+                                   ENTRY(RUNTIME, host_call),
+                                   ENTRY(RUNTIME, annotate),
+                                   ENTRY(KERNELS, scratch_bytes),
+                                   ENTRY(KERNELS, launch),
+                                   ENTRY(COMMUNICATION, communicator_open),
+                                   ENTRY(COMMUNICATION, warm_up),
+                                   ENTRY(COMMUNICATION, transfer),
+                                   ENTRY(COMMUNICATION, collective)};
+    bool needed[PARTS] = {[ALWAYS] = true};
+    for (size_t i = 0; i < LKS_COUNT(entries); i++)
+        needed[entries[i].part] |= entries[i].is_set;
+    needed[LIFE] |= needed[RUNTIME];
+    for (size_t i = 0; i < LKS_COUNT(entries); i++) {
+        if (needed[entries[i].part] && !entries[i].is_set)
+            return lks_fail(error, LKS_BAD_INPUT, "the port's table leaves `%s` unset",
+                            entries[i].name);
     }
+    return LKS_OK;
+}
 
 /* PORT-1 */
 static lks_status check_table(const lks_port_table *table, lks_error *error)
@@ -33,22 +76,7 @@ static lks_status check_table(const lks_port_table *table, lks_error *error)
                         "the port's table has %zu bytes, but needs %zu: set its `size` to "
                         "sizeof(lks_port_table)",
                         table->size, sizeof *table);
-    const struct {
-        const char *name;
-        bool is_set;
-    } entries[] = {
-        ENTRY(name),          ENTRY(open),        ENTRY(close),        ENTRY(supports),
-        ENTRY(scratch_bytes), ENTRY(device_open), ENTRY(device_close), ENTRY(device_abort),
-        ENTRY(allocate),      ENTRY(release),     ENTRY(stream_open),  ENTRY(event_open),
-        ENTRY(event_record),  ENTRY(stream_wait), ENTRY(event_wait),   ENTRY(launch),
-        ENTRY(copy),          ENTRY(host_call),   ENTRY(annotate),     ENTRY(communicator_open),
-        ENTRY(warm_up),       ENTRY(transfer),    ENTRY(collective)};
-    for (size_t i = 0; i < LKS_COUNT(entries); i++) {
-        if (!entries[i].is_set)
-            return lks_fail(error, LKS_BAD_INPUT, "the port's table leaves `%s` unset",
-                            entries[i].name);
-    }
-    return LKS_OK;
+    return check_parts(table, error);
 }
 
 lks_status lks_port_open_table(const lks_port_table *table, const lks_port_options *options,
@@ -58,11 +86,14 @@ lks_status lks_port_open_table(const lks_port_table *table, const lks_port_optio
     LKS_TRY(check_table(table, error));
     if (options)
         LKS_TRY(lks_sized_read(&given, sizeof given, options, "lks_port_options", error));
+    if (!table->allocate)
+        return lks_hosted_open(table, &given, port, error);
     lks_port *made = calloc(1, sizeof *made);
     if (!made)
         return lks_fail_memory(error);
     made->table = *table;
     made->table.size = sizeof made->table;
+    lks_table_decline_unset(&made->table);
     const lks_status status = table->open(&given, &made->state, error);
     if (status == LKS_OK)
         *port = made;

@@ -2,8 +2,7 @@
 #ifndef LKS_LAYERS_TIMELINE_H
 #define LKS_LAYERS_TIMELINE_H
 
-#include "layer.h"
-#include "pool.h"
+#include "ferry.h"
 
 #include <pthread.h>
 
@@ -14,11 +13,20 @@ typedef struct lks_span {
     char label[];
 } lks_span;
 
+/* A tensor that some work wrote. */
+typedef struct lks_traced_tensor {
+    int64_t time, step;
+    uint64_t digest;
+    const char *work, *name, *span; /* the last is the innermost span's label */
+    struct lks_traced_tensor *next;
+} lks_traced_tensor;
+
 typedef struct lks_track {
     lks_stream *stream;
     const char *name;
     lks_span *first, **last; /* in order of start */
     lks_span *innermost;     /* of the open spans */
+    lks_traced_tensor *tensors, **last_tensor;
     struct lks_track *next;
 } lks_track;
 
@@ -26,6 +34,7 @@ typedef struct lks_timeline {
     lks_pool pool;
     int32_t rank;
     lks_track *tracks, **last;
+    int64_t step;
     int64_t closed; /* when its device was */
     struct lks_timeline *next;
 } lks_timeline;
@@ -34,9 +43,23 @@ typedef struct lks_trace {
     lks_layer layer;
     int64_t origin;
     pthread_mutex_t lock;
-    int32_t open_devices;
+    bool has_digests;
+    lks_timeline *open;      /* of open devices */
     lks_timeline *timelines; /* of closed devices, by rank */
 } lks_trace;
+
+typedef struct lks_trace_device {
+    lks_ferry ferry; /* opened only for digests */
+    lks_trace *trace;
+    lks_timeline *timeline;
+    lks_event *drained;
+    bool aborted;
+} lks_trace_device;
+
+lks_status lks_track_of(lks_device *device, lks_stream *stream, lks_track **track,
+                        lks_error *error);
+/* trace_digests.c: has the table's work digest what it writes, if the trace asks for that. */
+void lks_trace_watch_work(lks_port_table *table);
 
 /* NULL if the port is not a trace layer. */
 lks_trace *lks_trace_of(const lks_port *port);

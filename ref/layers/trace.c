@@ -9,14 +9,6 @@
 /* How long closing waits for a stream's last clock readings. */
 enum { DRAIN_MILLISECONDS = 1000 };
 
-typedef struct trace_device {
-    lks_layer_device inner;
-    lks_trace *trace;
-    lks_timeline *timeline;
-    lks_event *drained;
-    bool aborted;
-} trace_device;
-
 static void close_trace(lks_port_state *layer)
 {
     lks_trace *trace = (lks_trace *)layer;
@@ -34,9 +26,11 @@ static lks_status device_open(lks_port_state *layer, const lks_host *host, lks_d
                               lks_error *error)
 {
     lks_device *made = NULL;
-    LKS_TRY(lks_layer_device_open(layer, host, sizeof(trace_device), &made, error));
-    trace_device *self = (trace_device *)made;
+    LKS_TRY(lks_layer_device_open(layer, host, sizeof(lks_trace_device), &made, error));
+    lks_trace_device *self = (lks_trace_device *)made;
     lks_status status = LKS_INNER(self, event_open, &self->drained, error);
+    if (status == LKS_OK && ((lks_trace *)layer)->has_digests)
+        status = lks_ferry_open(made, error);
     if (status == LKS_OK) {
         self->timeline = calloc(1, sizeof *self->timeline);
         status = self->timeline ? LKS_OK : lks_fail_memory(error);
@@ -49,7 +43,8 @@ static lks_status device_open(lks_port_state *layer, const lks_host *host, lks_d
     self->timeline->last = &self->timeline->tracks;
     self->trace = (lks_trace *)layer;
     pthread_mutex_lock(&self->trace->lock);
-    self->trace->open_devices++;
+    self->timeline->next = self->trace->open;
+    self->trace->open = self->timeline;
     pthread_mutex_unlock(&self->trace->lock);
     *device = made;
     return LKS_OK;
@@ -57,13 +52,13 @@ static lks_status device_open(lks_port_state *layer, const lks_host *host, lks_d
 
 static void device_abort(lks_device *device)
 {
-    trace_device *self = (trace_device *)device;
+    lks_trace_device *self = (lks_trace_device *)device;
     self->aborted = true;
-    self->inner.calls->device_abort(self->inner.device);
+    self->ferry.inner.calls->device_abort(self->ferry.inner.device);
 }
 
 /* The caller cannot know to wait for spans that it closed after its last event. */
-static lks_status drain(trace_device *self, lks_error *error)
+static lks_status drain(lks_trace_device *self, lks_error *error)
 {
     for (lks_track *track = self->timeline->tracks; track && !self->aborted; track = track->next) {
         LKS_TRY(LKS_INNER(self, event_record, track->stream, self->drained, error));
@@ -74,34 +69,42 @@ static lks_status drain(trace_device *self, lks_error *error)
 
 static void device_close(lks_device *device)
 {
-    trace_device *self = (trace_device *)device;
+    lks_trace_device *self = (lks_trace_device *)device;
     lks_trace *trace = self->trace;
     lks_timeline *timeline = self->timeline;
     lks_error ignored; /* spans that are cut short are marked so */
     (void)drain(self, &ignored);
-    lks_layer_device_close(device);
+    lks_ferry_close(device);
+    free(self);
     timeline->closed = lks_monotonic_now();
 
     pthread_mutex_lock(&trace->lock);
-    lks_timeline **link = &trace->timelines;
+    lks_timeline **link = &trace->open;
+    while (*link != timeline)
+        link = &(*link)->next;
+    *link = timeline->next;
+    link = &trace->timelines;
     while (*link && (*link)->rank <= timeline->rank)
         link = &(*link)->next;
     timeline->next = *link;
     *link = timeline;
-    trace->open_devices--;
     pthread_mutex_unlock(&trace->lock);
 }
 
 static lks_status stream_open(lks_device *device, const char *name, lks_stream **stream,
                               lks_error *error)
 {
-    lks_timeline *timeline = ((trace_device *)device)->timeline;
-    LKS_TRY(LKS_INNER(device, stream_open, name, stream, error));
+    lks_timeline *timeline = ((lks_trace_device *)device)->timeline;
+    if (((lks_trace_device *)device)->trace->has_digests)
+        LKS_TRY(lks_ferry_stream_open(device, name, stream, error));
+    else
+        LKS_TRY(LKS_INNER(device, stream_open, name, stream, error));
     lks_track *track = LKS_NEW(&timeline->pool, lks_track, 1);
     const char *copy = lks_pool_print(&timeline->pool, "%s", name ? name : "unnamed");
     if (!track || !copy)
         return lks_fail_memory(error);
     *track = (lks_track){.stream = *stream, .name = copy, .last = &track->first};
+    track->last_tensor = &track->tensors;
     *timeline->last = track;
     timeline->last = &track->next;
     return LKS_OK;
@@ -114,7 +117,7 @@ static lks_status read_clock(void *context, void *const *data, lks_error *error)
     return LKS_OK;
 }
 
-static lks_status open_span(trace_device *self, lks_track *track, const char *label,
+static lks_status open_span(lks_trace_device *self, lks_track *track, const char *label,
                             lks_error *error)
 {
     const size_t bytes = strlen(label) + 1;
@@ -129,7 +132,7 @@ static lks_status open_span(trace_device *self, lks_track *track, const char *la
     return LKS_INNER(self, host_call, track->stream, read_clock, &span->start, NULL, 0, error);
 }
 
-static lks_status close_span(trace_device *self, lks_track *track, lks_error *error)
+static lks_status close_span(lks_trace_device *self, lks_track *track, lks_error *error)
 {
     lks_span *span = track->innermost;
     if (!span)
@@ -139,15 +142,22 @@ static lks_status close_span(trace_device *self, lks_track *track, lks_error *er
     return LKS_INNER(self, annotate, track->stream, NULL, error);
 }
 
+lks_status lks_track_of(lks_device *device, lks_stream *stream, lks_track **track, lks_error *error)
+{
+    for (*track = ((lks_trace_device *)device)->timeline->tracks; *track; *track = (*track)->next) {
+        if ((*track)->stream == stream)
+            return LKS_OK;
+    }
+    return lks_fail(error, LKS_BAD_INPUT, "the stream is not one of this device's");
+}
+
 static lks_status annotate(lks_device *device, lks_stream *stream, const char *label,
                            lks_error *error)
 {
-    trace_device *self = (trace_device *)device;
-    for (lks_track *track = self->timeline->tracks; track; track = track->next) {
-        if (track->stream == stream)
-            return label ? open_span(self, track, label, error) : close_span(self, track, error);
-    }
-    return lks_fail(error, LKS_BAD_INPUT, "annotate: the stream is not one of this device's");
+    lks_trace_device *self = (lks_trace_device *)device;
+    lks_track *track = NULL;
+    LKS_TRY(lks_track_of(device, stream, &track, error));
+    return label ? open_span(self, track, label, error) : close_span(self, track, error);
 }
 
 lks_status lks_layer_trace(const lks_port *inner, lks_port **port, lks_error *error)
@@ -163,6 +173,7 @@ lks_status lks_layer_trace(const lks_port *inner, lks_port **port, lks_error *er
     table->device_abort = device_abort;
     table->stream_open = stream_open;
     table->annotate = annotate;
+    lks_trace_watch_work(table);
     return LKS_OK;
 }
 

@@ -3,6 +3,7 @@
 #include "monotonic.h"
 #include "timeline.h"
 
+#include <inttypes.h>
 #include <jansson.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -62,6 +63,14 @@ static void put_track(trace_file *out, const lks_timeline *timeline, const lks_t
                            (double)(span->start - out->origin) / LKS_MICROSECOND, "dur",
                            (double)(end - span->start) / LKS_MICROSECOND));
     }
+    for (const lks_traced_tensor *tensor = track->tensors; tensor && tensor->time != 0;
+         tensor = tensor->next) {
+        put(out, json_pack("{ss so ss si si sf s{sI so ss so}}", "ph", "i", "name",
+                           text(tensor->name), "cat", "tensor", "pid", rank, "tid", id, "ts",
+                           (double)(tensor->time - out->origin) / LKS_MICROSECOND, "args", "step",
+                           (json_int_t)tensor->step, "in", text(tensor->span), "by", tensor->work,
+                           "digest", json_sprintf("%016" PRIx64, tensor->digest)));
+    }
 }
 
 static void put_timelines(trace_file *out, const lks_timeline *timeline)
@@ -74,7 +83,7 @@ static void put_timelines(trace_file *out, const lks_timeline *timeline)
             put_metadata(out, "process_sort_index", rank, 0, "sort_index", json_integer(rank));
         }
         for (const lks_track *track = timeline->tracks; track; track = track->next) {
-            if (track->first)
+            if (track->first || track->tensors)
                 put_track(out, timeline, track);
         }
     }
@@ -83,7 +92,7 @@ static void put_timelines(trace_file *out, const lks_timeline *timeline)
 
 static lks_status write_file(const lks_trace *trace, const char *path, lks_error *error)
 {
-    if (trace->open_devices > 0)
+    if (trace->open)
         return lks_fail(error, LKS_BAD_INPUT, "close the trace's devices before writing it");
     trace_file out = {.file = fopen(path, "w"), .origin = trace->origin, .separator = ""};
     if (out.file) {

@@ -31,6 +31,34 @@ LKS_API lks_status lks_layer_validate(const lks_port *inner, lks_port **port, lk
 LKS_API lks_status lks_layer_trace(const lks_port *inner, lks_port **port, lks_error *error);
 /* Writes a trace layer's timeline for Perfetto, once its devices are closed. */
 LKS_API lks_status lks_trace_write(const lks_port *trace, const char *path, lks_error *error);
+/* Has a trace layer also digest every tensor that a launch, a transfer or a collective writes.
+ * Call it before any device opens. */
+LKS_API lks_status lks_trace_add_digests(const lks_port *trace, lks_error *error);
+/* Files the rank's later digests under this step. Only that rank may call it. */
+LKS_API void lks_trace_set_step(const lks_port *trace, int32_t rank, int64_t step);
+
+/* The next two also borrow `reference`, normally the port "cpu". */
+
+/* Runs each launch on the reference too, and fails the device with LKS_REJECTED at the first whose
+ * results differ: by their bits in exact numerics, and beyond NUM-45 in fast. */
+LKS_API lks_status lks_layer_shadow(const lks_port *inner, const lks_port *reference,
+                                    lks_port **port, lks_error *error);
+/* Runs on the reference the launches that `inner` declines, and all communication if it declines
+ * communicators. */
+LKS_API lks_status lks_layer_fallback(const lks_port *inner, const lks_port *reference,
+                                      lks_port **port, lks_error *error);
+
+/* What fell back, each joined by ", " in `names`: "linear, attention, all_reduce, transfer". */
+typedef struct lks_fallen_back {
+    size_t size;
+    uint64_t calls;
+    char names[512];
+    bool runtime; /* the port's table leaves memory, streams and events to the reference */
+} lks_fallen_back;
+
+/* What a fallback layer has given the reference since the last of these calls. */
+LKS_API lks_status lks_fallback_take(const lks_port *port, lks_fallen_back *record,
+                                     lks_error *error);
 
 typedef lks_status (*lks_rank_function)(const lks_host *host, void *context, lks_error *error);
 

@@ -47,7 +47,7 @@ START_TEST(malformed_flags_are_named)
                        {"--betas 1,0.9", "two numbers below 1"},
                        {"--betas 0.9,1", "two numbers below 1"},
                        {"--transport mpi", "no --transport mpi"},
-                       {"--shadow", "no --shadow"},
+
                        {"--save-every 2", "needs --save"},
                        {"--pin all", "--pin needs --offload"}};
     EXPECT("train --model tiny", cases);
