@@ -41,12 +41,12 @@ void check_issuer(const Call &call, int index)
     const auto is_busy = [&](const auto &entry) {
         return entry.second->device == index && entry.second->unlaunched_groups != 0;
     };
-    if (std::exchange(device.nccl_thread, std::this_thread::get_id()) !=
-            std::this_thread::get_id() &&
+    if (device.nccl_thread != std::this_thread::get_id() &&
         (!device.groups.empty() ||
          std::any_of(world().streams.begin(), world().streams.end(), is_busy)))
         violate("one-thread", text("%s on device %d, whose earlier NCCL work is another thread's",
                                    call.name, index));
+    device.nccl_thread = std::this_thread::get_id();
 }
 
 void add(const Call &call, const Operation &operation)

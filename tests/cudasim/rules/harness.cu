@@ -64,4 +64,8 @@ void add_tests(TCase *tests)
 {
     tcase_add_checked_fixture(tests, start_test, end_test);
     add_kernel_tests(tests);
+    add_instruction_tests(tests);
+    add_runtime_tests(tests);
+    add_blas_tests(tests);
+    add_nccl_tests(tests);
 }
