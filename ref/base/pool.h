@@ -28,7 +28,8 @@ void lks_pool_free(lks_pool *pool);
 /* Appends a copy of `*item`; false if memory ran out. */
 #define LKS_PUSH(pool, list, item)                                                                 \
     ((void)sizeof((list)->at == (item)),                                                           \
-     lks_pool_push(pool, &(list)->at, &(list)->count, &(list)->capacity, item, sizeof *(item)))
+     lks_pool_push(pool, &(list)->at, &(list)->count, &(list)->capacity, item,                     \
+                   sizeof(__typeof__(*(item)))))
 
 bool lks_pool_push(lks_pool *pool, void *items_pointer, size_t *count, size_t *capacity,
                    const void *item, size_t size);

@@ -202,7 +202,7 @@ static void emit_host_work(const emitting *at, const lks_step *step)
 {
     lks_program *program = &at->call->program;
     host_work work = {.step = step, .lengths = lengths_of(at, step)};
-    lks_ref on_device[LKS_MAX_OPERANDS], on_host[LKS_MAX_OPERANDS] = {0};
+    lks_ref on_device[LKS_MAX_OPERANDS] = {0}, on_host[LKS_MAX_OPERANDS] = {0};
     for (uint32_t i = 0; i < step->count; i++) {
         const lks_step_operand *operand = &step->operands[i];
         const lks_storage *storage = &at->recording->storages.at[operand->storage];

@@ -114,10 +114,11 @@ static key key_of_name(const grouping *g, const lks_module *owner, size_t u)
 {
     const lks_offload_config *offload = &g->job->offload;
     const int32_t stage = g->unit_keys[u].stage;
-    for (const lks_module *m = owner; m; m = m->parent) {
-        if (g->chosen_by[m->index])
-            return (key){KEY_EXPLICIT, g->chosen_by[m->index] - 1, 0, stage, m};
-    }
+    const lks_module *member = owner;
+    while (!g->chosen_by[member->index] && member->parent)
+        member = member->parent;
+    if (g->chosen_by[member->index])
+        return (key){KEY_EXPLICIT, g->chosen_by[member->index] - 1, 0, stage, member};
     if (offload->level == LKS_OFFLOAD_LEAF)
         return (key){KEY_MODULE, owner->index, 0, stage, owner};
     for (const lks_module *m = owner; offload->level == LKS_OFFLOAD_BLOCK && m->parent;

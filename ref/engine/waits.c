@@ -13,14 +13,12 @@ typedef struct marks {
 
 typedef struct history {
     marks writes, uses;
-    size_t first_cell, end_cell;
+    marks *cells; /* of its arena, that it covers */
+    size_t cell_count;
 } history;
 
-/* An arena cut wherever a slot starts or ends; `cells[i]` lies between edges i and i + 1. */
-typedef struct arena_map {
-    LKS_LIST(uint64_t) edges;
-    marks *cells;
-} arena_map;
+/* An arena is cut into cells wherever a slot starts or ends. Cell i follows edge i. */
+typedef LKS_LIST(uint64_t) edge_list;
 
 static void join(marks *into, const marks *other)
 {
@@ -34,11 +32,10 @@ static int by_value(const void *left, const void *right)
     return (a > b) - (a < b);
 }
 
-static size_t edge_index(const arena_map *map, uint64_t offset)
+static size_t edge_index(const edge_list *edges, uint64_t offset)
 {
-    const uint64_t *edge =
-        bsearch(&offset, map->edges.at, map->edges.count, sizeof offset, by_value);
-    return (size_t)(edge - map->edges.at);
+    const uint64_t *edge = bsearch(&offset, edges->at, edges->count, sizeof offset, by_value);
+    return (size_t)(edge - edges->at);
 }
 
 static bool in_arena(const lks_slot *slot, size_t memory)
@@ -46,37 +43,37 @@ static bool in_arena(const lks_slot *slot, size_t memory)
     return slot->used && slot->life != LKS_SLOT_LASTING && slot->memory == (lks_memory)memory;
 }
 
-static void map_arena(const lks_program *program, size_t memory, lks_pool *pool, arena_map *map,
-                      history *histories)
+static void map_arena(const lks_program *program, size_t memory, lks_pool *pool, history *histories)
 {
+    edge_list edges = {0};
     for (size_t s = 0; s < program->slots.count; s++) {
         const lks_slot *slot = &program->slots.at[s];
         const uint64_t ends[] = {slot->offset, slot->offset + slot->bytes};
         for (size_t i = 0; i < 2 && in_arena(slot, memory); i++)
-            LKS_PUSH(pool, &map->edges, &ends[i]);
+            LKS_PUSH(pool, &edges, &ends[i]);
     }
-    if (map->edges.count == 0 || program->fault.status != LKS_OK)
+    if (edges.count == 0 || program->fault.status != LKS_OK)
         return;
-    qsort(map->edges.at, map->edges.count, sizeof(uint64_t), by_value);
+    qsort(edges.at, edges.count, sizeof(uint64_t), by_value);
     size_t kept = 1;
-    for (size_t i = 1; i < map->edges.count; i++) {
-        if (map->edges.at[i] != map->edges.at[kept - 1])
-            map->edges.at[kept++] = map->edges.at[i];
+    for (size_t i = 1; i < edges.count; i++) {
+        if (edges.at[i] != edges.at[kept - 1])
+            edges.at[kept++] = edges.at[i];
     }
-    map->edges.count = kept;
-    map->cells = LKS_NEW(pool, marks, kept);
-    for (size_t s = 0; s < program->slots.count; s++) {
+    edges.count = kept;
+    marks *cells = LKS_NEW(pool, marks, kept);
+    for (size_t s = 0; cells && s < program->slots.count; s++) {
         const lks_slot *slot = &program->slots.at[s];
         if (!in_arena(slot, memory))
             continue;
-        histories[s].first_cell = edge_index(map, slot->offset);
-        histories[s].end_cell = edge_index(map, slot->offset + slot->bytes);
+        const size_t first = edge_index(&edges, slot->offset);
+        histories[s].cells = cells + first;
+        histories[s].cell_count = edge_index(&edges, slot->offset + slot->bytes) - first;
     }
 }
 
 /* What command `c` must follow, after which its own uses are entered. */
-static marks needs_of(const lks_program *program, size_t c, history *histories,
-                      const arena_map *maps)
+static marks needs_of(const lks_program *program, size_t c, history *histories)
 {
     const lks_command *command = &program->commands.at[c];
     marks needs = {0};
@@ -86,15 +83,15 @@ static marks needs_of(const lks_program *program, size_t c, history *histories,
         history *past = &histories[ref->slot];
         if (ref->slot == 0)
             continue;
-        for (size_t cell = past->first_cell; c == slot->first && cell < past->end_cell; cell++)
-            join(&needs, &maps[slot->memory].cells[cell]);
+        for (size_t cell = 0; c == slot->first && cell < past->cell_count; cell++)
+            join(&needs, &past->cells[cell]);
         join(&needs, ref->operand.access == LKS_READ ? &past->writes : &past->uses);
         past->uses.on[command->stream] = c + 1;
         if (ref->operand.access != LKS_READ)
             past->writes.on[command->stream] = c + 1;
         /* The slot's first command followed the earlier tenants, so its own uses stand for all. */
-        for (size_t cell = past->first_cell; c == slot->last && cell < past->end_cell; cell++)
-            maps[slot->memory].cells[cell] = past->uses;
+        for (size_t cell = 0; c == slot->last && cell < past->cell_count; cell++)
+            past->cells[cell] = past->uses;
     }
     return needs;
 }
@@ -118,14 +115,13 @@ void lks_derive_waits(lks_program *program)
     history *histories = LKS_NEW(&scratch, history, program->slots.count);
     /* What each command is known to follow, so that no wait is issued twice over. */
     marks *follows = LKS_NEW(&scratch, marks, program->commands.count);
-    arena_map maps[LKS_ARENAS] = {0};
     marks known[LKS_STREAM_COUNT] = {0};
     for (size_t memory = 0; memory < LKS_ARENAS; memory++)
-        map_arena(program, memory, &scratch, &maps[memory], histories);
+        map_arena(program, memory, &scratch, histories);
     for (size_t c = 0; c < program->commands.count && program->fault.status == LKS_OK; c++) {
         lks_command *command = &program->commands.at[c];
         marks *mine = &known[command->stream];
-        const marks needs = needs_of(program, c, histories, maps);
+        const marks needs = needs_of(program, c, histories);
         mine->on[command->stream] = c + 1;
         for (size_t s = 0; (s = latest_unmet(&needs, mine)) < LKS_STREAM_COUNT;) {
             command->waits[s] = needs.on[s];

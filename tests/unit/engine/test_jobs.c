@@ -14,11 +14,7 @@ static void assert_refused(trial plan, const char *text)
     .config = {.blocks_per_stage = (int32_t[]){__VA_ARGS__}, .blocks_per_stage_count = (count)}
 #define GROUPS(count, ...)                                                                         \
     .config = {.groups = (lks_shard_group[]){__VA_ARGS__}, .group_count = (count)}
-#define OFFLOAD(...)                                                                               \
-    .offload = &(lks_offload_config)                                                               \
-    {                                                                                              \
-        __VA_ARGS__                                                                                \
-    }
+#define OFFLOAD(...) (&(lks_offload_config){__VA_ARGS__})
 
 /* SHP-7 */
 START_TEST(an_impossible_layout_is_named)
@@ -64,14 +60,14 @@ START_TEST(bad_offloading_is_named)
     REFUSED(
         "cannot pin \"first\": choose none, first_last, all, or a glob that matches a module or "
         "weight of these groups: stem, block0 to block1, head",
-        OFFLOAD(.level = LKS_OFFLOAD_BLOCK, .blocks_per_group = 2, .pin = "head,first"));
-    REFUSED("need offloading", OFFLOAD(.pin = "all"));
-    REFUSED("need offloading", OFFLOAD(.directory = "."));
-    REFUSED("is invalid", OFFLOAD(.level = (lks_offload_level)3));
-    REFUSED("is invalid", OFFLOAD(.level = LKS_OFFLOAD_LEAF, .blocks_per_group = -1));
-    REFUSED("at most 16", OFFLOAD(.level = LKS_OFFLOAD_LEAF, .prefetch = 17));
+        .offload = OFFLOAD(.level = LKS_OFFLOAD_BLOCK, .blocks_per_group = 2, .pin = "head,first"));
+    REFUSED("need offloading", .offload = OFFLOAD(.pin = "all"));
+    REFUSED("need offloading", .offload = OFFLOAD(.directory = "."));
+    REFUSED("is invalid", .offload = OFFLOAD(.level = (lks_offload_level)3));
+    REFUSED("is invalid", .offload = OFFLOAD(.level = LKS_OFFLOAD_LEAF, .blocks_per_group = -1));
+    REFUSED("at most 16", .offload = OFFLOAD(.level = LKS_OFFLOAD_LEAF, .prefetch = 17));
     REFUSED("block module \"blocks\"",
-            OFFLOAD(.level = LKS_OFFLOAD_BLOCK, .block_modules = GLOBS("blocks")));
+            .offload = OFFLOAD(.level = LKS_OFFLOAD_BLOCK, .block_modules = GLOBS("blocks")));
     lks_model_free(model);
 }
 END_TEST
@@ -100,11 +96,11 @@ START_TEST(units_between_blocks_and_without_parameters_have_their_places)
     ASSERT_OK(lks_model_finish(model, &error));
     const outcome split = must_run(&(trial){.model = model, .pp = 2});
     ck_assert_uint_eq(split.usage[0].by_kind[LKS_KIND_WEIGHTS], (32 + 64) * sizeof(float));
-    const outcome pinned = must_run(
-        &(trial){.model = model, OFFLOAD(.level = LKS_OFFLOAD_BLOCK, .pin = "first_last")});
+    const outcome pinned = must_run(&(trial){
+        .model = model, .offload = OFFLOAD(.level = LKS_OFFLOAD_BLOCK, .pin = "first_last")});
     ck_assert_uint_eq(pinned.usage[0].pinned_bytes, (32 + 128) * sizeof(float));
     ck_assert(same_bits(&split, &pinned));
-    REFUSED("cannot pin \"empty\"", OFFLOAD(.level = LKS_OFFLOAD_BLOCK, .pin = "empty"));
+    REFUSED("cannot pin \"empty\"", .offload = OFFLOAD(.level = LKS_OFFLOAD_BLOCK, .pin = "empty"));
     lks_model_free(model);
 }
 END_TEST

@@ -9,8 +9,7 @@
 /* What the middle block's host work saw. */
 typedef struct sightings {
     atomic_int count;
-    int64_t rows[16], positions[16], first_length[16];
-    float first_tag[16];
+    int64_t rows[16], positions[16], first_length[16], first_tag[16];
 } sightings;
 
 static lks_status look(void *context, const lks_host_tensor *tensors, const int64_t *lengths,
@@ -22,7 +21,7 @@ static lks_status look(void *context, const lks_host_tensor *tensors, const int6
     seen->rows[at] = tensors[0].shape.extent[0];
     seen->positions[at] = tensors[0].shape.extent[1];
     seen->first_length[at] = lengths ? lengths[0] : -1;
-    seen->first_tag[at] = *(const float *)tensors[2].data;
+    seen->first_tag[at] = (int64_t) * (const float *)tensors[2].data;
     return tensors[1].data ? LKS_FAILED : LKS_OK;
 }
 
@@ -75,10 +74,10 @@ START_TEST(each_microbatch_has_its_own_shape_and_side_input)
     plan.offload = _i ? &offload : NULL;
     assert_same_bits(&expected, &plan);
     ck_assert_int_eq(seen.count, 4 * 2);
-    ck_assert_mem_eq(seen.rows, ((int64_t[]){2, 2, 4, 4, 3, 2, 3, 2}), 64);
-    ck_assert_mem_eq(seen.positions, ((int64_t[]){4, 4, 2, 2, 128, 30, 129, 129}), 64);
-    ck_assert_mem_eq(seen.first_length, ((int64_t[]){-1, -1, -1, -1, 7, 30, -1, -1}), 64);
-    ck_assert_mem_eq(seen.first_tag, ((float[]){10, 12, 10, 14, 10, 13, 10, 13}), 32);
+    ck_assert(memcmp(seen.rows, (int64_t[]){2, 2, 4, 4, 3, 2, 3, 2}, 64) == 0);
+    ck_assert(memcmp(seen.positions, (int64_t[]){4, 4, 2, 2, 128, 30, 129, 129}, 64) == 0);
+    ck_assert(memcmp(seen.first_length, (int64_t[]){-1, -1, -1, -1, 7, 30, -1, -1}, 64) == 0);
+    ck_assert(memcmp(seen.first_tag, (int64_t[]){10, 12, 10, 14, 10, 13, 10, 13}, 64) == 0);
     lks_model_free(model);
 }
 END_TEST
