@@ -3,6 +3,7 @@ project(lockstep VERSION 0.1.0 LANGUAGES C)
 
 option(LKS_WERROR "Treat compiler warnings in the source as errors" OFF)
 option(LKS_TESTS "Build the tests" ON)
+option(LKS_CUDA "Build the CUDA port, if nvcc, cuBLAS and NCCL are found" ON)
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
@@ -29,6 +30,9 @@ add_library(lks_spec INTERFACE)
 target_include_directories(lks_spec INTERFACE spec/include)
 
 add_subdirectory(ref)
+if(LKS_CUDA)
+  add_subdirectory(gpu)
+endif()
 
 if(LKS_TESTS)
   enable_testing()

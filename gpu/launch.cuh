@@ -4,7 +4,8 @@
 #include <cstddef>
 #include <cuda_runtime.h>
 
-namespace lks::gpu {
+namespace lks::gpu
+{
 
 /* Keeps a parameter out of template deduction, so that arguments convert as in a plain call. */
 template <class T> struct Exactly {

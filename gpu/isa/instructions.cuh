@@ -29,7 +29,8 @@
 #include <cstdint>
 #include <cuda_runtime.h>
 
-namespace lks::gpu {
+namespace lks::gpu
+{
 
 /* The block's dynamic shared memory, aligned to 16 bytes. */
 __device__ inline void *dynamic_shared()

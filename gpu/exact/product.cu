@@ -1,0 +1,266 @@
+/* NUM-5 for whole matrices, on cuBLAS's float64 product.
+ *
+ * Products of floats are exact in float64, so in whatever order cuBLAS adds n of them, it is off by
+ * at most n 2^-53 |a| |b|, the lines' lengths. A long depth is cut into slices, which are
+ * multiplied apart and added here, to keep n small. Where that bound leaves the rounding in doubt,
+ * a warp finds the one element again. */
+#include "exact.cuh"
+
+namespace lks::gpu
+{
+namespace
+{
+
+constexpr int64_t most_slice_depth = 1024;
+constexpr int tile = 32, tile_threads = 128;
+
+struct Measure {
+    double length;
+    double steps; /* the length, in units of the lowest bit that any element has set */
+};
+
+/* Some lines of a factor, widened: [item][slice][line][depth], with zeros after the last term. */
+struct Panel {
+    double *values;
+    Measure *measures; /* [item][line] */
+    int lines, slices, depth;
+
+    __device__ double *slice(int64_t item, int64_t index, int64_t line) const
+    {
+        return values + ((item * slices + index) * lines + line) * depth;
+    }
+
+    __device__ float term(int64_t item, int64_t line, int k) const
+    {
+        return static_cast<float>(slice(item, k / depth, line)[k % depth]);
+    }
+};
+
+/* A block for each tile, which goes through shared memory so that both sides are read in order. */
+__global__ void widen(Panel panel, Factor factor, int64_t whole_depth)
+{
+    __shared__ float turned[tile][tile + 1];
+    const unsigned across = static_cast<unsigned>(parts_of(panel.depth, tile));
+    const unsigned down = static_cast<unsigned>(parts_of(panel.lines, tile));
+    const unsigned matrix = blockIdx.x / across / down,
+                   slices = static_cast<unsigned>(panel.slices);
+    const int64_t item = matrix / slices, slice = matrix % slices;
+    const int64_t left = blockIdx.x % across * tile, top = blockIdx.x / across % down * tile;
+    const unsigned lane = threadIdx.x % tile, step = tile_threads / tile;
+    const auto read = [&](int64_t line, int64_t k) {
+        k += slice * panel.depth;
+        const int64_t row = factor.transposed ? k : line, column = factor.transposed ? line : k;
+        return line < panel.lines && k < whole_depth
+                   ? factor.data.get(item * factor.item_stride + row * factor.row_stride + column)
+                   : 0.0F;
+    };
+    if (factor.transposed) {
+        for (unsigned i = threadIdx.x / tile; i < tile; i += step)
+            turned[lane][i] = read(top + lane, left + i);
+        __syncthreads();
+    }
+    for (unsigned i = threadIdx.x / tile; i < tile; i += step) {
+        if (top + i < panel.lines && left + lane < panel.depth)
+            panel.slice(item, slice, top + i)[left + lane] =
+                factor.transposed ? turned[i][lane] : read(top + i, left + lane);
+    }
+}
+
+struct Squares {
+    double sum;
+    float lowest_bit; /* its exponent */
+
+    __device__ void merge(Squares other)
+    {
+        sum += other.sum;
+        lowest_bit = fminf(lowest_bit, other.lowest_bit);
+    }
+
+    __device__ Squares across(int distance) const
+    {
+        return {__shfl_xor_sync(whole_warp, sum, distance),
+                __shfl_xor_sync(whole_warp, lowest_bit, distance)};
+    }
+};
+
+/* A warp for each line. */
+__global__ void measure(Panel panel, int64_t items)
+{
+    const int64_t index = thread_index() / warp_size;
+    const int lane = static_cast<int>(threadIdx.x % warp_size);
+    if (index >= items * panel.lines)
+        return;
+    Squares squares{0, 127};
+    for (int slice = 0; slice < panel.slices; slice++) {
+        const double *values = panel.slice(index / panel.lines, slice, index % panel.lines);
+        for (int k = lane; k < panel.depth; k += warp_size) {
+            int32_t exponent;
+            const uint32_t bits = lks_float_significand(static_cast<float>(values[k]), &exponent);
+            const int lowest = bits ? exponent + __ffs(static_cast<int>(bits)) - 1 : 127;
+            squares.merge({values[k] * values[k], static_cast<float>(lowest)});
+        }
+    }
+    squares = merge_warp(squares);
+    const double length = sqrt(squares.sum);
+    if (lane == 0)
+        panel.measures[index] = {
+            length, length * lks_power_of_two(-static_cast<int32_t>(squares.lowest_bit))};
+}
+
+/* The part of a product that one pair of panels gives. */
+struct Patch {
+    Panel a, b;
+    double *sums; /* [item][slice][a's line][b's line] */
+    int64_t first_item, top, left;
+};
+
+/* The whole warp finds one element. Causal terms are left out, not multiplied by zero (NUM-36). */
+__device__ float find_again(const Product &product, const Patch &patch, int64_t item, int64_t i,
+                            int64_t j)
+{
+    const int64_t line = patch.top + i;
+    const int begin = static_cast<int>(product.causal == Causal::later ? line * product.group : 0);
+    const int end = static_cast<int>(product.causal == Causal::earlier ? line / product.group + 1
+                                                                       : product.depth);
+    const auto add_terms = [&](auto &sum, int first, int step) {
+        for (int k = begin + first; k < end; k += step)
+            sum.add(patch.a.term(item, i, k), patch.b.term(item, j, k));
+    };
+    ExactSum mine = ExactSum::none();
+    add_terms(mine, static_cast<int>(threadIdx.x % warp_size), warp_size);
+    return merge_warp(mine).result([&](auto &again) { add_terms(again, 0, 1); });
+}
+
+/* A warp for each 32 elements of a row. */
+__global__ void __launch_bounds__(256)
+    settle(Product product, Patch patch, unsigned all_rows, FixedGradient gradient)
+{
+    const Panel &a = patch.a, &b = patch.b;
+    const unsigned across = static_cast<unsigned>(parts_of(b.lines, warp_size));
+    const unsigned warp = static_cast<unsigned>(thread_index() / warp_size), row = warp / across;
+    if (row >= all_rows)
+        return;
+    const unsigned lines = static_cast<unsigned>(a.lines), lane = threadIdx.x % warp_size;
+    const int64_t item = row / lines, i = row % lines, first = warp % across * warp_size;
+    const int64_t j = first + lane;
+    const bool wanted = j < b.lines && (product.causal != Causal::scores ||
+                                        (patch.left + j) * product.group <= patch.top + i);
+    float value = 0;
+    bool sure = true;
+    if (wanted) {
+        double sum = 0;
+        for (int slice = 0; slice < a.slices; slice++)
+            sum += patch.sums[((item * a.slices + slice) * a.lines + i) * b.lines + j];
+        const Measure of_a = a.measures[row], of_b = b.measures[item * b.lines + j];
+        /* If every partial sum is a whole number of steps below 2^53, nothing was rounded. That
+         * settles bf16's many ties. The margin's last factor covers the rounding of the lengths. */
+        const double margin =
+            of_a.steps * of_b.steps < 0x1p52
+                ? 0.0
+                : of_a.length * of_b.length * (a.depth + a.slices + 2) * 0x1.01p-53;
+        sure = round_if_sure(sum, margin, value);
+    }
+    for (unsigned doubts = __ballot_sync(whole_warp, !sure); doubts != 0; doubts &= doubts - 1) {
+        const int64_t doubter = first + __ffs(static_cast<int>(doubts)) - 1;
+        const float found = find_again(product, patch, item, i, doubter);
+        value = j == doubter ? found : value;
+    }
+    if (!wanted)
+        return;
+    const int64_t column = patch.left + j, index = (patch.top + i) * product.n + column;
+    if (gradient.units)
+        gradient.add(index, value);
+    else
+        product.out.set((patch.first_item + item) * product.m * product.n + index,
+                        product.bias.data ? value + product.bias.get(column) : value);
+}
+
+void fill_panel(const Call &call, Panel panel, Factor factor, int64_t first_item, int64_t items,
+                int64_t first_line, int64_t whole_depth)
+{
+    factor.data = factor.data + (first_item * factor.item_stride +
+                                 first_line * (factor.transposed ? 1 : factor.row_stride));
+    const int64_t tiles = parts_of(panel.lines, tile) * parts_of(panel.depth, tile);
+    call.run(widen, {items * panel.slices * tiles, tile_threads}, panel, factor, whole_depth);
+    call.run(measure, a_thread_each(items * panel.lines * warp_size), panel, items);
+}
+
+BlasProduct blas_product(const Patch &patch, int64_t items)
+{
+    const Panel &a = patch.a, &b = patch.b;
+    return {items * a.slices,
+            a.lines,
+            b.lines,
+            a.depth,
+            {a.values, false, a.depth, int64_t{a.lines} * a.depth},
+            {b.values, false, b.depth, int64_t{b.lines} * b.depth},
+            patch.sums,
+            CUDA_R_64F,
+            CUDA_R_64F,
+            false,
+            nullptr,
+            0};
+}
+
+/* The largest patch, and how many items it has room for. Within one slice, the scratch that this
+ * takes never grows as the depth or the items shrink, so shorter rows fit in what was measured. */
+Patch take_patch(Call &call, const Product &product, int64_t &items)
+{
+    const int64_t edge = call.settings.panel, room = 2 * edge * edge;
+    const int64_t slices = greatest(parts_of(product.depth, most_slice_depth), 1);
+    const int64_t depth = parts_of(greatest(product.depth, 1), slices * 4) * 4;
+    int64_t m = parts_of(product.m, parts_of(product.m, edge));
+    int64_t n = parts_of(product.n, parts_of(product.n, edge));
+    while (slices * m * n > room && m * n > 1)
+        m > n ? m = parts_of(m, 2) : n = parts_of(n, 2);
+
+    /* In doubles. Each part of an item is a multiple of 16 bytes, but the last. */
+    const int64_t each = (m + n) * (slices * depth + 2) + slices * m * n;
+    items = least(product.items, greatest(room / each, 1));
+    double *next = call.take<double>(least(product.items * each, greatest(room, each)));
+    const auto carve = [&](int64_t lines) {
+        const Panel panel{next, reinterpret_cast<Measure *>(next + items * lines * slices * depth),
+                          static_cast<int>(lines), static_cast<int>(slices),
+                          static_cast<int>(depth)};
+        next += items * lines * (slices * depth + 2);
+        return panel;
+    };
+    const Panel a = carve(m), b = carve(n);
+    return {a, b, next, 0, 0, 0};
+}
+
+} // namespace
+
+void Exact::multiply(Call &call, const Product &product, FixedGradient gradient)
+{
+    if (product.m == 0 || product.n == 0)
+        return;
+    const uint64_t before = call.taken;
+    int64_t most_items;
+    Patch patch = take_patch(call, product, most_items);
+    const int64_t m = patch.a.lines, n = patch.b.lines;
+    if (call.measuring())
+        call.multiply(blas_product(patch, most_items));
+    for (; !call.measuring() && patch.first_item < product.items; patch.first_item += most_items) {
+        const int64_t items = least(most_items, product.items - patch.first_item);
+        for (patch.left = 0; patch.left < product.n; patch.left += n) {
+            patch.b.lines = static_cast<int>(least(n, product.n - patch.left));
+            fill_panel(call, patch.b, product.b, patch.first_item, items, patch.left,
+                       product.depth);
+            for (patch.top = 0; patch.top < product.m; patch.top += m) {
+                patch.a.lines = static_cast<int>(least(m, product.m - patch.top));
+                if (patch.left == 0 || m < product.m)
+                    fill_panel(call, patch.a, product.a, patch.first_item, items, patch.top,
+                               product.depth);
+                call.multiply(blas_product(patch, items));
+                const int64_t rows = items * patch.a.lines;
+                call.run(settle,
+                         a_thread_each(rows * parts_of(patch.b.lines, warp_size) * warp_size),
+                         product, patch, static_cast<unsigned>(rows), gradient);
+            }
+        }
+    }
+    call.taken = before;
+}
+
+} // namespace lks::gpu

@@ -1,0 +1,139 @@
+/* NUM-36 on matrix units, after Dao's FlashAttention-2 (2023). A block keeps a tile of queries and
+ * passes the keys by it, rescaling its sums as the maximum grows, so scores never leave registers.
+ * Scores are in units of ln 2, for the GPU's exp2. */
+#include "tiles.cuh"
+
+namespace lks::gpu
+{
+namespace
+{
+
+/* Two strips a warp halve the reads of shared memory, where there are registers for them. */
+template <int Size> constexpr int strips_a_warp = Size == 64 ? 2 : 1;
+
+/* What a lane knows of its two rows of a strip. The sums are of its own columns only. */
+struct Running {
+    float largest[2] = {-INFINITY, -INFINITY}, sum[2] = {0, 0};
+};
+
+/* Turns dot products into weights. `lead` is the strip's first position less the first key's. */
+template <int Size>
+__device__ __forceinline__ void weigh(Strip<tile_rows> &scores, Strip<Size> &out, Running &running,
+                                      float scale, int lead)
+{
+#pragma unroll
+    for (int half = 0; half < 2; half++) {
+        Largest largest{running.largest[half]};
+        const int last = lead + lane_row(half);
+#pragma unroll
+        for (int i = 0; i < tile_rows / 4; i++)
+            scores.at[i / 2][2 * half + i % 2] *= scale;
+        if (lead < tile_rows) {
+#pragma unroll
+            for (int i = 0; i < tile_rows / 4; i++) {
+                if (lane_column(i / 2, i % 2) > last)
+                    scores.at[i / 2][2 * half + i % 2] = -INFINITY;
+            }
+        }
+#pragma unroll
+        for (int i = 0; i < tile_rows / 4; i++)
+            largest.merge({scores.at[i / 2][2 * half + i % 2]});
+        largest = merge_row(largest);
+
+        const float kept = approximate_exp2(running.largest[half] - largest.value);
+        running.largest[half] = largest.value;
+        running.sum[half] *= kept;
+#pragma unroll
+        for (int i = 0; i < Size / 4; i++)
+            out.at[i / 2][2 * half + i % 2] *= kept;
+#pragma unroll
+        for (int i = 0; i < tile_rows / 4; i++) {
+            float &score = scores.at[i / 2][2 * half + i % 2];
+            score = approximate_exp2(score - largest.value);
+            running.sum[half] += score;
+        }
+    }
+}
+
+/* Blocks go by tile, the last first since it has the most keys; then by row, then by head. */
+template <int Size>
+__global__ void __launch_bounds__(tile_threads)
+    attend(Floats o, float *stats, Floats q, Floats k, Floats v, Heads heads, int rows)
+{
+    constexpr int strips = strips_a_warp<Size>, queries = strips * tile_rows;
+    const int block = static_cast<int>(blockIdx.x), head = block % heads.queries;
+    const int row = block / heads.queries % rows, key_head = head / (heads.queries / heads.keys);
+    const int top = (static_cast<int>(gridDim.x) - 1 - block) / (heads.queries * rows) * queries;
+    const Head of_k(k, heads, heads.keys, row, key_head), of_v(v, heads, heads.keys, row, key_head);
+    const Tile<Size> q_tile{static_cast<uint16_t *>(dynamic_shared())};
+    const Tile<Size> k_tile = q_tile.from_row(queries), v_tile = k_tile.from_row(tile_rows);
+    const int own = warp_index() * strips * strip_rows;
+    const int end = top < of_k.live ? static_cast<int>(least(top + queries, of_k.live)) : 0;
+
+    Strip<Size> out[strips] = {};
+    Running running[strips];
+    if (end > 0) {
+        q_tile.template fetch<queries>(Head(q, heads, heads.queries, row, head), top);
+        k_tile.template fetch<tile_rows>(of_k, 0);
+    }
+    /* Values arrive while the keys are multiplied, and the next keys while the values are. */
+    for (int first = 0; first < end; first += tile_rows) {
+        const bool needed = first < top + own + strips * strip_rows;
+        Strip<tile_rows> scores[strips] = {};
+        await_copies();
+        __syncthreads();
+        v_tile.template fetch<tile_rows>(of_v, first);
+        if (needed)
+            pair_rows(scores, q_tile.from_row(own), k_tile);
+        await_copies();
+        __syncthreads();
+        if (first + tile_rows < end)
+            k_tile.template fetch<tile_rows>(of_k, first + tile_rows);
+        if (!needed)
+            continue;
+#pragma unroll
+        for (int s = 0; s < strips; s++)
+            weigh(scores[s], out[s], running[s], heads.scale * log2_e,
+                  top + own + s * strip_rows - first);
+        mix_rows(out, scores, v_tile);
+    }
+
+    const Head of_o(o, heads, heads.queries, row, head);
+#pragma unroll
+    for (int i = 0; i < 2 * strips; i++) {
+        const int s = i / 2, half = i % 2, t = top + own + s * strip_rows + lane_row(half);
+        const float sum = merge_row(FastSum{running[s].sum[half]}).sum;
+        store_row(of_o, t, out[s], half, 1.0F / sum);
+        if (t < of_o.positions && lane_index() % 4 == 0) {
+            float *pair = stats + 2 * ((int64_t{row} * of_o.positions + t) * heads.queries + head);
+            pair[0] = t < of_o.live ? running[s].largest[half] / log2_e : 0.0F;
+            pair[1] = t < of_o.live ? sum : 0.0F;
+        }
+    }
+}
+
+} // namespace
+
+bool suits_tiled_attention(const Call &call)
+{
+    const int factors = call.op == LKS_OP_ATTENTION ? 3 : 4;
+    for (int operand = 0; operand < factors; operand++) {
+        if (!call.floats(operand).bf16)
+            return false;
+    }
+    return call.scalars.whole[0] % pack_size == 0 && call.scalars.whole[0] <= 128;
+}
+
+void tiled_attention(Call &call)
+{
+    const Heads heads = heads_of(call);
+    with_head_size(heads.size, [&](auto sized) {
+        constexpr int size = decltype(sized)::size, queries = strips_a_warp<size> * tile_rows;
+        const Grid grid{parts_of(call.positions(), queries) * call.rows() * heads.queries,
+                        tile_threads, Tile<size>::bytes(queries + 2 * tile_rows)};
+        call.run(attend<size>, grid, call.floats(3), call.pointer<float>(4), call.floats(0),
+                 call.floats(1), call.floats(2), heads, static_cast<int>(call.rows()));
+    });
+}
+
+} // namespace lks::gpu

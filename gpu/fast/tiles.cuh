@@ -1,0 +1,224 @@
+/* The parts of tiled attention. A tile is some positions of one head, as bf16 in shared memory. A
+ * strip is 16 rows of floats that a warp holds in registers, laid out as mma_bf16's c.
+ *
+ * `Size` is the head size rounded up to 32, 64 or 128. The columns that this adds are zeros. */
+#pragma once
+
+#include "fast.cuh"
+
+namespace lks::gpu
+{
+
+constexpr int tile_warps = 4, tile_threads = tile_warps * warp_size;
+constexpr int strip_rows = 16, tile_rows = tile_warps * strip_rows;
+
+/* What all the kernels know. */
+struct Heads {
+    int queries, keys; /* how many heads of each */
+    int size;
+    float scale;
+    Rows rows;
+};
+
+inline Heads heads_of(Call &call)
+{
+    const int64_t size = call.scalars.whole[0];
+    return {static_cast<int>(call.width(0) / size), static_cast<int>(call.width(2) / size),
+            static_cast<int>(size), call.scalars.real[0], call.device_rows()};
+}
+
+/* One head of one row of a tensor. */
+struct Head {
+    Floats start;
+    int stride, size, live, positions;
+
+    __device__ Head(Floats tensor, const Heads &heads, int count, int row, int head)
+        : start(tensor + (row * heads.rows.positions * count + head) * heads.size),
+          stride(count * heads.size), size(heads.size),
+          live(static_cast<int>(heads.rows.length(row))),
+          positions(static_cast<int>(heads.rows.positions))
+    {
+    }
+};
+
+__device__ inline int warp_index()
+{
+    return static_cast<int>(threadIdx.x / warp_size);
+}
+
+__device__ inline int lane_index()
+{
+    return static_cast<int>(threadIdx.x % warp_size);
+}
+
+template <int Size> struct Tile {
+    /* Sixteen bytes more a row put the eight rows of a matrix in different banks. */
+    static constexpr int stride = Size + 8;
+    uint16_t *data;
+
+    static constexpr size_t bytes(int rows)
+    {
+        return static_cast<size_t>(rows) * stride * sizeof(uint16_t);
+    }
+
+    __device__ Tile from_row(int row) const
+    {
+        return {data + row * stride};
+    }
+
+    /* The block starts to fetch positions from `first` on, with zeros for padding. */
+    template <int Count> __device__ void fetch(const Head &head, int first) const
+    {
+        constexpr int packs = Size / pack_size, step = tile_threads / packs;
+        const uint16_t *start = reinterpret_cast<const uint16_t *>(head.start.data);
+        const int column = static_cast<int>(threadIdx.x) % packs * pack_size;
+        const int top = static_cast<int>(threadIdx.x) / packs;
+        const int end = column < head.size ? head.live - first : 0;
+        const int64_t offset = int64_t{first} * head.stride + column;
+        if (is_aligned(start)) {
+#pragma unroll
+            for (int i = 0; i < Count / step; i++) {
+                const int row = top + i * step;
+                copy_async(data + row * stride + column,
+                           row < end ? start + offset + int64_t{row} * head.stride : start,
+                           row < end);
+            }
+            return;
+        }
+#pragma unroll 1
+        for (int i = 0; i < Count / step * pack_size; i++) {
+            const int row = top + i / pack_size * step;
+            data[row * stride + column + i % pack_size] =
+                row < end ? start[offset + int64_t{row} * head.stride + i % pack_size]
+                          : uint16_t{0};
+        }
+    }
+
+    /* The row that this lane names when four matrices go down first, then across; or the other
+     * way about. */
+    __device__ const uint16_t *down_first(int row, int column) const
+    {
+        return data + (row + lane_index() % 16) * stride + column + lane_index() / 16 * 8;
+    }
+
+    __device__ const uint16_t *across_first(int row, int column) const
+    {
+        const int lane = lane_index();
+        return data + (row + lane % 8 + lane / 16 * 8) * stride + column + lane / 8 % 2 * 8;
+    }
+};
+
+/* at[n][i] is in row lane_row(i / 2) and column lane_column(n, i % 2). */
+template <int Columns> struct Strip {
+    float at[Columns / 8][4];
+};
+
+__device__ inline int lane_row(int half)
+{
+    return lane_index() / 4 + 8 * half;
+}
+
+__device__ inline int lane_column(int n, int odd)
+{
+    return 8 * n + lane_index() % 4 * 2 + odd;
+}
+
+/* Among the four lanes that share a row. */
+template <class Partial> __device__ Partial merge_row(Partial mine)
+{
+    mine.merge(mine.across(1));
+    mine.merge(mine.across(2));
+    return mine;
+}
+
+/* sums[i, j] += the dot product of a's row i and b's row j. Strips share each load of b. */
+template <int Size, int Columns, int Strips>
+__device__ __forceinline__ void pair_rows(Strip<Columns> (&sums)[Strips], Tile<Size> a,
+                                          Tile<Size> b)
+{
+#pragma unroll
+    for (int k = 0; k < Size; k += 16) {
+        uint32_t left[Strips][4], right[4];
+#pragma unroll
+        for (int s = 0; s < Strips; s++)
+            load_matrices(left[s], a.down_first(s * strip_rows, k));
+#pragma unroll
+        for (int n = 0; n < Columns / 8; n += 2) {
+            load_matrices(right, b.across_first(8 * n, k));
+#pragma unroll
+            for (int s = 0; s < Strips; s++) {
+                mma_bf16(sums[s].at[n], left[s], right[0], right[1]);
+                mma_bf16(sums[s].at[n + 1], left[s], right[2], right[3]);
+            }
+        }
+    }
+}
+
+/* sums[i, :] += weights[i, j] times b's row j, for each j. The weights are rounded to bf16, and
+ * two of their column groups are then just what mma_bf16 takes as a. */
+template <int Size, int Columns, int Strips>
+__device__ __forceinline__ void mix_rows(Strip<Size> (&sums)[Strips],
+                                         const Strip<Columns> (&weights)[Strips], Tile<Size> b)
+{
+#pragma unroll
+    for (int j = 0; j < Columns / 8; j += 2) {
+        uint32_t left[Strips][4], right[4];
+#pragma unroll
+        for (int s = 0; s < Strips; s++) {
+#pragma unroll
+            for (int i = 0; i < 4; i++) {
+                const float(&group)[4] = weights[s].at[j + i / 2];
+                left[s][i] = pack_bf16(group[i % 2 * 2], group[i % 2 * 2 + 1]);
+            }
+        }
+#pragma unroll
+        for (int n = 0; n < Size / 8; n += 2) {
+            load_matrices_transposed(right, b.down_first(8 * j, 8 * n));
+#pragma unroll
+            for (int s = 0; s < Strips; s++) {
+                mma_bf16(sums[s].at[n], left[s], right[0], right[1]);
+                mma_bf16(sums[s].at[n + 1], left[s], right[2], right[3]);
+            }
+        }
+    }
+}
+
+/* Writes one of the lane's two rows, times a factor, or zeros at padding. */
+template <int Size>
+__device__ __forceinline__ void store_row(const Head &head, int position, const Strip<Size> &strip,
+                                          int half, float factor)
+{
+    if (position >= head.positions)
+        return;
+    const Floats row = head.start + int64_t{position} * head.stride;
+    const bool live = position < head.live, in_pairs = row.bf16 && is_aligned(row.data);
+#pragma unroll
+    for (int n = 0; n < Size / 8; n++) {
+        const int column = lane_column(n, 0);
+        const float even = live ? strip.at[n][2 * half] * factor : 0.0F;
+        const float odd = live ? strip.at[n][2 * half + 1] * factor : 0.0F;
+        if (column < head.size && in_pairs) {
+            reinterpret_cast<uint32_t *>(row.data)[column / 2] = pack_bf16(even, odd);
+        } else if (column < head.size) {
+            row.set(column, even);
+            row.set(column + 1, odd);
+        }
+    }
+}
+
+/* The rounded head size, as a type. */
+template <int Size> struct Sized {
+    static constexpr int size = Size;
+};
+
+template <class Run> void with_head_size(int size, Run run)
+{
+    if (size <= 32)
+        run(Sized<32>{});
+    else if (size <= 64)
+        run(Sized<64>{});
+    else
+        run(Sized<128>{});
+}
+
+} // namespace lks::gpu

@@ -1,0 +1,128 @@
+#include "device.cuh"
+
+#include <cinttypes>
+#include <cstdio>
+
+using namespace lks::gpu;
+
+namespace
+{
+
+int count_gpus()
+{
+    int driver = 0, count = 0;
+    check(cudaDriverGetVersion(&driver), "find its driver");
+    if (driver == 0)
+        fail(LKS_BAD_INPUT, "no CUDA device: this machine has no NVIDIA driver; use --port cpu");
+    const cudaError_t status = cudaGetDeviceCount(&count);
+    if (status == cudaErrorInsufficientDriver)
+        fail(LKS_BAD_INPUT,
+             "no CUDA device: the NVIDIA driver supports CUDA %d.%d, but this build needs %d; "
+             "update the driver, or use --port cpu",
+             driver / 1000, driver % 1000 / 10, CUDART_VERSION / 1000);
+    if (status != cudaSuccess || count == 0)
+        fail(LKS_BAD_INPUT, "no CUDA device (%s): check CUDA_VISIBLE_DEVICES, or use --port cpu",
+             cudaGetErrorString(status == cudaSuccess ? cudaErrorNoDevice : status));
+    return count;
+}
+
+/* PORT-5. It becomes the current one. */
+Gpu choose_gpu(const lks_port_state &port, const lks_host &host)
+{
+    const int count = count_gpus();
+    const int64_t wanted = port.settings.device;
+    if (wanted >= count)
+        fail(LKS_BAD_INPUT, "the cuda port's device is %" PRId64 ", but the GPUs here are 0 to %d",
+             wanted, count - 1);
+    const int index = wanted < 0 ? host.local_rank % count : static_cast<int>(wanted);
+    cudaDeviceProp properties{};
+    check(cudaGetDeviceProperties(&properties, index), "describe the GPU");
+    if (properties.major < 8)
+        fail(LKS_BAD_INPUT,
+             "no CUDA device of compute capability 8.0 or later: GPU %d, %s, has %d.%d; use --port "
+             "cpu",
+             index, properties.name, properties.major, properties.minor);
+    check(cudaSetDevice(index), "select the GPU");
+    if (port.log.write) {
+        char message[sizeof properties.name + 64];
+        (void)snprintf(message, sizeof message, "rank %d runs on GPU %d, %s", host.rank, index,
+                       properties.name);
+        port.log.write(port.log.context, LKS_LOG_INFO, message);
+    }
+    return {index, properties.uuid};
+}
+
+} // namespace
+
+lks_device::lks_device(lks_port_state &open_port, const lks_host &link)
+    : port(open_port), host(link), gpu(choose_gpu(port, host)), health(host),
+      communication(health, gpu.index, "communication", true, [this] { nccl.watch(); }),
+      blas(communication.cuda()),
+      spare(LKS_MEMORY_DEVICE, 2 * sizeof(int32_t) * static_cast<size_t>(host.ranks))
+{
+}
+
+/* PORT-7 */
+lks_device::~lks_device()
+{
+    bool drops_communication = true;
+    try {
+        drops_communication = last_communication && !last_communication->reached();
+    } catch (const Failure &) { /* the GPU has failed, so its peers must be told */
+    }
+    stop(drops_communication);
+}
+
+void lks_device::select() const
+{
+    check(cudaSetDevice(gpu.index), "select the GPU");
+}
+
+/* NCCL's kernels end before the other threads are joined, since those may be held up behind them.
+ * Nothing can be done about a call that fails here. */
+void lks_device::stop(bool raise_flag)
+{
+    const Failure stopped{LKS_ABORTED, {"the device was stopped"}};
+    health.fail(stopped, false);
+    if (raise_flag && !host.aborted(host.context))
+        host.abort(host.context, stopped.status, stopped.error.message);
+    (void)cudaSetDevice(gpu.index);
+    communication.stop();
+    nccl.abort();
+    for (Stream &stream : streams)
+        stream.stop();
+    (void)cudaStreamSynchronize(communication.cuda());
+    for (const Stream &stream : streams)
+        (void)cudaStreamSynchronize(stream.cuda());
+}
+
+bool lks_device::await(Mark &mark, Clock::duration limit)
+{
+    const auto reached = [&] {
+        if (mark.reached())
+            return true;
+        health.check();
+        return false;
+    };
+    try {
+        return poll(reached, limit);
+    } catch (const Failure &failure) {
+        health.fail(failure);
+        throw;
+    }
+}
+
+void lks_device::communicate(Stream &stream, Stream::Work work)
+{
+    communication.post_wait(stream.post_record());
+    communication.post(std::move(work));
+    last_communication = communication.post_record();
+    stream.post_wait(last_communication);
+}
+
+void lks_device::communicate_now(Stream::Work work)
+{
+    communication.post(std::move(work));
+    last_communication = communication.post_record();
+    await(*last_communication, Clock::duration::max());
+}

@@ -1,0 +1,69 @@
+/* Grids, which have one axis and are sized by the work, and running a kernel on one. */
+#pragma once
+
+#include "../launch.cuh"
+#include "floats.cuh"
+#include "operations.cuh"
+
+namespace lks::gpu
+{
+
+struct Grid {
+    int64_t blocks;
+    int threads;
+    size_t shared_bytes = 0;
+};
+
+/* Whole warps, and no more of them than `count` threads need. */
+inline int threads_for(int64_t count, int most = 256)
+{
+    return static_cast<int>(least(parts_of(greatest(count, 1), warp_size) * warp_size, most));
+}
+
+inline Grid a_thread_each(int64_t count)
+{
+    return {parts_of(count, threads_for(count)), threads_for(count)};
+}
+
+inline Grid a_thread_a_pack(int64_t count)
+{
+    return a_thread_each(parts_of(count, pack_size));
+}
+
+template <class... Parameters, class... Arguments>
+void run_kernel(cudaStream_t stream, void (*kernel)(Parameters...), Grid grid,
+                Arguments... arguments)
+{
+    if (grid.blocks > INT32_MAX)
+        fail(LKS_FAILED, "the launch is too large for one grid");
+    if (grid.blocks > 0)
+        check(launch(kernel, dim3(static_cast<unsigned>(grid.blocks)),
+                     dim3(static_cast<unsigned>(grid.threads)), grid.shared_bytes, stream,
+                     arguments...),
+              "launch a kernel");
+}
+
+template <class Kernel, class... Arguments>
+void Call::run(Kernel kernel, Grid grid, Arguments... arguments) const
+{
+    if (!measuring())
+        run_kernel(stream, kernel, grid, arguments...);
+}
+
+/* NUM-19, for kernels. Positions are counted through all the rows. */
+struct Rows {
+    const int32_t *lengths; /* null if all are full */
+    int64_t positions;
+
+    __device__ int64_t length(int64_t row) const
+    {
+        return lengths ? lengths[row] : positions;
+    }
+
+    __device__ bool is_live(int64_t position) const
+    {
+        return !lengths || position % positions < lengths[position / positions];
+    }
+};
+
+} // namespace lks::gpu
