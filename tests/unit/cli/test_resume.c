@@ -133,7 +133,7 @@ typedef struct child {
     FILE *output;
 } child;
 
-/* Starts a run that would not end by itself, and waits for its first step. */
+/* Starts a run that would not end by itself. */
 static child start_endless_run(const char *flags)
 {
     char command[2048], line[256];
@@ -144,7 +144,7 @@ static child start_endless_run(const char *flags)
     child run = {.output = popen(command, "r")};
     ck_assert(run.output && fgets(line, sizeof line, run.output));
     run.id = (pid_t)strtol(line, NULL, 10);
-    ck_assert(run.id > 1 && fgets(line, sizeof line, run.output));
+    ck_assert_int_gt(run.id, 1);
     return run;
 }
 
@@ -154,8 +154,9 @@ START_TEST(a_signal_stops_the_run_after_its_step)
     prepare_runs();
     const int number = _i ? SIGTERM : SIGINT;
     const child run = start_endless_run(_i ? "" : "--pp 2 --dp 2 --save a");
-    ck_assert_int_eq(kill(run.id, number), 0);
     char line[256];
+    ck_assert_ptr_nonnull(fgets(line, sizeof line, run.output));
+    ck_assert_int_eq(kill(run.id, number), 0);
     int steps = 0;
     while (fgets(line, sizeof line, run.output))
         steps++;
@@ -171,21 +172,29 @@ START_TEST(a_signal_stops_the_run_after_its_step)
 }
 END_TEST
 
-/* CKP-10. Nothing reads the trace's pipe, so this run cannot end until it is made to. */
+/* Whether the process has installed the last of its handlers. */
+static bool is_listening(pid_t id)
+{
+    const outcome mask = run_shell("sed -n s/^SigCgt://p /proc/%d/status", id);
+    return strtoull(mask.out, NULL, 16) >> (SIGPIPE - 1) & 1;
+}
+
+/* CKP-10. Over so slow a link the first step would take minutes. */
 START_TEST(another_signal_stops_it_at_once)
 {
     prepare_runs();
-    run_shell("mkfifo pipe");
-    const child run = start_endless_run("--trace pipe");
+    const child run = start_endless_run("--port-option link_bytes_per_s=1");
     siginfo_t ended = {0};
     while (ended.si_pid == 0) {
-        ck_assert_int_eq(kill(run.id, SIGINT), 0);
+        if (is_listening(run.id))
+            ck_assert_int_eq(kill(run.id, SIGINT), 0);
         (void)usleep(100000);
         (void)waitid(P_ALL, 0, &ended, WEXITED | WNOHANG | WNOWAIT);
     }
     const int status = pclose(run.output);
     ck_assert(WIFEXITED(status) && WEXITSTATUS(status) == 128 + SIGINT);
-    ck_assert_ptr_null(strstr(file_contents(scratch_path("err"), NULL), "stopped at step"));
+    const char *messages = file_contents(scratch_path("err"), NULL);
+    ck_assert(strstr(messages, "Ctrl-C again") && !strstr(messages, "stopped at step"));
 }
 END_TEST
 
