@@ -81,7 +81,7 @@ static const lks_flag offload_flags[] = {
     {"offload-dir", LKS_FLAG_TEXT, AT(offload_dir), "DIR",
      "keep the groups on disk there, not in host memory", 0, 0},
     {"prefetch", LKS_FLAG_INTEGER, AT(prefetch), "N",
-     "groups fetched ahead (1, or as --device-memory allows)", 0, 1 << 20},
+     "groups fetched ahead (2, or as --device-memory allows)", 0, 16},
     {"offload-streams", LKS_FLAG_CHOICE, AT(streams_off), "on|off",
      "copy on side streams, beside the compute (on)", 0, 0},
     {"offload-release", LKS_FLAG_CHOICE, AT(release_waits), "stream|wait",

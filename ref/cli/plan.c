@@ -63,6 +63,13 @@ static json_t *amount(uint64_t value)
     return json_integer((json_int_t)value);
 }
 
+/* For the run's last step, which in a run of one step also uploads the pinned groups. */
+static uint64_t uploaded_bytes(const lks_setup *setup, const lks_usage *usage)
+{
+    const bool one_step = setup->training.steps == setup->training.step + 1;
+    return usage->uploaded_bytes + (one_step ? usage->pinned_bytes : 0);
+}
+
 static void print_json(const lks_setup *setup)
 {
     json_t *report = json_pack("{s:I}", "parameters", (json_int_t)count_parameters(setup->model));
@@ -74,7 +81,7 @@ static void print_json(const lks_setup *setup)
         append(report, "peak_bytes", amount(usage->peak_bytes));
         append(report, "by_kind", by_kind);
         append(report, "peak_place", json_string(usage->peak_place));
-        append(report, "uploaded_bytes", amount(usage->uploaded_bytes));
+        append(report, "uploaded_bytes", amount(uploaded_bytes(setup, usage)));
         append(report, "sent_bytes", amount(usage->sent_bytes));
         append(report, "all_gathers", amount(usage->all_gathers));
         append(report, "reduce_scatters", amount(usage->reduce_scatters));

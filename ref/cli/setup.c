@@ -173,20 +173,24 @@ static int open_port(lks_setup *setup)
     return lks_setup_check(setup, add_layers(setup, settings.threads));
 }
 
-/* Plans the largest batch that the run will meet. */
+int64_t lks_setup_rows(const lks_setup *setup)
+{
+    const int64_t batch = setup->training.batch;
+    const int64_t most = setup->one_pass ? lks_dataset_sequences(setup->dataset) : batch;
+    return most < batch ? most : batch;
+}
+
 static int make_plan(lks_setup *setup)
 {
     const lks_input inputs[] = {{.name = LKS_INPUT_IDS, .type = LKS_I32, .width = 1},
                                 {.name = LKS_LABELS, .type = LKS_I32, .width = 1}};
     lks_batch shape = {.size = sizeof shape,
-                       .rows = setup->training.batch,
+                       .rows = lks_setup_rows(setup),
                        .positions = setup->training.positions,
                        .inputs = inputs,
                        .input_count = 2};
     if (setup->dataset)
         shape.positions = lks_dataset_longest(setup->dataset);
-    if (setup->one_pass && lks_dataset_sequences(setup->dataset) < shape.rows)
-        shape.rows = lks_dataset_sequences(setup->dataset);
     LKS_OR_EXIT(
         lks_setup_check(setup, lks_job_fit(setup->job, setup->port, &shape, &setup->error)));
     return lks_setup_check(

@@ -70,6 +70,9 @@ lks_log lks_setup_log(lks_setup *setup);
 void lks_setup_note(lks_setup *setup, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
 
+/* The rows of every batch of the run. */
+int64_t lks_setup_rows(const lks_setup *setup);
+
 /* Splits values at the commas that are not inside brackets. */
 int lks_patterns_split(lks_patterns *patterns, const char *const *values, size_t count,
                        lks_globs *globs);

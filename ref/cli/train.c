@@ -70,6 +70,12 @@ typedef struct rank_run {
     lks_rank_bytes *gathered; /* room for what any all-gather here brings */
 } rank_run;
 
+static lks_status out_of_memory(lks_error *error)
+{
+    (void)snprintf(error->message, sizeof error->message, "out of host memory");
+    return LKS_NO_MEMORY;
+}
+
 /* Ranks see a signal at different moments, so they stop when any has. */
 static lks_status agree_to_stop(const rank_run *rank, bool *stop, lks_error *error)
 {
@@ -98,10 +104,28 @@ static lks_status compute(const rank_run *rank, const lks_batch *batch, lks_step
     return lks_engine_step(rank->engine, batch, &adamw, result, error);
 }
 
-static int64_t live_tokens(const lks_batch *batch)
+/* An evaluation's last batch keeps its shape, and so its plan, with rows that are empty. */
+static lks_status compute_rows(const rank_run *rank, const lks_batch *batch, int64_t rows,
+                               lks_step_result *result, lks_error *error)
+{
+    if (rows == batch->rows)
+        return compute(rank, batch, result, error);
+    int64_t *lengths = calloc((size_t)batch->rows, sizeof *lengths);
+    if (!lengths)
+        return out_of_memory(error);
+    for (int64_t row = 0; row < rows; row++)
+        lengths[row] = batch->lengths ? batch->lengths[row] : batch->positions;
+    lks_batch shortened = *batch;
+    shortened.lengths = lengths;
+    const lks_status status = compute(rank, &shortened, result, error);
+    free(lengths);
+    return status;
+}
+
+static int64_t live_tokens(const lks_batch *batch, int64_t rows)
 {
     int64_t tokens = 0;
-    for (int64_t row = 0; row < batch->rows; row++)
+    for (int64_t row = 0; row < rows; row++)
         tokens += batch->lengths ? batch->lengths[row] : batch->positions;
     return tokens;
 }
@@ -116,10 +140,11 @@ static lks_status take_step(rank_run *rank, lks_error *error)
     lks_batch *batch = NULL;
     if (rank->setup->trace_layer)
         lks_trace_set_step(rank->setup->trace_layer, rank->host->rank, run->step + 1);
-    LKS_OR_FAIL(lks_dataset_read(rank->setup->dataset, run->next_sequence, rows, &batch, error));
+    LKS_OR_FAIL(lks_dataset_read(rank->setup->dataset, run->next_sequence,
+                                 lks_setup_rows(rank->setup), &batch, error));
     lks_step_result result = {.size = sizeof result};
-    const lks_status status = compute(rank, batch, &result, error);
-    const double tokens_per_s = (double)live_tokens(batch) / (lks_now() - started);
+    const lks_status status = compute_rows(rank, batch, rows, &result, error);
+    const double tokens_per_s = (double)live_tokens(batch, rows) / (lks_now() - started);
     lks_dataset_batch_free(batch);
     if (rank->host->rank == 0 && (status == LKS_OK || status == LKS_NOT_FINITE)) {
         lks_report_step(&rank->shared->progress, run->step + 1, &result, tokens_per_s);
@@ -212,10 +237,8 @@ static lks_status run_rank(const lks_host *host, void *context, lks_error *error
                      .training = shared->setup->training,
                      .saved_step = -1,
                      .gathered = calloc((size_t)host->ranks, sizeof(lks_rank_bytes))};
-    if (!rank.gathered) {
-        (void)snprintf(error->message, sizeof error->message, "out of host memory");
-        return LKS_NO_MEMORY;
-    }
+    if (!rank.gathered)
+        return out_of_memory(error);
     const lks_status status = run_steps(&rank, error);
     lks_engine_free(rank.engine);
     if (host->rank == 0)

@@ -154,12 +154,10 @@ static lks_status gather(const lks_dataset *dataset, int64_t first, int64_t rows
     int64_t *lengths = LKS_NEW(&owned->pool, int64_t, (size_t)rows);
     if (!lengths)
         return lks_fail_memory(error);
-    int64_t positions = 0;
-    for (int64_t r = 0; r < rows; r++) {
-        lengths[r] = ragged ? dataset->rows.at[(first + r) % dataset->sequences].positions
-                            : dataset->longest;
-        positions = lks_max(positions, lengths[r]);
-    }
+    const int64_t positions = dataset->longest;
+    for (int64_t r = 0; r < rows; r++)
+        lengths[r] =
+            ragged ? dataset->rows.at[(first + r) % dataset->sequences].positions : positions;
     int32_t *ids = LKS_NEW(&owned->pool, int32_t, (size_t)(rows * positions));
     int32_t *labels = LKS_NEW(&owned->pool, int32_t, (size_t)(rows * positions));
     if (!ids || !labels)

@@ -41,6 +41,22 @@ START_TEST(a_plan_gives_the_figures_of_the_run)
 }
 END_TEST
 
+/* OFF-8, SHD-13: one step, and one pass whose last batch is short. */
+START_TEST(a_plan_holds_at_the_ends_of_a_run)
+{
+    prepare_runs();
+    const char *const cases[] = {"--steps 1 --offload block --pin first_last",
+                                 "--batch 7 --microbatches 2"};
+    const char *const keys[] = {"peak_bytes", "uploaded_bytes"};
+    for (size_t i = 0; i < 2; i++) {
+        const json_t *plan = lines_of(run_lockstep("plan --eval --json " TINY " %s", cases[i]), 0);
+        const json_t *run = lines_of(run_lockstep("eval --json " TINY " %s", cases[i]), 0);
+        for (size_t key = 0; key < 2; key++)
+            ck_assert_int_eq(entry(plan, keys[key], 0), entry(run, keys[key], 0));
+    }
+}
+END_TEST
+
 static json_int_t planned(const char *key, const char *flags)
 {
     return entry(lines_of(run_lockstep("plan --model tiny --seq-len 16 --json %s", flags), 0), key,
@@ -148,6 +164,7 @@ END_TEST
 void add_tests(TCase *tests)
 {
     tcase_add_test(tests, a_plan_gives_the_figures_of_the_run);
+    tcase_add_test(tests, a_plan_holds_at_the_ends_of_a_run);
     tcase_add_test(tests, layout_flags_reach_the_job);
     tcase_add_test(tests, a_limit_is_judged_to_the_byte);
     tcase_add_test(tests, the_report_and_the_picture_show_each_pipeline_rank);

@@ -168,7 +168,7 @@ START_TEST(text_is_not_bytes_to_a_model_with_a_tokenizer)
 END_TEST
 
 /* DAT-8 */
-START_TEST(rows_are_shifted_and_padded_to_the_longest_of_a_batch)
+START_TEST(rows_are_shifted_and_padded_to_the_longest_of_the_file)
 {
     ASSERT_OK(open_data(scratch_text(
         "a.jsonl", "{\"input_ids\": [1, 2, 3, 4], \"labels\": [-100, -100, 9, 8]}\n"
@@ -176,7 +176,7 @@ START_TEST(rows_are_shifted_and_padded_to_the_longest_of_a_batch)
                    "{\"input_ids\": [0, 7, 8, 9, 0], \"attention_mask\": [0, 1, true, 1, false]}\n"
                    "{\"input_ids\": [3]}\n{\"input_ids\": []}")));
     ck_assert(lks_dataset_sequences(dataset) == 5 && lks_dataset_longest(dataset) == 3);
-    ck_assert_str_eq(shown(1, 2), "2: 5>6 | 7>8 8>9");
+    ck_assert_str_eq(shown(1, 2), "3: 5>6 | 7>8 8>9");
     ck_assert_str_eq(shown(3, 3), "3: 3>-100 | 0>-100 | 1>-100 2>9 3>8");
 }
 END_TEST
@@ -288,7 +288,7 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, a_token_outside_the_vocabulary_is_refused_with_its_place);
     tcase_add_test(tests, malformed_streams_are_named);
     tcase_add_test(tests, text_is_not_bytes_to_a_model_with_a_tokenizer);
-    tcase_add_test(tests, rows_are_shifted_and_padded_to_the_longest_of_a_batch);
+    tcase_add_test(tests, rows_are_shifted_and_padded_to_the_longest_of_the_file);
     tcase_add_test(tests, rows_read_alike_however_they_are_saved);
     tcase_add_test(tests, a_bad_row_is_refused_with_its_line);
     tcase_add_test(tests, long_lines_and_long_files_are_read);
