@@ -38,6 +38,8 @@ foreach(folder IN LISTS folders)
 endforeach()
 
 add_subdirectory(cudasim)
+add_subdirectory(bench)
+add_subdirectory(nvcc)
 add_subdirectory(ports)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 add_subdirectory(pytorch)

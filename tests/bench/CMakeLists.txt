@@ -1,0 +1,16 @@
+# The programs of the GPU bundle's benchmark, in build/bench.
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bench)
+add_executable(bench_kernels kernels.c)
+set_target_properties(bench_kernels PROPERTIES OUTPUT_NAME kernels)
+target_link_libraries(bench_kernels PRIVATE lockstep m)
+
+if(TARGET cuda_port)
+  find_package(CUDAToolkit REQUIRED QUIET)
+  add_executable(ceilings ceilings.c)
+  target_link_libraries(ceilings PRIVATE CUDA::cudart CUDA::cublas)
+endif()
+if(TARGET cudasim_machine)
+  enable_language(CXX)
+  add_executable(ceilings_simulated ceilings.c)
+  target_link_libraries(ceilings_simulated PRIVATE cudasim_machine)
+endif()
