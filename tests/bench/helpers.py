@@ -27,21 +27,24 @@ def flops_per_token(model: Any, seq_len: int) -> float:
     return float(6 * (weights + attention))
 
 
-def train(folder: str, steps: int, batch: int, seq_len: int, cores: int, compiled: bool) -> None:
+def train(
+    folder: str, steps: int, batch: int, seq_len: int, *, compiled: bool = False, bf16: bool = False
+) -> None:
     """PyTorch at its best without a compiler: its fused attention and its fused AdamW."""
-    torch.set_num_threads(cores)
     config = transformers.AutoConfig.from_pretrained(folder)
     model = transformers.AutoModelForCausalLM.from_config(
         config, dtype=torch.float32, attn_implementation="sdpa"
     )
     if compiled:
         model.compile()
+    if bf16:
+        model.forward = torch.autocast(model.device.type, torch.bfloat16)(model.forward)
     trainer = peer.Trainer(model, {}, fused=True)
     batches = peer.batches(peer.read_rows(TEXT, seq_len), batch)
     for _ in range(steps):
         start = time.perf_counter()
         loss = trainer.backward(next(batches))
-        trainer.update()
+        trainer.update()  # which waits for a GPU, since it returns a number
         report(loss=loss, tokens_per_s=batch * seq_len / (time.perf_counter() - start))
     report(
         versions=f"PyTorch {torch.__version__}, transformers {transformers.__version__}",
@@ -81,7 +84,11 @@ def large_model(folder: Path) -> None:
 if __name__ == "__main__":
     match sys.argv[1:]:
         case ["train" | "train-compiled" as job, folder, steps, batch, seq_len, cores]:
-            train(folder, int(steps), int(batch), int(seq_len), int(cores), job != "train")
+            torch.set_num_threads(int(cores))
+            train(folder, int(steps), int(batch), int(seq_len), compiled=job != "train")
+        case ["train-on", device, "bf16" | "f32" as dtype, folder, steps, batch, seq_len]:
+            torch.set_default_device(device)
+            train(folder, int(steps), int(batch), int(seq_len), bf16=dtype == "bf16")
         case ["sgemm", cores]:
             sgemm(int(cores))
         case ["large-model", folder]:
