@@ -23,7 +23,7 @@ typedef struct gpu {
 static void must(int status, const char *call)
 {
     if (status != 0) {
-        (void)fprintf(stderr, "ceilings: status %d from %s\n", status, call);
+        (void)fprintf(stderr, "ceilings: %s failed with status %d\n", call, status);
         exit(2);
     }
 }
