@@ -141,6 +141,7 @@ START_TEST(any_damage_is_detected_and_named)
         char *data = file_contents(scratch_path(names[file]), &bytes);
         for (size_t i = 0; i < bytes; i += file < 2 || long_run() ? 1 : 37) {
             data[i] ^= 1;
+            (void)unlink(scratch_path(names[file])); /* truncating would wait for the disk */
             scratch_file(names[file], data, bytes);
             data[i] ^= 1;
             if (resume(original.save) == LKS_OK || !strstr(error.message, names[file]))

@@ -9,6 +9,13 @@
 
 static lks_error error;
 
+/* Hundreds of saves would wait long for the disk, and test_atomic.c checks the flushes. */
+int fsync(int fd)
+{
+    (void)fd;
+    return 0;
+}
+
 /* CKP-8 */
 START_TEST(a_run_resumes_in_its_warm_up_in_other_layouts)
 {
