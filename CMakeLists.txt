@@ -27,9 +27,32 @@ pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson)
 pkg_check_modules(CRYPTO REQUIRED IMPORTED_TARGET libcrypto)
 
 add_library(lks_spec INTERFACE)
-target_include_directories(lks_spec INTERFACE spec/include)
+target_include_directories(lks_spec INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/spec/include>)
 
 add_subdirectory(ref)
+
+# The vendor's template, built here as it is outside: with and without float64.
+file(GLOB sample_sources CONFIGURE_DEPENDS docs/sample_port/*.c)
+foreach(name sample sample_fast)
+  add_library(${name} MODULE ${sample_sources})
+  set_target_properties(${name} PROPERTIES
+    PREFIX "" LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/ports)
+  target_compile_definitions(${name} PRIVATE SAMPLE_EXACT=$<STREQUAL:${name},sample>)
+  target_compile_options(${name} PRIVATE -O2)
+  target_link_libraries(${name} PRIVATE lks_spec lks_warnings Threads::Threads m)
+endforeach()
+
+# find_package(lockstep) gives lockstep::headers, lockstep::lockstep and lockstep::program.
+include(GNUInstallDirs)
+set_target_properties(lks_spec PROPERTIES EXPORT_NAME headers)
+set_target_properties(lockstep_cli PROPERTIES
+  EXPORT_NAME program INSTALL_RPATH "$ORIGIN/../${CMAKE_INSTALL_LIBDIR}")
+install(TARGETS lks_spec lockstep lockstep_cli EXPORT lockstep
+  INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+install(EXPORT lockstep NAMESPACE lockstep:: FILE lockstep-config.cmake
+  DESTINATION ${CMAKE_INSTALL_LIBDIR}/cmake/lockstep)
+install(DIRECTORY spec/include/ TYPE INCLUDE)
+install(DIRECTORY docs/sample_port DESTINATION ${CMAKE_INSTALL_DATADIR}/lockstep)
 if(LKS_CUDA)
   add_subdirectory(gpu)
 endif()

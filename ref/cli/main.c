@@ -16,6 +16,7 @@ static const struct command {
     {"eval", "measure a Llama's loss on a dataset", lks_command_eval},
     {"plan", "say what memory and traffic a run would need", lks_command_plan},
     {"schedule", "verify, simulate, draw or search for a pipeline schedule", lks_command_schedule},
+    {"diff", "compare two checkpoints, tensor files or traces", lks_command_diff},
     {"help", "show this page, or a command's flags and examples", show_help},
     {"version", "show the release", show_version},
 };

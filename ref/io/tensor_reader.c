@@ -85,6 +85,16 @@ lks_status lks_safetensors_read(const lks_stored_tensor *tensor, int64_t first, 
     return LKS_OK;
 }
 
+lks_status lks_safetensors_read_bytes(const lks_stored_tensor *tensor, uint64_t first,
+                                      uint64_t count, void *bytes, lks_error *error)
+{
+    const entry *stored = (const entry *)tensor;
+    if (first > tensor->bytes || count > tensor->bytes - first)
+        return lks_fail(error, LKS_BAD_INPUT, "%s has only %" PRIu64 " bytes", tensor->name,
+                        tensor->bytes);
+    return lks_file_read(&stored->file, stored->begin + first, bytes, count, error);
+}
+
 /* ---- One file ---- */
 
 static bool read_counts(const json_t *list, size_t most, int64_t *counts)
@@ -122,6 +132,7 @@ static lks_status add_entry(lks_safetensors *tensors, const lks_file *file, uint
                         file->path, name, span[1] - span[0], dtype, lks_json_quote(shape).text);
     stored.begin = data_begin + (uint64_t)span[0];
     stored.end = data_begin + (uint64_t)span[1];
+    tensor->bytes = stored.end - stored.begin;
     tensor->name = lks_pool_print(&tensors->pool, "%s", name);
     tensor->dtype = lks_pool_print(&tensors->pool, "%s", dtype);
     if (!tensor->name || !tensor->dtype || !LKS_PUSH(&tensors->pool, &tensors->entries, &stored))

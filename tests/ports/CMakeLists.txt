@@ -4,3 +4,4 @@ target_link_libraries(cpu_library PRIVATE lks_cpu)
 add_dependencies(layers.loader cpu_library lockstep)
 target_compile_definitions(layers.loader PRIVATE
   PORT_LIBRARY="$<TARGET_FILE:cpu_library>" LOCKSTEP_LIBRARY="$<TARGET_FILE:lockstep>")
+add_dependencies(cli.diff lockstep_cli sample)

@@ -16,8 +16,9 @@ typedef struct lks_stored_tensor {
     int64_t shape[LKS_STORED_MAX_RANK];
     uint32_t rank;
     /* The reader gives these too, and the writer ignores them. */
-    bool readable;     /* F32, F16, BF16 or F64 */
+    bool readable; /* F32, F16, BF16 or F64 */
     int64_t elements;
+    uint64_t bytes;
     const char *dtype; /* as the file spells it: "BF16" */
     const char *path;  /* of the file that holds it */
 } lks_stored_tensor;
@@ -38,6 +39,9 @@ LKS_API const lks_stored_tensor *lks_safetensors_find(const lks_safetensors *ten
 /* Elements [first, first + count) of a tensor that one of the two calls above gave. */
 LKS_API lks_status lks_safetensors_read(const lks_stored_tensor *tensor, int64_t first,
                                         int64_t count, float *values, lks_error *error);
+/* Bytes [first, first + count) of a tensor of any dtype, as they are stored. */
+LKS_API lks_status lks_safetensors_read_bytes(const lks_stored_tensor *tensor, uint64_t first,
+                                              uint64_t count, void *bytes, lks_error *error);
 
 typedef struct lks_safetensors_writer lks_safetensors_writer;
 

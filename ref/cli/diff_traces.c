@@ -1,0 +1,155 @@
+/* Where two traces part (CKP-12). Work is paired by what it is, not by when it ran. */
+#include "diff.h"
+#include "setup.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+static const json_t *argument(const json_t *event, const char *key)
+{
+    return json_object_get(json_object_get(event, "args"), key);
+}
+
+static const char *text_of(const json_t *value)
+{
+    return json_is_string(value) ? json_string_value(value) : "";
+}
+
+static double step_of(const json_t *event)
+{
+    return json_number_value(argument(event, "step"));
+}
+
+/* "step 2, rank 1, in 1B0 model.layers.3: x from linear" */
+static json_t *place_of(const json_t *event)
+{
+    const char *span = text_of(argument(event, "in"));
+    return json_sprintf("step %.0f, rank %.0f%s%s: %s from %s", step_of(event),
+                        json_number_value(json_object_get(event, "pid")), *span ? ", in " : "",
+                        span, text_of(json_object_get(event, "name")),
+                        text_of(argument(event, "by")));
+}
+
+/* For each place, its digests' events in order. NULL if memory ran out. */
+static json_t *list_by_place(const json_t *events)
+{
+    json_t *places = json_object();
+    for (size_t i = 0; places && i < json_array_size(events); i++) {
+        json_t *event = json_array_get(events, i);
+        if (strcmp(text_of(json_object_get(event, "cat")), "tensor") != 0 ||
+            !json_is_string(argument(event, "digest")))
+            continue;
+        json_t *place = place_of(event);
+        if (!json_object_get(places, json_string_value(place)))
+            (void)json_object_set_new(places, json_string_value(place), json_array());
+        if (json_array_append(json_object_get(places, json_string_value(place)), event) != 0) {
+            json_decref(places);
+            places = NULL;
+        }
+        json_decref(place);
+    }
+    return places;
+}
+
+static int read_trace(const char *path, json_t **places)
+{
+    FILE *file = fopen(path, "rb");
+    if (!file)
+        return lks_complain(LKS_EXIT_BAD_INPUT, "cannot read %s: %s", path, strerror(errno));
+    char mark[3] = "";
+    if (fread(mark, 1, sizeof mark, file) != sizeof mark || memcmp(mark, "\xEF\xBB\xBF", 3) != 0)
+        rewind(file);
+    json_error_t why;
+    json_t *trace = json_loadf(file, 0, &why);
+    (void)fclose(file);
+    if (!trace)
+        return lks_complain(LKS_EXIT_BAD_INPUT, "%s is not a trace: line %d: %s", path, why.line,
+                            why.text);
+    *places = list_by_place(json_is_array(trace) ? trace : json_object_get(trace, "traceEvents"));
+    json_decref(trace);
+    if (!*places)
+        return lks_complain(LKS_EXIT_FAILED, "out of host memory");
+    if (json_object_size(*places) == 0)
+        return lks_complain(LKS_EXIT_BAD_INPUT,
+                            "%s holds no digests of tensors: make it with --trace FILE, and leave "
+                            "--digests on",
+                            path);
+    return LKS_EXIT_OK;
+}
+
+/* The earliest of some differences, and how many there are. */
+typedef struct parting {
+    const json_t *event, *other;
+    const char *place;
+    size_t occurrence;
+    int64_t count;
+} parting;
+
+/* A digest is taken before anything that depends on it runs, so causes come before effects. */
+static void consider(parting *first, parting found)
+{
+    found.count = ++first->count;
+    if (!first->event || json_number_value(json_object_get(found.event, "ts")) <
+                             json_number_value(json_object_get(first->event, "ts")))
+        *first = found;
+}
+
+/* Goes through `mine`, for digests that differ and for work that `theirs` lacks. */
+static int64_t pair_up(json_t *mine, const json_t *theirs, parting *unequal, parting *unpaired)
+{
+    int64_t count = 0;
+    for (void *at = json_object_iter(mine); at; at = json_object_iter_next(mine, at)) {
+        const char *place = json_object_iter_key(at);
+        const json_t *events = json_object_iter_value(at), *others = json_object_get(theirs, place);
+        for (size_t i = 0; i < json_array_size(events); i++, count++) {
+            const parting found = {json_array_get(events, i), json_array_get(others, i), place, i,
+                                   0};
+            if (!found.other)
+                consider(unpaired, found);
+            else if (!json_equal(argument(found.event, "digest"), argument(found.other, "digest")))
+                consider(unequal, found);
+        }
+    }
+    return count;
+}
+
+static void compare_places(lks_diff *diff, json_t *const places[2])
+{
+    parting unequal = {0}, again = {0}, unpaired[2] = {{0}, {0}};
+    diff->compared = pair_up(places[0], places[1], &unequal, &unpaired[0]);
+    (void)pair_up(places[1], places[0], &again, &unpaired[1]);
+    diff->compared += unpaired[1].count;
+    if (unequal.event)
+        lks_diff_found(diff, text_of(json_object_get(unequal.event, "name")),
+                       "the runs first part at %s (write %zu there): its digest is %s, expected %s",
+                       unequal.place, unequal.occurrence + 1,
+                       text_of(argument(unequal.event, "digest")),
+                       text_of(argument(unequal.other, "digest")));
+    for (int side = 0; side < 2; side++) {
+        const parting *alone = &unpaired[side];
+        if (alone->event)
+            lks_diff_found(diff, text_of(json_object_get(alone->event, "name")),
+                           "%lld tensors are only in %s, so its layout or its steps differ; the "
+                           "first is at %s",
+                           (long long)alone->count, diff->paths[side], alone->place);
+    }
+    diff->differing = unequal.count + unpaired[0].count + unpaired[1].count;
+}
+
+int lks_diff_traces(lks_diff *diff)
+{
+    if (diff->within_tolerance)
+        return lks_complain(LKS_EXIT_BAD_INPUT,
+                            "a trace holds digests, to which no tolerance applies: compare "
+                            "checkpoints, or run with --shadow");
+    json_t *places[2] = {NULL, NULL};
+    int status = read_trace(diff->paths[0], &places[0]);
+    if (status == LKS_EXIT_OK)
+        status = read_trace(diff->paths[1], &places[1]);
+    if (status == LKS_EXIT_OK)
+        compare_places(diff, places);
+    json_decref(places[0]);
+    json_decref(places[1]);
+    return status;
+}

@@ -1,0 +1,153 @@
+/* `lockstep diff`, and the flags that go with it when a port is wrong. */
+#include "runs.h"
+#include "testing.h"
+
+#include <lockstep/safetensors.h>
+#include <stdio.h>
+
+#define SAMPLE "--port " LKS_BINARY_DIR "/ports/sample.so"
+
+static void expect(const char *arguments, int status, const char *text)
+{
+    const outcome result = run_lockstep("diff %s", arguments);
+    ck_assert_msg(result.status == status, "%s: %d: %s", arguments, result.status, result.err);
+    assert_holds(result.out, text);
+}
+
+static void train(const char *flags)
+{
+    const outcome result = run_lockstep("train " TINY " --steps 2 %s", flags);
+    ck_assert_msg(result.status == 0, "%s: %s", flags, result.err);
+}
+
+/* CKP-11 */
+START_TEST(checkpoints_are_compared_with_their_moments)
+{
+    prepare_runs();
+    train("--save a");
+    train("--save b --pp 2 --dp 2");
+    train("--save fast --numerics fast");
+    train("--save other --lr 2e-3");
+    expect("a b/", 0, "equal: 117 tensors");
+    expect("fast a", 1, " apart; ");
+    expect("fast a --tolerance fast", 0, "equal within the tolerance");
+    expect("other a --tolerance fast", 1, "lm_head.weight[");
+    const json_t *lines = lines_of(run_lockstep("diff other a --json"), 1);
+    ck_assert(json_is_false(field_of(lines, 0, "equal")) && number_of(lines, 0, "differing") > 100);
+    ck_assert_uint_eq(json_array_size(field_of(lines, 0, "differences")), 20);
+    assert_holds(run_lockstep("diff a/model.safetensors b").err, "only b has AdamW's moments");
+    expect("a b/model.safetensors", 0, "equal: 39 tensors");
+    expect("fixtures/models/tied fixtures/models/tied/model.safetensors.index.json", 0, "equal");
+}
+END_TEST
+
+static void write_file(const char *name, const char *tensor, const char *dtype, const char *shape,
+                       const void *data, size_t bytes)
+{
+    char file[512] = "";
+    const int length =
+        snprintf(file + 8, sizeof file - 8,
+                 "{\"%s\": {\"dtype\": \"%s\", \"shape\": %s, \"data_offsets\": [0, %zu]}}", tensor,
+                 dtype, shape, bytes);
+    file[0] = (char)length;
+    memcpy(file + 8 + length, data, bytes);
+    scratch_file(name, file, 8 + (size_t)length + bytes);
+}
+
+/* CKP-11 */
+START_TEST(tensors_of_every_type_are_compared)
+{
+    write_file("f32", "t", "F32", "[2]", (float[]){1, 2}, 8);
+    write_file("bf16", "t", "BF16", "[2]", (uint16_t[]){0x3f80, 0x4000}, 4);
+    write_file("f16", "t", "F16", "[2]", (uint16_t[]){0x3c00, 0x4000}, 4);
+    write_file("f64", "t", "F64", "[2]", (double[]){1, 2}, 16);
+    write_file("f64 too", "t", "F64", "[2]", (double[]){1, 2 + 0x1p-51}, 16);
+    write_file("i64", "t", "I64", "[2]", (int64_t[]){1, 2}, 16);
+    write_file("i64 too", "t", "I64", "[2]", (int64_t[]){1, 5}, 16);
+    write_file("short", "t", "I64", "[2]", "", 1);
+    write_file("column", "t", "F32", "[2, 1]", (float[]){1, 2}, 8);
+    write_file("longer", "t", "F32", "[3]", (float[]){1, 2, 3}, 12);
+    write_file("named", "t\\u001b\\n\xc3\xa9", "F32", "[2]", (float[]){1, 2}, 8);
+    expect("f32 bf16", 0, "equal: 1 tensor");
+    expect("f16 bf16", 0, "equal");
+    expect("f16 f16", 0, "equal");
+    expect("bf16 bf16", 0, "equal");
+    expect("f64 'f64 too'", 1, "byte t[8] is 0x00 (0), expected 0x01 (1)");
+    expect("f64 'f64 too' --tolerance fast", 0, "equal");
+    expect("f32 f64", 1, "t is F32 [2], expected F64 [2]");
+    expect("i64 'i64 too' --tolerance fast", 1, "t[1] is 0x0000000000000002 (2), expected");
+    expect("f32 i64", 1, "expected I64 [2]");
+    expect("i64 short", 1, "different");
+    expect("column f32", 1, "t is F32 [2, 1], expected F32 [2]");
+    expect("longer f32", 1, "t is F32 [3]");
+    expect("f32 named", 1, "t is only in f32\nt??\xc3\xa9 is only in named\ndifferent: 2 of 2");
+
+    lks_error error;
+    lks_safetensors *file = NULL;
+    ASSERT_OK(lks_safetensors_open(scratch_path("f32"), &file, &error));
+    for (uint64_t first = 8; first <= 9; first++)
+        ASSERT_FAILS(
+            lks_safetensors_read_bytes(lks_safetensors_at(file, 0), first, 1, NULL, &error),
+            LKS_BAD_INPUT, "t has only 8 bytes");
+    lks_safetensors_close(file);
+}
+END_TEST
+
+/* CKP-12, PORT-38 */
+START_TEST(traces_name_the_first_tensor_at_which_runs_part)
+{
+    prepare_runs();
+    train("--pp 2 --trace a.json");
+    train("--pp 2 --trace b.json --schedule GPipe --shadow --validate " SAMPLE);
+    train("--pp 2 --trace lr.json --warmup 1 --lr-decay linear --steps 3");
+    train("--pp 2 --trace seed.json --seed 1");
+    train("--pp 2 --trace none.json --digests off");
+    train("--pp 2 --trace three.json --steps 3");
+    expect("a.json b.json", 0, "equal");
+    expect("lr.json three.json", 1, "the runs first part at step 3, rank ");
+    expect("lr.json three.json", 1, "from adamw (write 1 there): its digest is ");
+    expect("seed.json a.json", 1, "from random_normal");
+    expect("a.json three.json", 1, "are only in three.json, so its layout or its steps differ");
+    ck_assert_int_eq(run_shell("printf '\\357\\273\\277' | cat - a.json >marked").status, 0);
+    expect("marked a.json", 0, "equal");
+    assert_refused(run_lockstep("diff a.json none.json"), "none.json holds no digests");
+    assert_refused(run_lockstep("diff a.json b.json --tolerance fast"), "no tolerance applies");
+    scratch_text("cut.json", "[{\"ph\":\n");
+    assert_refused(run_lockstep("diff cut.json a.json"), "cut.json is not a trace: line 2");
+    scratch_text("bare.json", "[{\"cat\": \"tensor\"}, 3]");
+    assert_refused(run_lockstep("diff bare.json a.json"), "holds no digests");
+    assert_refused(run_lockstep("diff fixtures/models/gqa a.json"), "a.json is JSON, but");
+}
+END_TEST
+
+START_TEST(what_cannot_be_compared_is_bad_input)
+{
+    prepare_runs();
+    scratch_text("empty", "");
+    assert_refused(run_lockstep("diff text"), "needs two");
+    assert_refused(run_lockstep("diff text text --tolerance loose"), "exact");
+    assert_refused(run_lockstep("diff gone text"), "cannot read gone");
+    assert_refused(run_lockstep("diff text tiny"), "tiny holds no model.safetensors");
+    assert_refused(run_lockstep("diff /dev/null text"), "neither a file nor a folder");
+    assert_refused(run_lockstep("diff text text"), "not a safetensors file");
+    assert_refused(run_lockstep("diff fixtures/models/gqa empty"), "empty is truncated");
+}
+END_TEST
+
+/* PORT-36, PORT-37 */
+START_TEST(a_right_port_passes_under_the_shadow)
+{
+    prepare_runs();
+    train("--shadow --dp 2 --numerics fast --dtype bf16 " SAMPLE);
+    ck_assert_int_eq(run_lockstep("eval " TINY " --shadow --steps 1").status, 0);
+}
+END_TEST
+
+void add_tests(TCase *tests)
+{
+    tcase_add_test(tests, checkpoints_are_compared_with_their_moments);
+    tcase_add_test(tests, tensors_of_every_type_are_compared);
+    tcase_add_test(tests, traces_name_the_first_tensor_at_which_runs_part);
+    tcase_add_test(tests, what_cannot_be_compared_is_bad_input);
+    tcase_add_test(tests, a_right_port_passes_under_the_shadow);
+}
