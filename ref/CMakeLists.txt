@@ -55,10 +55,13 @@ lks_folder(engine USES base schedule graph transport io layers)
 
 lks_folder(checkpoint USES base io engine)
 
+lks_folder(conform USES base schedule transport io llama layers engine)
+
 # The program links the shared library, so it can reach only the public API.
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.c)
 add_executable(lockstep_cli ${cli_sources})
 set_target_properties(lockstep_cli PROPERTIES
   OUTPUT_NAME lockstep RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
-target_compile_definitions(lockstep_cli PRIVATE LKS_RELEASE="${PROJECT_VERSION}")
+target_compile_definitions(lockstep_cli PRIVATE LKS_RELEASE="${PROJECT_VERSION}"
+  LKS_SOURCE_FIXTURES="${PROJECT_SOURCE_DIR}/fixtures")
 target_link_libraries(lockstep_cli PRIVATE lockstep lks_warnings PkgConfig::JANSSON m)

@@ -9,4 +9,7 @@ int lks_command_plan(int count, char *const *words);
 int lks_command_schedule(int count, char *const *words);
 int lks_command_diff(int count, char *const *words);
 
+int lks_command_conform(int count, char *const *words);
+int lks_command_fixtures(int count, char *const *words);
+
 #endif

@@ -2,6 +2,7 @@
 #include "commands.h"
 #include "flags.h"
 
+#include <lockstep/version.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -17,6 +18,8 @@ static const struct command {
     {"plan", "say what memory and traffic a run would need", lks_command_plan},
     {"schedule", "verify, simulate, draw or search for a pipeline schedule", lks_command_schedule},
     {"diff", "compare two checkpoints, tensor files or traces", lks_command_diff},
+    {"conform", "hold a port to the specification", lks_command_conform},
+    {"fixtures", "export the conformance cases for another language", lks_command_fixtures},
     {"help", "show this page, or a command's flags and examples", show_help},
     {"version", "show the release", show_version},
 };
@@ -62,7 +65,8 @@ static int show_help(int count, char *const *words)
 static int show_version(int count, char *const *words)
 {
     (void)count, (void)words;
-    (void)printf("lockstep %s (port interface %d)\n", LKS_RELEASE, LKS_PORT_VERSION);
+    (void)printf("lockstep %s (spec %s, port interface %d)\n", LKS_RELEASE, LKS_SPEC_VERSION,
+                 LKS_PORT_VERSION);
     return LKS_EXIT_OK;
 }
 

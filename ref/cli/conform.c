@@ -1,0 +1,240 @@
+/* `lockstep conform` and `lockstep fixtures export`. */
+#include "commands.h"
+#include "conform_view.h"
+#include "flags.h"
+
+#include <limits.h>
+#include <math.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+typedef struct conform_flags {
+    const char *fixtures, *port, *results, *junit, *html;
+    lks_flag_texts filters, port_options;
+    int numerics, mpi;
+    int64_t max_ranks;
+    double timeout;
+    bool quick, list, json, stop, in_process;
+} conform_flags;
+
+#define AT(field) offsetof(conform_flags, field)
+
+static const lks_flag selection[] = {
+    {"numerics", LKS_FLAG_CHOICE, AT(numerics), "exact|fast", "only this profile", 0, 0},
+    {"quick", LKS_FLAG_SWITCH, AT(quick), NULL, "only a few cases of each operation and feature", 0,
+     0},
+    {"filter", LKS_FLAG_TEXTS, AT(filters), "GLOB",
+     "only the cases whose name, or a folder of it, matches; repeatable", 0, 0},
+    {"fixtures", LKS_FLAG_TEXT, AT(fixtures), "DIR", "the cases (those that came with the program)",
+     0, 0},
+    {NULL}};
+
+static const lks_flag subject[] = {
+    {"port", LKS_FLAG_TEXT, AT(port), "cpu|cuda|FILE.so", "the port to test (cpu)", 0, 0},
+    {"port-option", LKS_FLAG_TEXTS, AT(port_options), "K=V", "a setting of the port; repeatable", 0,
+     0},
+    {"results", LKS_FLAG_TEXT, AT(results), "DIR",
+     "in place of a port, judge what another program made of `lockstep fixtures export`", 0, 0},
+    {"transport", LKS_FLAG_CHOICE, AT(mpi), "threads|mpi",
+     "what ranks are; the suite has threads only", 0, 0},
+    {"max-ranks", LKS_FLAG_INTEGER, AT(max_ranks), "N", "skip the cases that need more ranks", 1,
+     4096},
+    {"timeout", LKS_FLAG_REAL, AT(timeout), "SECONDS", "fail a case that takes longer (60)", 0.001,
+     1e6},
+    {"stop-at-first-failure", LKS_FLAG_SWITCH, AT(stop), NULL, "run nothing after a failure", 0, 0},
+    {"in-process", LKS_FLAG_SWITCH, AT(in_process), NULL,
+     "run the port in this process, for a debugger; a crash or a hang then ends the run", 0, 0},
+    {NULL}};
+
+static const lks_flag reports[] = {
+    {"list", LKS_FLAG_SWITCH, AT(list), NULL, "name the selected cases, and run nothing", 0, 0},
+    {"json", LKS_FLAG_SWITCH, AT(json), NULL, "print one JSON object a line", 0, 0},
+    {"junit", LKS_FLAG_TEXT, AT(junit), "FILE", "also write JUnit XML", 0, 0},
+    {"html", LKS_FLAG_TEXT, AT(html), "FILE", "also write one HTML page", 0, 0},
+    {NULL}};
+
+static const lks_syntax conform_syntax = {
+    "conform",
+    "Usage: lockstep conform [FLAGS]\n\n"
+    "Runs the conformance suite in every profile that the port declares. The status is 0 if\n"
+    "something ran, and nothing selected failed, was skipped or fell back.\n",
+    (const lks_flag_group[]){
+        {"What is tested", subject}, {"Which cases", selection}, {"Reports", reports}, {NULL}},
+    0,
+    "Examples:\n"
+    "  lockstep conform --quick\n"
+    "  lockstep conform --port ./vendor.so --html report.html\n"
+    "  lockstep conform --port ./vendor.so --filter 'numerics/attention*' --numerics fast\n"
+    "  lockstep conform --results results\n"};
+
+static const lks_syntax fixtures_syntax = {
+    "fixtures",
+    "Usage: lockstep fixtures export DIR [FLAGS]\n\n"
+    "Writes the conformance cases as JSON and safetensors, for a program in any language to run.\n"
+    "`lockstep conform --results` judges what it makes of them.\n",
+    (const lks_flag_group[]){{"Which cases", selection}, {NULL}}, 2,
+    "Examples:\n"
+    "  lockstep fixtures export cases\n"
+    "  lockstep fixtures export cases --numerics fast --filter port/collectives\n"};
+
+/* An installed program has them in share/lockstep/fixtures, and a built one in its source tree. */
+static const char *default_fixtures(char path[PATH_MAX])
+{
+    static const char shared[] = "/../share/lockstep/fixtures";
+    const ssize_t length = readlink("/proc/self/exe", path, PATH_MAX - sizeof shared);
+    path[length > 0 ? length : 0] = '\0';
+    char *slash = strrchr(path, '/');
+    if (slash)
+        memcpy(slash, shared, sizeof shared);
+    return slash && access(path, F_OK) == 0 ? path : LKS_SOURCE_FIXTURES;
+}
+
+static lks_conform_options selection_of(const conform_flags *flags, char path[PATH_MAX])
+{
+    return (lks_conform_options){.size = sizeof(lks_conform_options),
+                                 .fixtures =
+                                     flags->fixtures ? flags->fixtures : default_fixtures(path),
+                                 .quick = flags->quick,
+                                 .filters = {flags->filters.at, flags->filters.count},
+                                 .without_exact = flags->numerics == LKS_FAST,
+                                 .without_fast = flags->numerics == LKS_EXACT};
+}
+
+/* Adds `flag value` to a command, quoted for a shell where it must be. */
+static void put_flag(FILE *command, const char *flag, const char *value)
+{
+    static const char plain[] =
+        "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-+=.,/:";
+    if (!value)
+        return;
+    const char *quote = value[strspn(value, plain)] ? "'" : "";
+    (void)fprintf(command, " %s %s", flag, quote);
+    for (; *value; value++)
+        (void)(*value == '\'' ? fputs("'\\''", command) : fputc(*value, command));
+    (void)fputs(quote, command);
+}
+
+static const char *replay_command(const conform_flags *flags, char *text, size_t room)
+{
+    FILE *command = fmemopen(text, room - 1, "w");
+    if (!command)
+        return NULL;
+    (void)fputs("lockstep conform", command);
+    put_flag(command, "--port", flags->port);
+    for (size_t i = 0; i < flags->port_options.count; i++)
+        put_flag(command, "--port-option", flags->port_options.at[i]);
+    put_flag(command, "--results", flags->results);
+    put_flag(command, "--fixtures", flags->fixtures);
+    if (flags->timeout > 0)
+        (void)fprintf(command, " --timeout %g", flags->timeout);
+    (void)fclose(command);
+    return text;
+}
+
+/* Found out before the suite runs, and not minutes later. */
+static bool can_write(const char *path)
+{
+    char folder[PATH_MAX];
+    const char *slash = strrchr(path, '/');
+    (void)snprintf(folder, sizeof folder, "%.*s.", slash ? (int)(slash + 1 - path) : 0, path);
+    return access(folder, W_OK) == 0;
+}
+
+static int check_flags(const conform_flags *flags)
+{
+    if (flags->mpi)
+        return lks_complain(LKS_EXIT_BAD_INPUT,
+                            "the suite has no --transport mpi; its ranks are threads");
+    if (flags->results && (flags->port || flags->port_options.count > 0))
+        return lks_complain(LKS_EXIT_BAD_INPUT, "--results judges files and opens no port: leave "
+                                                "out --port and --port-option");
+    const char *const paths[] = {flags->junit, flags->html};
+    for (size_t i = 0; i < 2; i++) {
+        if (paths[i] && !can_write(paths[i]))
+            return lks_complain(LKS_EXIT_BAD_INPUT,
+                                "cannot write %s: its folder is missing or not writable", paths[i]);
+    }
+    return LKS_EXIT_OK;
+}
+
+static int failure(lks_status status, const lks_error *error)
+{
+    return lks_complain(status == LKS_BAD_INPUT ? LKS_EXIT_BAD_INPUT : LKS_EXIT_FAILED, "%s",
+                        error->message);
+}
+
+static int conclude(const conform_flags *flags, lks_conform_view *view, const lks_report *report)
+{
+    if (flags->list)
+        lks_conform_show_list(view, report);
+    else
+        lks_conform_show_summary(view, report);
+    if (report->result_count == 0)
+        return lks_complain(LKS_EXIT_FAILED,
+                            "no case is selected: a filter matches a whole name or "
+                            "a folder of it, as '*linear*' or numerics/linear do");
+    if (flags->list)
+        return LKS_EXIT_OK;
+    lks_error error;
+    lks_status status =
+        flags->junit ? lks_report_write_junit(report, flags->junit, &error) : LKS_OK;
+    if (status == LKS_OK && flags->html)
+        status = lks_report_write_html(report, flags->html, &error);
+    if (status != LKS_OK)
+        return failure(status, &error);
+    return report->total.conformant ? LKS_EXIT_OK : LKS_EXIT_FAILED;
+}
+
+int lks_command_conform(int count, char *const *words)
+{
+    conform_flags flags = {.numerics = -1};
+    lks_arguments arguments;
+    int exit_status = LKS_EXIT_OK;
+    if (!lks_flags_parse(&conform_syntax, count, words, &flags, &arguments, &exit_status) ||
+        (exit_status = check_flags(&flags)) != LKS_EXIT_OK)
+        return exit_status;
+    char path[PATH_MAX], command[1536] = "";
+    lks_conform_view view = {.json = flags.json};
+    lks_conform_options options = selection_of(&flags, path);
+    options.port = flags.port;
+    options.settings = flags.port_options.at;
+    options.setting_count = flags.port_options.count;
+    options.results = flags.results;
+    options.max_ranks = (int32_t)flags.max_ranks;
+    options.timeout_ms = (uint32_t)ceil(flags.timeout * 1000);
+    options.stop_at_first_failure = flags.stop;
+    options.in_process = flags.in_process;
+    options.command = replay_command(&flags, command, sizeof command);
+    options.progress = lks_conform_show_result;
+    options.context = &view;
+    lks_error error;
+    lks_report *report = NULL;
+    const lks_status status =
+        (flags.list ? lks_conform_list : lks_conform_run)(&options, &report, &error);
+    exit_status = status == LKS_OK ? conclude(&flags, &view, report) : failure(status, &error);
+    lks_report_free(report);
+    return exit_status;
+}
+
+int lks_command_fixtures(int count, char *const *words)
+{
+    conform_flags flags = {.numerics = -1};
+    lks_arguments arguments;
+    int exit_status = LKS_EXIT_OK;
+    if (!lks_flags_parse(&fixtures_syntax, count, words, &flags, &arguments, &exit_status))
+        return exit_status;
+    if (arguments.operand_count != 2 || strcmp(arguments.operands[0], "export") != 0)
+        return lks_complain(LKS_EXIT_BAD_INPUT, "the command is `lockstep fixtures export DIR`");
+    char path[PATH_MAX];
+    const lks_conform_options options = selection_of(&flags, path);
+    lks_error error;
+    size_t exported = 0;
+    const lks_status status =
+        lks_fixtures_export(&options, arguments.operands[1], &exported, &error);
+    if (status != LKS_OK)
+        return failure(status, &error);
+    (void)printf("%s/cases.jsonl lists %zu cases, each in one profile.\n", arguments.operands[1],
+                 exported);
+    return LKS_EXIT_OK;
+}

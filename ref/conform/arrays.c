@@ -1,0 +1,131 @@
+#include "arrays.h"
+
+#include "operand.h"
+#include "sizes.h"
+
+#include <lockstep/scalar.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+lks_array *lks_array_add(lks_pool *pool, lks_arrays *arrays, lks_type type, lks_shape shape,
+                         const char *format, ...)
+{
+    char name[256];
+    va_list arguments;
+    va_start(arguments, format);
+    (void)vsnprintf(name, sizeof name, format, arguments);
+    va_end(arguments);
+    const int64_t count = lks_element_count(shape.extent, shape.rank);
+    if (count < 0 || count > LKS_CASE_MOST_ELEMENTS)
+        lks_fault_set(pool->fault, LKS_BAD_INPUT, "%s is too large for a case", name);
+    if (pool->fault->status != LKS_OK)
+        return NULL;
+    const lks_array made = {lks_pool_print(pool, "%s", name), type, shape, count,
+                            lks_pool_take(pool, (size_t)count, lks_type_bytes(type))};
+    lks_array *array = lks_pool_copy(pool, &made, 1, sizeof made);
+    /* NOLINTNEXTLINE(bugprone-sizeof-expression): the items are pointers */
+    return pool->fault->status == LKS_OK && LKS_PUSH(pool, &arrays->list, &array) ? array : NULL;
+}
+
+lks_array *lks_array_find(const lks_arrays *arrays, const char *name)
+{
+    for (size_t i = 0; i < arrays->list.count; i++) {
+        if (strcmp(arrays->list.at[i]->name, name) == 0)
+            return arrays->list.at[i];
+    }
+    return NULL;
+}
+
+uint64_t lks_array_bits(const lks_array *array, int64_t index)
+{
+    switch (array->type) {
+    case LKS_F32:
+        return lks_canonical_bits(((const float *)array->data)[index]);
+    case LKS_BF16:
+        return lks_canonical_bits(lks_bf16_to_float(((const uint16_t *)array->data)[index])) >> 16;
+    case LKS_I32:
+        return ((const uint32_t *)array->data)[index];
+    case LKS_I64:
+        return ((const uint64_t *)array->data)[index];
+    default:
+        return ((const uint8_t *)array->data)[index];
+    }
+}
+
+double lks_array_value(const lks_array *array, int64_t index)
+{
+    const uint64_t bits = lks_array_bits(array, index);
+    switch (array->type) {
+    case LKS_F32:
+        return lks_float_from_bits((uint32_t)bits);
+    case LKS_BF16:
+        return lks_bf16_to_float((uint16_t)bits);
+    case LKS_I32:
+        return (int32_t)bits;
+    default:
+        return (double)(int64_t)bits;
+    }
+}
+
+void lks_array_set_bits(lks_array *array, int64_t index, uint64_t bits)
+{
+    const size_t size = lks_type_bytes(array->type);
+    memcpy((char *)array->data + (size_t)index * size, &bits, size);
+}
+
+void lks_array_set(lks_array *array, int64_t index, float value)
+{
+    if (array->type == LKS_I64)
+        (void)lks_fixed_from_float(value, INT64_MAX, (int64_t *)array->data + index);
+    else if (array->type == LKS_BF16)
+        ((uint16_t *)array->data)[index] = lks_bf16_from_float(value);
+    else
+        lks_array_set_bits(array, index, lks_float_bits(value));
+}
+
+char *lks_json_line(lks_pool *pool, const json_t *document)
+{
+    const size_t flags = JSON_COMPACT | JSON_SORT_KEYS | JSON_REAL_PRECISION(15);
+    char *dumped = json_dumps(document, flags);
+    if (!dumped)
+        lks_fault_set(pool->fault, LKS_NO_MEMORY, "out of host memory");
+    char *text = dumped ? lks_pool_print(pool, "%s", dumped) : NULL;
+    free(dumped);
+    return text;
+}
+
+static void hash_array(lks_sha256 *hash, const lks_array *array)
+{
+    char heading[400];
+    const int bytes =
+        snprintf(heading, sizeof heading, "%s %s %s\n", array->name, lks_type_name(array->type),
+                 lks_shape_format(array->shape.extent, array->shape.rank).text);
+    lks_sha256_add(hash, heading, (size_t)bytes);
+    uint64_t room[512];
+    lks_array piece = {.type = array->type, .data = room};
+    for (int64_t first = 0; first < array->count; first += piece.count) {
+        piece.count = lks_min(array->count - first, LKS_COUNT(room));
+        for (int64_t i = 0; i < piece.count; i++)
+            lks_array_set_bits(&piece, i, lks_array_bits(array, first + i));
+        lks_sha256_add(hash, room, lks_array_bytes(&piece));
+    }
+}
+
+lks_status lks_arrays_digest(lks_pool *pool, const lks_arrays *arrays,
+                             char digest[LKS_CASE_DIGEST_CHARS], lks_error *error)
+{
+    const char *text = arrays->document ? lks_json_line(pool, arrays->document) : "";
+    if (!text)
+        return lks_fail_memory(error);
+    lks_sha256 *hash = NULL;
+    LKS_TRY(lks_sha256_begin(&hash, error));
+    lks_sha256_add(hash, text, strlen(text));
+    for (size_t i = 0; i < arrays->list.count; i++)
+        hash_array(hash, arrays->list.at[i]);
+    char whole[LKS_SHA256_CHARS];
+    lks_sha256_end(hash, whole);
+    memcpy(digest, whole, LKS_CASE_DIGEST_CHARS - 1);
+    digest[LKS_CASE_DIGEST_CHARS - 1] = '\0';
+    return LKS_OK;
+}

@@ -1,0 +1,100 @@
+#include "case_trial.h"
+
+#include "sizes.h"
+
+#include <string.h>
+
+enum { MOST_RANKS = 64 };
+
+/* A name is also a relative path in an export, and a filter that selects the case. */
+static bool is_plain(const char *name)
+{
+    const char *allowed = "abcdefghijklmnopqrstuvwxyz0123456789_-/";
+    const size_t length = strlen(name);
+    return length > 0 && length < 200 && strspn(name, allowed) == length && name[0] != '/';
+}
+
+lks_status lks_case_read(const json_t *description, lks_case *read, lks_error *error)
+{
+    const lks_case_kind *const kinds[] = {lks_kernel_kind(),     lks_stream_kind(),
+                                          lks_collective_kind(), lks_transfers_kind(),
+                                          lks_training_kind(),   lks_schedule_kind()};
+    lks_fault fault = {0};
+    *read = (lks_case){
+        .description = description,
+        .name = lks_field_text(description, "name", ""),
+        .digest = lks_field_text(description, "digest", ""),
+        .tests_engine = lks_field_choice(&fault, description, "tests", "port|engine") == 1,
+        .quick = lks_field_flag(description, "quick"),
+        .compute_type = lks_field_type(&fault, description, "dtype"),
+        .ranks = (int32_t)lks_field_count(&fault, description, "ranks", MOST_RANKS, 1),
+        .seed = (uint64_t)lks_field_count(&fault, description, "seed", INT64_MAX, 0)};
+    const char *kind = lks_field_text(description, "kind", "");
+    for (size_t i = 0; i < LKS_COUNT(kinds); i++) {
+        if (strcmp(kind, kinds[i]->name) == 0)
+            read->kind = kinds[i];
+    }
+    bool runs = false;
+    for (lks_case_profile profile = 0; profile < LKS_CASE_PROFILES; profile++)
+        runs |= read->in_profile[profile] = lks_field_lists(
+            json_object_get(description, "profiles"), lks_case_profile_name(profile));
+    if (!is_plain(read->name))
+        return lks_fail(error, LKS_BAD_INPUT,
+                        "a case needs a name of small letters, digits, _, - and /");
+    if (!read->kind || !runs || read->ranks == 0)
+        return lks_fail(error, LKS_BAD_INPUT, "%s needs a known kind, a profile and a rank",
+                        read->name);
+    return lks_fault_report(&fault, error);
+}
+
+void lks_trial_start(lks_trial *trial, const lks_case *what, lks_profile profile)
+{
+    *trial = (lks_trial){.what = what, .profile = profile, .pool.fault = &trial->fault};
+}
+
+void lks_trial_free(lks_trial *trial)
+{
+    json_decref(trial->outputs.document);
+    lks_pool_free(&trial->pool);
+}
+
+lks_status lks_trial_run(lks_trial *trial, lks_bench *bench, lks_bench *reference, lks_error *error)
+{
+    const lks_case_kind *kind = trial->what->kind;
+    if (kind->prepare)
+        LKS_TRY(kind->prepare(trial, reference, error));
+    LKS_TRY(lks_fault_report(&trial->fault, error));
+    LKS_TRY(kind->run(trial, bench, error));
+    return lks_fault_report(&trial->fault, error);
+}
+
+lks_status lks_trial_refer(lks_trial *trial, lks_bench *reference,
+                           char digest[LKS_CASE_DIGEST_CHARS], lks_error *error)
+{
+    const lks_profile asked = trial->profile;
+    trial->profile = LKS_EXACT;
+    trial->by_reference = true;
+    const lks_status status = lks_trial_run(trial, reference, reference, error);
+    trial->profile = asked;
+    LKS_TRY(status);
+    return lks_arrays_digest(&trial->pool, &trial->outputs, digest, error);
+}
+
+/* CNF-6 */
+lks_status lks_trial_expect(lks_trial *trial, lks_bench *reference, lks_error *error)
+{
+    char digest[LKS_CASE_DIGEST_CHARS];
+    const lks_status status = lks_trial_refer(trial, reference, digest, error);
+    if (status != LKS_OK) {
+        lks_error_prefix(error, "the reference cannot run this case");
+        return status;
+    }
+    if (strcmp(digest, trial->what->digest) != 0)
+        return lks_fail(error, LKS_FAILED,
+                        "the reference gives the digest %s, not the committed %s: this build of "
+                        "Lockstep or its fixtures are at fault",
+                        digest, trial->what->digest);
+    if (trial->profile == LKS_FAST && trial->what->kind->relax)
+        trial->what->kind->relax(trial);
+    return LKS_OK;
+}

@@ -1,0 +1,89 @@
+/* Cases, and trials: a trial is one case run in one profile, by a port or by the reference. */
+#ifndef LKS_CONFORM_CASE_TRIAL_H
+#define LKS_CONFORM_CASE_TRIAL_H
+
+#include "rig.h"
+
+#include <lockstep/conform.h>
+
+typedef struct lks_case_kind lks_case_kind;
+
+/* What every case has. It borrows its description. */
+typedef struct lks_case {
+    const json_t *description;
+    const lks_case_kind *kind;
+    const char *name, *digest;
+    bool in_profile[LKS_CASE_PROFILES];
+    bool tests_engine, quick;
+    lks_type compute_type;
+    int32_t ranks;
+    uint64_t seed;
+} lks_case;
+
+lks_status lks_case_read(const json_t *description, lks_case *read, lks_error *error);
+
+/* A port, and a device of it that serves one kernel case after another. */
+typedef struct lks_bench {
+    const lks_port *port;
+    lks_solo solo;
+    lks_rig rig;
+} lks_bench;
+
+/* It points into itself, so it cannot be copied. */
+typedef struct lks_trial {
+    const lks_case *what;
+    lks_profile profile;
+    bool by_reference; /* a training case then runs on one rank, whatever its layout */
+    bool exported;     /* inputs that the engine would make for itself are wanted too */
+    lks_fault fault;
+    lks_pool pool;
+    lks_arrays inputs, outputs;
+} lks_trial;
+
+void lks_trial_start(lks_trial *trial, const lks_case *what, lks_profile profile);
+void lks_trial_free(lks_trial *trial);
+
+#define LKS_TRIAL_ADD(trial, side, ...) lks_array_add(&(trial)->pool, &(trial)->side, __VA_ARGS__)
+
+/* How far a fast result may lie from the exact one (NUM-45). */
+typedef struct lks_tolerance {
+    double absolute, relative; /* an element's error: absolute + relative * |exact| */
+    double norm;               /* or, if not 0, the tensor's: this times its L2 norm */
+} lks_tolerance;
+
+struct lks_case_kind {
+    const char *name;
+    bool gives_document; /* and no tensors */
+    /* Makes the inputs; NULL if there are none. */
+    lks_status (*prepare)(lks_trial *trial, lks_bench *reference, lks_error *error);
+    lks_status (*run)(lks_trial *trial, lks_bench *bench, lks_error *error);
+    /* The rest may be NULL. This gives an exact trial's outputs their types of fast numerics. */
+    void (*relax)(lks_trial *exact);
+    /* Whether an output is judged by a tolerance and not by its bits, and by which. */
+    bool (*tolerance)(const lks_trial *trial, const lks_array *expected, lks_tolerance *allowed);
+    /* What the outputs must satisfy among themselves. */
+    lks_status (*check)(const lks_trial *trial, lks_error *error);
+};
+
+const lks_case_kind *lks_kernel_kind(void);
+const lks_case_kind *lks_stream_kind(void);
+const lks_case_kind *lks_collective_kind(void);
+const lks_case_kind *lks_transfers_kind(void);
+const lks_case_kind *lks_training_kind(void);
+const lks_case_kind *lks_schedule_kind(void);
+
+/* Makes the inputs and runs the case. */
+lks_status lks_trial_run(lks_trial *trial, lks_bench *bench, lks_bench *reference,
+                         lks_error *error);
+/* Runs a started trial on the reference, in exact numerics, and gives its outputs' digest. */
+lks_status lks_trial_refer(lks_trial *trial, lks_bench *reference,
+                           char digest[LKS_CASE_DIGEST_CHARS], lks_error *error);
+/* The same, but the digest must be the case's, and the outputs get the types of the profile. */
+lks_status lks_trial_expect(lks_trial *trial, lks_bench *reference, lks_error *error);
+/* LKS_REJECTED names the first element that is wrong. */
+lks_status lks_trial_judge(lks_trial *trial, lks_bench *reference, lks_error *error);
+
+/* NUM-45's S. */
+double lks_largest_magnitude(const lks_array *array);
+
+#endif

@@ -1,0 +1,150 @@
+/* Reading the case files, and selecting from them (CNF-1, CNF-2). */
+#define _GNU_SOURCE /* NOLINT(bugprone-reserved-identifier): for FNM_LEADING_DIR */
+
+#include "sizes.h"
+#include "suite.h"
+
+#include <fnmatch.h>
+#include <stdlib.h>
+#include <string.h>
+
+static bool is_selected(const lks_conform_options *options, const lks_case *what)
+{
+    bool matches = options->filters.count == 0;
+    for (size_t i = 0; i < options->filters.count; i++)
+        matches |= fnmatch(options->filters.patterns[i], what->name, FNM_LEADING_DIR) == 0;
+    return matches && (what->quick || !options->quick);
+}
+
+/* False if the filters' plain beginnings rule out every case of the section, which is then not
+ * even read: a replay starts at once. */
+static bool may_hold_selected(const lks_conform_options *options, const char *section)
+{
+    bool may = options->filters.count == 0;
+    for (size_t i = 0; i < options->filters.count; i++) {
+        const char *pattern = options->filters.patterns[i];
+        const size_t plain = strcspn(pattern, "*?[\\"), length = strlen(section);
+        may |= strncmp(pattern, section, plain < length ? plain : length) == 0;
+    }
+    return may;
+}
+
+static const char *join_rules(lks_suite *suite, const json_t *rules)
+{
+    lks_error joined = {""};
+    for (size_t i = 0; json_is_string(json_array_get(rules, i)); i++)
+        lks_error_append(&joined, "%s%s", i ? ", " : "",
+                         json_string_value(json_array_get(rules, i)));
+    return lks_suite_text(suite, joined.message);
+}
+
+static void add_results(lks_suite *suite, const lks_case *what, lks_case_result result)
+{
+    const bool unwanted[] = {suite->options.without_exact, suite->options.without_fast, false};
+    result.name = what->name;
+    result.tests = what->tests_engine ? "engine" : "port";
+    result.rules = join_rules(suite, json_object_get(what->description, "rules"));
+    result.ranks = what->ranks;
+    for (result.profile = 0; result.profile < LKS_CASE_PROFILES; result.profile++) {
+        if (what->in_profile[result.profile] && !unwanted[result.profile]) {
+            (void)LKS_PUSH(&suite->pool, &suite->cases, what);
+            (void)LKS_PUSH(&suite->pool, &suite->results, &result);
+        }
+    }
+}
+
+static lks_status read_lines(lks_suite *suite, lks_bytes text, lks_case_result blank,
+                             lks_error *error)
+{
+    int64_t number = 1;
+    for (char *line = text.at, *end; line < text.at + text.count; line = end + 1, number++) {
+        end = line + strcspn(line, "\n");
+        *end = '\0';
+        if (suite->options.quick && !strstr(line, "\"quick\""))
+            continue;
+        json_t *description = NULL;
+        LKS_TRY(lks_json_parse((lks_bytes){line, (size_t)(end - line)}, number, 0, &description,
+                               error));
+        if (json_array_append_new(suite->kept, description) != 0)
+            return lks_fail_memory(error);
+        lks_case what;
+        if (lks_case_read(description, &what, error) != LKS_OK) {
+            lks_error_prefix(error, "line %d", (int)number);
+            return LKS_BAD_INPUT;
+        }
+        if (is_selected(&suite->options, &what))
+            add_results(suite, &what, blank);
+    }
+    return LKS_OK;
+}
+
+static lks_status read_section(lks_suite *suite, const char *section, lks_error *error)
+{
+    lks_case_result blank = {
+        .section = lks_suite_text(suite, section), .message = "", .replay = ""};
+    blank.chapter =
+        lks_pool_print(&suite->pool, "%.*s", (int)strcspn(blank.section, "/"), blank.section);
+    const char *path =
+        lks_pool_print(&suite->pool, "%s/%s.jsonl", suite->options.fixtures, section);
+    LKS_TRY(lks_fault_report(&suite->fault, error));
+    lks_pool passing = {0};
+    lks_bytes text;
+    lks_status status = lks_file_load(&passing, path, LKS_JSON_LIMIT, &text, error);
+    if (status == LKS_OK && (status = read_lines(suite, text, blank, error)) != LKS_OK)
+        lks_error_prefix(error, "%s", path);
+    lks_pool_free(&passing);
+    return status;
+}
+
+static lks_status read_catalogue(lks_suite *suite, lks_error *error)
+{
+    if (!suite->options.fixtures)
+        return lks_fail(error, LKS_BAD_INPUT, "name the folder of the fixtures");
+    const char *path = lks_pool_print(&suite->pool, "%s/suite.json", suite->options.fixtures);
+    if (!path || !suite->kept)
+        return lks_fail_memory(error);
+    json_t *index = NULL;
+    LKS_TRY(lks_json_read(path, &index, error));
+    if (json_array_append_new(suite->kept, index) != 0)
+        return lks_fail_memory(error);
+    if (lks_field_real(index, "format", 0) != LKS_FIXTURES_FORMAT ||
+        strcmp(lks_field_text(index, "spec", ""), LKS_SPEC_VERSION) != 0)
+        return lks_fail(error, LKS_BAD_INPUT,
+                        "%s has format %s and spec %s, but this Lockstep needs %d and \"%s\": use "
+                        "the fixtures that came with it",
+                        path, lks_json_quote(json_object_get(index, "format")).text,
+                        lks_json_quote(json_object_get(index, "spec")).text, LKS_FIXTURES_FORMAT,
+                        LKS_SPEC_VERSION);
+    const json_t *sections = json_object_get(index, "sections");
+    for (size_t i = 0; i < json_array_size(sections); i++) {
+        const char *section = json_string_value(json_array_get(sections, i));
+        if (!section)
+            return lks_fail(error, LKS_BAD_INPUT, "%s: section %zu is not a name", path, i + 1);
+        if (may_hold_selected(&suite->options, section))
+            LKS_TRY(read_section(suite, section, error));
+    }
+    return lks_fault_report(&suite->fault, error);
+}
+
+lks_status lks_suite_load(const lks_conform_options *options, lks_suite **loaded, lks_error *error)
+{
+    lks_suite *suite = *loaded = calloc(1, sizeof *suite);
+    if (!suite)
+        return lks_fail_memory(error);
+    suite->pool.fault = &suite->fault;
+    suite->kept = json_array();
+    suite->report.port = suite->report.device = suite->report.proves = suite->report.fell_back = "";
+    LKS_TRY(lks_sized_read(&suite->options, sizeof suite->options, options, "lks_conform_options",
+                           error));
+    return read_catalogue(suite, error);
+}
+
+void lks_report_free(lks_report *report)
+{
+    lks_suite *suite = (lks_suite *)report;
+    if (!suite)
+        return;
+    json_decref(suite->kept);
+    lks_pool_free(&suite->pool);
+    free(suite);
+}

@@ -1,0 +1,95 @@
+#include "examiner.h"
+
+#include <fenv.h>
+#include <stdio.h>
+#include <string.h>
+
+/* CNF-21: a port names its device in its first message. */
+static void hear(void *context, lks_log_level level, const char *message)
+{
+    lks_examiner *examiner = context;
+    pthread_mutex_lock(&examiner->lock);
+    if (level == LKS_LOG_INFO && !examiner->device[0])
+        (void)snprintf(examiner->device, sizeof examiner->device, "%s", message);
+    pthread_mutex_unlock(&examiner->lock);
+}
+
+static lks_status open_port(lks_examiner *examiner, size_t setting_count, lks_error *error)
+{
+    const lks_conform_options *given = &examiner->suite->options;
+    const lks_port_options options = {
+        sizeof options, 1, given->settings, setting_count, {hear, examiner}};
+    if (given->table)
+        return lks_port_open_table(given->table, &options, &examiner->port, error);
+    return lks_port_open(given->port ? given->port : "cpu", &options, &examiner->port, error);
+}
+
+/* LKS_BAD_INPUT if the user is to blame for a port that did not open, and LKS_FAILED if it is. */
+static lks_status blame(lks_examiner *examiner)
+{
+    const lks_conform_options *given = &examiner->suite->options;
+    lks_error ignored;
+    if (!given->table && !(given->port && lks_path_exists(given->port)))
+        return LKS_BAD_INPUT;
+    return given->setting_count > 0 && open_port(examiner, 0, &ignored) == LKS_OK ? LKS_BAD_INPUT
+                                                                                  : LKS_FAILED;
+}
+
+void lks_examiner_open(lks_examiner *examiner, const lks_suite *suite, lks_answer *answer)
+{
+    memset(examiner, 0, sizeof *examiner);
+    memset(answer, 0, sizeof *answer);
+    examiner->suite = suite;
+    pthread_mutex_init(&examiner->lock, NULL);
+    answer->status = lks_port_open("cpu", NULL, &examiner->reference, &answer->cause);
+    if (answer->status == LKS_OK &&
+        open_port(examiner, suite->options.setting_count, &answer->cause) != LKS_OK)
+        answer->status = blame(examiner);
+    if (answer->status != LKS_OK) {
+        answer->verdict = LKS_WRONG;
+        answer->unsound = true;
+        return;
+    }
+    examiner->port_bench.port = examiner->port;
+    examiner->reference_bench.port = examiner->reference;
+    const lks_port_table *calls = lks_port_functions(examiner->port);
+    (void)snprintf(answer->port, sizeof answer->port, "%s", calls->name);
+    for (size_t i = 0; i < 4; i++)
+        answer->supports[i / 2][i % 2] = calls->supports(
+            lks_port_instance(examiner->port), (lks_profile)(i / 2), i % 2 ? LKS_BF16 : LKS_F32);
+}
+
+void lks_examiner_run(lks_examiner *examiner, size_t index, lks_answer *answer)
+{
+    const double start = lks_suite_clock();
+    memset(answer, 0, sizeof *answer);
+    /* Merely loading a library built with -ffast-math flushes subnormals, in the inputs too. */
+    (void)fesetenv(FE_DFL_ENV);
+    lks_trial trial;
+    lks_trial_start(&trial, &examiner->suite->cases.at[index],
+                    lks_suite_profile(examiner->suite, index));
+    lks_status status =
+        lks_trial_run(&trial, &examiner->port_bench, &examiner->reference_bench, &answer->cause);
+    const bool declined = status == LKS_UNSUPPORTED;
+    answer->unsound = status != LKS_OK && !declined;
+    (void)fesetenv(FE_DFL_ENV);
+    if (status == LKS_OK)
+        status = lks_trial_judge(&trial, &examiner->reference_bench, &answer->cause);
+    lks_trial_free(&trial);
+    answer->verdict = status == LKS_OK ? LKS_PASSED : declined ? LKS_SKIPPED : LKS_WRONG;
+    if (declined)
+        lks_error_prefix(&answer->cause, "the port declined");
+    pthread_mutex_lock(&examiner->lock);
+    memcpy(answer->device, examiner->device, sizeof answer->device);
+    pthread_mutex_unlock(&examiner->lock);
+    answer->seconds = lks_suite_clock() - start;
+}
+
+void lks_examiner_close(lks_examiner *examiner)
+{
+    lks_rig_close(&examiner->port_bench.rig, false);
+    lks_rig_close(&examiner->reference_bench.rig, false);
+    lks_port_close(examiner->port);
+    lks_port_close(examiner->reference);
+    pthread_mutex_destroy(&examiner->lock);
+}

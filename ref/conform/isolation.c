@@ -1,0 +1,243 @@
+/* Running a port's cases in forked processes, so that no fault of the port can end the run
+ * (CNF-18). A process runs one case after another, and is replaced when it may be damaged. */
+#include "examiner.h"
+#include "operand.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/utsname.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+enum { DEFAULT_TIMEOUT_MS = 60000, MOST_HANGS = 3 };
+
+/* In place of a case's index: only open the port. */
+#define PROBE SIZE_MAX
+
+typedef struct runner {
+    lks_suite *suite;
+    pid_t child;
+    int socket;
+    int hangs; /* in `hung_section` */
+    const char *hung_section;
+    uint64_t fell_back;
+} runner;
+
+/* ---- The child ---- */
+
+static void work(const lks_suite *suite, size_t index, int socket)
+{
+    lks_examiner examiner;
+    lks_answer answer;
+    lks_examiner_open(&examiner, suite, &answer);
+    answer.last = index == PROBE || answer.status != LKS_OK;
+    if (answer.last)
+        (void)send(socket, &answer, sizeof answer, MSG_NOSIGNAL);
+    while (!answer.last) {
+        lks_examiner_run(&examiner, index, &answer);
+        index = lks_suite_next(suite, index + 1);
+        answer.last = answer.unsound || index == suite->results.count ||
+                      (answer.verdict == LKS_WRONG && suite->options.stop_at_first_failure);
+        (void)send(socket, &answer, sizeof answer, MSG_NOSIGNAL);
+    }
+    lks_examiner_close(&examiner);
+}
+
+static lks_status start_child(runner *r, size_t index, lks_error *error)
+{
+    int ends[2];
+    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) != 0)
+        return lks_error_errno(error, "cannot make a socket pair"), LKS_IO_ERROR;
+    (void)fflush(NULL); /* or the child would write the caller's pending output again */
+    r->child = fork();
+    if (r->child == 0) {
+        (void)prctl(PR_SET_PDEATHSIG, SIGKILL);
+        (void)close(ends[0]);
+        (void)dup2(STDERR_FILENO, STDOUT_FILENO); /* what a port prints stays out of reports */
+        work(r->suite, index, ends[1]);
+        exit(EXIT_SUCCESS); /* not _exit: profilers and sanitizers report here */
+    }
+    if (r->child < 0) {
+        lks_error_errno(error, "cannot start a process for the port");
+        (void)close(ends[0]);
+    }
+    (void)close(ends[1]);
+    r->socket = ends[0];
+    return r->child < 0 ? LKS_IO_ERROR : LKS_OK;
+}
+
+/* ---- The parent ---- */
+
+static uint32_t timeout_ms(const runner *r)
+{
+    const uint32_t given = r->suite->options.timeout_ms;
+    return given == 0 ? DEFAULT_TIMEOUT_MS : given < INT32_MAX ? given : INT32_MAX;
+}
+
+typedef enum heard { ANSWER, SILENCE, END } heard;
+
+static heard listen_to(const runner *r, lks_answer *answer)
+{
+    struct pollfd waiting = {r->socket, POLLIN, 0};
+    int ready = 0;
+    do
+        ready = poll(&waiting, 1, (int)timeout_ms(r));
+    while (ready < 0 && errno == EINTR);
+    if (ready == 0)
+        return SILENCE;
+    if (recv(r->socket, answer, sizeof *answer, 0) != (ssize_t)sizeof *answer)
+        return END;
+    /* It comes from a process that the port may have written all over. */
+    answer->cause.message[sizeof answer->cause.message - 1] = '\0';
+    answer->port[LKS_NAME_BYTES - 1] = answer->device[LKS_NAME_BYTES - 1] = '\0';
+    return ANSWER;
+}
+
+/* Returns false, with the cause, unless the child ended of itself and in order. */
+static bool reap(runner *r, heard last, bool expected, lks_error *cause)
+{
+    int how = 0;
+    if (last != END)
+        (void)kill(r->child, SIGKILL);
+    while (waitpid(r->child, &how, 0) < 0 && errno == EINTR)
+        continue;
+    (void)close(r->socket);
+    r->child = 0;
+    if (last != END)
+        lks_error_set(cause, "the port hung: no answer within %g s (see --timeout)",
+                      timeout_ms(r) / 1000.0);
+    else if (WIFSIGNALED(how))
+        lks_error_set(cause, "the port crashed: %s (signal %d)", strsignal(WTERMSIG(how)),
+                      WTERMSIG(how));
+    else
+        lks_error_set(cause, "the port ended the process, with status %d", WEXITSTATUS(how));
+    return expected && last == END && how == 0;
+}
+
+/* Gets the answer for a case, from the running child or a new one. */
+static lks_status ask(runner *r, size_t index, lks_answer *answer, bool *hung, lks_error *error)
+{
+    const double start = lks_suite_clock();
+    if (r->child == 0)
+        LKS_TRY(start_child(r, index, error));
+    heard got = listen_to(r, answer);
+    const bool answered = got == ANSWER;
+    if (answered && answer->last)
+        got = listen_to(r, &(lks_answer){0});
+    lks_error cause;
+    *hung = got == SILENCE;
+    if ((answered && !answer->last) || reap(r, got, answered, &cause) ||
+        (answered && answer->verdict == LKS_WRONG))
+        return LKS_OK;
+    if (answered)
+        lks_error_append(&cause, ", while it was being closed");
+    *answer =
+        (lks_answer){LKS_FAILED, LKS_WRONG, .seconds = lks_suite_clock() - start, .cause = cause};
+    return LKS_OK;
+}
+
+static void take_answer(runner *r, size_t index, const lks_answer *answer)
+{
+    lks_suite *suite = r->suite;
+    if (answer->device[0] && !suite->report.device[0])
+        suite->report.device = lks_suite_text(suite, answer->device);
+    r->fell_back |= answer->fell_back;
+    const bool known = answer->verdict >= LKS_PASSED && answer->verdict <= LKS_FELL_BACK;
+    lks_suite_settle(suite, index, known ? answer->verdict : LKS_WRONG, answer->cause.message,
+                     answer->seconds);
+}
+
+/* A port that hangs on one case of a kind is apt to hang on hundreds. */
+static void count_hang(runner *r, size_t index)
+{
+    lks_suite *suite = r->suite;
+    const char *section = suite->results.at[index].section;
+    r->hangs = section == r->hung_section ? r->hangs + 1 : 1;
+    r->hung_section = section;
+    for (size_t i = lks_suite_next(suite, index);
+         r->hangs >= MOST_HANGS && i < suite->results.count &&
+         suite->results.at[i].section == section;
+         i = lks_suite_next(suite, i))
+        lks_suite_settle(suite, i, LKS_SKIPPED, "three cases of its section have hung", 0);
+}
+
+static lks_status take_claim(lks_suite *suite, const lks_answer *opened, lks_error *error)
+{
+    if (opened->status != LKS_OK && opened->status != LKS_FAILED)
+        return lks_fail(error, opened->status, "%s", lks_suite_text(suite, opened->cause.message));
+    /* A port that does not open has claimed nothing less than everything. */
+    lks_claim claim = {{{true, true}, {true, true}}, NULL};
+    if (opened->status == LKS_OK)
+        memcpy(claim.supports, opened->supports, sizeof claim.supports);
+    lks_suite_claim(suite, &claim);
+    const char *path = suite->options.port ? suite->options.port : "unnamed";
+    suite->report.port = lks_suite_text(suite, opened->status == LKS_OK ? opened->port : path);
+    lks_error cause = opened->cause;
+    lks_error_prefix(&cause, "the port does not open (PORT-1, PORT-3)");
+    for (size_t i = 0;
+         opened->status != LKS_OK && (i = lks_suite_next(suite, i)) < suite->results.count;)
+        lks_suite_settle(suite, i, LKS_WRONG, cause.message, 0);
+    return LKS_OK;
+}
+
+static lks_status run_apart(runner *r, lks_error *error)
+{
+    lks_suite *suite = r->suite;
+    lks_answer answer;
+    bool hung = false;
+    LKS_TRY(ask(r, PROBE, &answer, &hung, error));
+    LKS_TRY(take_claim(suite, &answer, error));
+    for (size_t i = 0; (i = lks_suite_next(suite, i)) < suite->results.count;) {
+        LKS_TRY(ask(r, i, &answer, &hung, error));
+        take_answer(r, i, &answer);
+        if (hung)
+            count_hang(r, i);
+    }
+    return LKS_OK;
+}
+
+static lks_status run_here(runner *r, lks_error *error)
+{
+    lks_suite *suite = r->suite;
+    lks_examiner examiner;
+    lks_answer answer;
+    lks_examiner_open(&examiner, suite, &answer);
+    const lks_status status = take_claim(suite, &answer, error);
+    for (size_t i = 0; status == LKS_OK && (i = lks_suite_next(suite, i)) < suite->results.count;) {
+        lks_examiner_run(&examiner, i, &answer);
+        take_answer(r, i, &answer);
+    }
+    lks_examiner_close(&examiner);
+    return status;
+}
+
+lks_status lks_suite_run_port(lks_suite *suite, lks_error *error)
+{
+    runner r = {.suite = suite};
+    const lks_status status =
+        suite->options.in_process ? run_here(&r, error) : run_apart(&r, error);
+    if (r.child > 0)
+        (void)reap(&r, SILENCE, false, &(lks_error){""});
+    lks_report *report = &suite->report;
+    lks_error text = {""};
+    for (lks_op op = LKS_OP_FILL; lks_op_name(op); op++) {
+        if (r.fell_back >> op & 1)
+            lks_error_append(&text, "%s%s", text.message[0] ? ", " : "", lks_op_name(op));
+    }
+    report->fell_back = lks_suite_text(suite, text.message);
+    struct utsname machine = {0};
+    (void)uname(&machine);
+    lks_error_set(&text, "not named by the port; the host is %s %s", machine.sysname,
+                  machine.machine);
+    if (!report->device[0])
+        report->device = lks_suite_text(suite, text.message);
+    report->proves = "A library port runs under Lockstep's engine, so a pass certifies the port on "
+                     "the port cases. The engine cases say nothing of any other engine.";
+    return status;
+}

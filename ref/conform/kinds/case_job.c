@@ -1,0 +1,158 @@
+#include "case_job.h"
+
+#include "sizes.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+enum { MOST = 4096 };
+
+static int32_t count(lks_fault *fault, const json_t *object, const char *key, int32_t otherwise)
+{
+    return (int32_t)lks_field_count(fault, object, key, MOST, otherwise);
+}
+
+lks_status lks_case_schedule(lks_fault *fault, const json_t *object, lks_schedule **schedule,
+                             lks_error *error)
+{
+    const char *csv = lks_field_text(object, "csv", NULL);
+    if (csv)
+        return lks_schedule_parse(csv, strlen(csv), schedule, error);
+    return lks_schedule_generate(lks_field_text(object, "schedule", "GPipe"),
+                                 count(fault, object, "pp", 1),
+                                 count(fault, object, "stages_per_rank", 0),
+                                 count(fault, object, "microbatches", 1), schedule, error);
+}
+
+/* A case's config spells out every field, in the words of transformers. */
+static lks_llama_config read_config(lks_fault *fault, const json_t *top)
+{
+    const json_t *rope = json_object_get(top, "rope_parameters");
+    return (lks_llama_config){
+        .size = sizeof(lks_llama_config),
+        .vocab_size = count(fault, top, "vocab_size", 0),
+        .hidden_size = count(fault, top, "hidden_size", 0),
+        .intermediate_size = count(fault, top, "intermediate_size", 0),
+        .layers = count(fault, top, "num_hidden_layers", 0),
+        .heads = count(fault, top, "num_attention_heads", 0),
+        .kv_heads = count(fault, top, "num_key_value_heads", 0),
+        .head_dim = count(fault, top, "head_dim", 0),
+        .max_positions = count(fault, top, "max_position_embeddings", 0),
+        .pad_token_id = count(fault, top, "pad_token_id", -1),
+        .rms_norm_eps = lks_field_real(top, "rms_norm_eps", 0),
+        .initializer_range = lks_field_real(top, "initializer_range", 0),
+        .tied = lks_field_flag(top, "tie_word_embeddings"),
+        .attention_bias = lks_field_flag(top, "attention_bias"),
+        .mlp_bias = lks_field_flag(top, "mlp_bias"),
+        .rope_kind =
+            (lks_rope_kind)lks_field_choice(fault, rope, "rope_type", "default|linear|llama3"),
+        .rope_theta = lks_field_real(rope, "rope_theta", 0),
+        .rope_factor = lks_field_real(rope, "factor", 1),
+        .rope_low_freq_factor = lks_field_real(rope, "low_freq_factor", 0),
+        .rope_high_freq_factor = lks_field_real(rope, "high_freq_factor", 0),
+        .rope_original_positions = count(fault, rope, "original_max_position_embeddings", 0)};
+}
+
+static lks_globs read_globs(lks_trial *trial, const json_t *list)
+{
+    const char **patterns = LKS_NEW(&trial->pool, const char *, json_array_size(list));
+    size_t listed = 0;
+    for (; patterns && json_is_string(json_array_get(list, listed)); listed++)
+        patterns[listed] = json_string_value(json_array_get(list, listed));
+    return (lks_globs){patterns, listed};
+}
+
+static int32_t read_reshard(lks_fault *fault, const json_t *layout)
+{
+    if (json_is_integer(json_object_get(layout, "reshard")))
+        return count(fault, layout, "reshard", 0);
+    return -lks_field_choice(fault, layout, "reshard", "default|yes|no");
+}
+
+static void read_layout(lks_trial *trial, const json_t *layout, lks_job_config *config)
+{
+    lks_fault *fault = &trial->fault;
+    const json_t *split = json_object_get(layout, "layers_per_stage");
+    const json_t *listed = json_object_get(layout, "shard_groups");
+    int32_t *blocks = LKS_NEW(&trial->pool, int32_t, json_array_size(split));
+    lks_shard_group *groups = LKS_NEW(&trial->pool, lks_shard_group, json_array_size(listed));
+    if (fault->status != LKS_OK)
+        return;
+    for (size_t i = 0; i < json_array_size(split); i++)
+        blocks[i] = (int32_t)json_integer_value(json_array_get(split, i));
+    for (size_t i = 0; i < json_array_size(listed); i++)
+        groups[i].modules = read_globs(trial, json_array_get(listed, i));
+    config->blocks_per_stage = split ? blocks : NULL;
+    config->blocks_per_stage_count = json_array_size(split);
+    config->groups = groups;
+    config->group_count = json_array_size(listed);
+    config->replicas = count(fault, layout, "replicas", 1);
+    config->shards = count(fault, layout, "dp", 1);
+    config->no_overlap = lks_field_choice(fault, layout, "overlap", "on|off") == 1;
+    config->wrap = (lks_wrap)lks_field_choice(fault, layout, "wrap", "grouped|root");
+    config->reshard = read_reshard(fault, layout);
+    config->recompute =
+        (lks_recompute)lks_field_choice(fault, layout, "recompute", "none|selective|full");
+}
+
+static void read_offload(lks_trial *trial, const json_t *object, lks_case_job *made,
+                         lks_offload_config *offload)
+{
+    lks_fault *fault = &trial->fault;
+    const int32_t prefetch = count(fault, object, "prefetch", 2);
+    *offload = (lks_offload_config){
+        .size = sizeof *offload,
+        .level = (lks_offload_level)(1 + lks_field_choice(fault, object, "level", "block|leaf")),
+        .blocks_per_group = count(fault, object, "blocks_per_group", 0),
+        .pin = lks_field_text(object, "pin", NULL),
+        .no_streams = lks_field_flag(object, "no_streams"),
+        .low_host_memory = lks_field_flag(object, "low_host_memory"),
+        .wait_for_compute = lks_field_flag(object, "wait_for_compute"),
+        .prefetch = prefetch ? prefetch : -1};
+    if (!lks_field_flag(object, "disk"))
+        return;
+    const char *temporary = getenv("TMPDIR");
+    char *folder =
+        lks_pool_print(&trial->pool, "%s/lockstep-XXXXXX", temporary ? temporary : "/tmp");
+    if (folder && !mkdtemp(folder))
+        lks_fault_set(fault, LKS_IO_ERROR, "cannot make %s: set TMPDIR to a writable folder",
+                      folder);
+    else
+        offload->directory = made->folder = folder;
+}
+
+lks_status lks_case_job_make(lks_trial *trial, bool laid_out, lks_case_job *made, lks_error *error)
+{
+    const json_t *description = trial->what->description;
+    const json_t *layout = laid_out ? json_object_get(description, "layout") : NULL;
+    *made = (lks_case_job){.config =
+                               read_config(&trial->fault, json_object_get(description, "config"))};
+    lks_job_config config = {.size = sizeof config,
+                             .profile = trial->profile,
+                             .compute_type = trial->what->compute_type,
+                             .evaluate_only = lks_field_flag(description, "evaluate"),
+                             .frozen = read_globs(trial, json_object_get(description, "frozen"))};
+    read_layout(trial, layout, &config);
+    lks_offload_config offload;
+    if (json_object_get(layout, "offload")) {
+        read_offload(trial, json_object_get(layout, "offload"), made, &offload);
+        config.offload = &offload;
+    }
+    LKS_TRY(lks_fault_report(&trial->fault, error));
+    LKS_TRY(lks_llama_create(&made->config, &made->model, error));
+    lks_schedule *schedule = NULL;
+    LKS_TRY(lks_case_schedule(&trial->fault, layout, &schedule, error));
+    config.schedule = schedule;
+    const lks_status status = lks_job_create(made->model, &config, &made->job, error);
+    lks_schedule_free(schedule);
+    return status;
+}
+
+void lks_case_job_free(lks_case_job *made)
+{
+    lks_job_free(made->job);
+    lks_model_free(made->model);
+    if (made->folder)
+        (void)rmdir(made->folder);
+}

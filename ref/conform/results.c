@@ -1,0 +1,123 @@
+/* Judging the files that another program made of an export (CNF-20). */
+#include "suite.h"
+
+#include <string.h>
+
+/* Every entry of a declared list must be known, or a slip of the pen would drop cases unseen. */
+static lks_status check_list(const json_t *declaration, const char *key, const json_t *known,
+                             lks_error *error)
+{
+    const json_t *list = lks_json_member(declaration, key);
+    if (list && !json_is_array(list))
+        return lks_fail(error, LKS_BAD_INPUT, "%s is %s, not a list", key,
+                        lks_json_quote(list).text);
+    for (size_t i = 0; i < json_array_size(list); i++) {
+        const char *entry = json_string_value(json_array_get(list, i));
+        const size_t length = entry ? strlen(entry) : 0;
+        bool found = false;
+        for (size_t j = 0; entry && j < json_array_size(known); j++) {
+            const char *name = json_string_value(json_array_get(known, j));
+            found |= strncmp(name, entry, length) == 0 && strchr("/", name[length]);
+        }
+        if (!found)
+            return lks_fail(error, LKS_BAD_INPUT, "%s lists %s, which is not among %s", key,
+                            lks_json_quote(json_array_get(list, i)).text,
+                            lks_json_quote(known).text);
+    }
+    return LKS_OK;
+}
+
+static lks_status check_declaration(lks_suite *suite, const json_t *declaration, lks_error *error)
+{
+    if (lks_field_real(declaration, "format", 0) != LKS_FIXTURES_FORMAT ||
+        strcmp(lks_field_text(declaration, "spec", ""), LKS_SPEC_VERSION) != 0)
+        return lks_fail(error, LKS_BAD_INPUT,
+                        "it needs \"format\": %d and \"spec\": \"%s\", as in the export.json of an "
+                        "export by this Lockstep",
+                        LKS_FIXTURES_FORMAT, LKS_SPEC_VERSION);
+    json_t *known = json_pack("[[ss][ss]]", "exact", "fast", "f32", "bf16");
+    if (json_array_append_new(suite->kept, known) != 0)
+        return lks_fail_memory(error);
+    LKS_TRY(check_list(declaration, "profiles", json_array_get(known, 0), error));
+    LKS_TRY(check_list(declaration, "dtypes", json_array_get(known, 1), error));
+    const json_t *index = json_array_get(suite->kept, 0);
+    return check_list(declaration, "chapters", json_object_get(index, "sections"), error);
+}
+
+static bool declares(const json_t *declaration, const char *key, const char *entry)
+{
+    const json_t *list = lks_json_member(declaration, key);
+    return !list || lks_field_lists(list, entry);
+}
+
+static lks_status take_declaration(lks_suite *suite, lks_error *error)
+{
+    const char *folder = suite->options.results;
+    const char *path = lks_pool_print(&suite->pool, "%s/results.json", folder);
+    if (!lks_path_is_folder(folder))
+        return lks_fail(error, LKS_BAD_INPUT, "there is no folder of results at %s", folder);
+    LKS_TRY(lks_fault_report(&suite->fault, error));
+    json_t *declaration = NULL;
+    if (lks_path_exists(path)) {
+        LKS_TRY(lks_json_read(path, &declaration, error));
+        if (json_array_append_new(suite->kept, declaration) != 0)
+            return lks_fail_memory(error);
+        const lks_status status = check_declaration(suite, declaration, error);
+        if (status != LKS_OK) {
+            lks_error_prefix(error, "%s", path);
+            return status;
+        }
+    }
+    lks_claim claim = {.chapters = lks_json_member(declaration, "chapters")};
+    for (size_t i = 0; i < 4; i++)
+        claim.supports[i / 2][i % 2] =
+            declares(declaration, "profiles", lks_case_profile_name((lks_case_profile)(i / 2))) &&
+            declares(declaration, "dtypes", i % 2 ? "bf16" : "f32");
+    lks_suite_claim(suite, &claim);
+    suite->report.port = lks_suite_text(suite, lks_field_text(declaration, "name", folder));
+    suite->report.device =
+        lks_suite_text(suite, lks_field_text(declaration, "device", "not named"));
+    lks_error proves = {"Results from files certify the program that made them, engine and all, "
+                        "on the chapters that it declares: "};
+    for (size_t i = 0; i < json_array_size(claim.chapters); i++)
+        lks_error_append(&proves, "%s%s", i ? ", " : "",
+                         json_string_value(json_array_get(claim.chapters, i)));
+    lks_error_append(&proves, "%s.", claim.chapters ? "" : "all of them");
+    suite->report.proves = lks_suite_text(suite, proves.message);
+    return LKS_OK;
+}
+
+static lks_status judge_file(const lks_suite *suite, size_t index, lks_trial *trial,
+                             lks_bench *reference, lks_error *error)
+{
+    const char *relative = lks_suite_result_path(suite, index, &trial->pool);
+    const char *path =
+        relative ? lks_pool_print(&trial->pool, "%s/%s", suite->options.results, relative) : NULL;
+    if (!path)
+        return lks_fail_memory(error);
+    if (!lks_path_exists(path))
+        return lks_fail(error, LKS_REJECTED, "the result is missing: there is no %s", path);
+    LKS_TRY(lks_arrays_read(&trial->pool, &trial->outputs, path, error));
+    return lks_trial_judge(trial, reference, error);
+}
+
+lks_status lks_suite_judge_results(lks_suite *suite, lks_error *error)
+{
+    LKS_TRY(take_declaration(suite, error));
+    lks_port *cpu = NULL;
+    LKS_TRY(lks_port_open("cpu", NULL, &cpu, error));
+    lks_bench reference = {.port = cpu};
+    for (size_t i = 0; (i = lks_suite_next(suite, i)) < suite->results.count;) {
+        const double start = lks_suite_clock();
+        lks_trial trial;
+        lks_error cause;
+        lks_trial_start(&trial, &suite->cases.at[i], lks_suite_profile(suite, i));
+        const lks_status status = judge_file(suite, i, &trial, &reference, &cause);
+        lks_trial_free(&trial);
+        lks_suite_settle(suite, i, status == LKS_OK ? LKS_PASSED : LKS_WRONG, cause.message,
+                         lks_suite_clock() - start);
+    }
+    lks_rig_close(&reference.rig, false);
+    lks_port_close(cpu);
+    return LKS_OK;
+}

@@ -1,0 +1,129 @@
+#include "seeded.h"
+
+#include "sizes.h"
+
+#include <float.h>
+#include <lockstep/scalar.h>
+
+#define RECIPES                                                                                    \
+    "ordinary|zeros|whole|ties|cancelling|tiny|sparse|special|wild|spread|halfway|opposed|"        \
+    "mirrored|tipping|lopsided|bits|ids|labels|bad_ids"
+
+typedef enum recipe {
+    ORDINARY,   /* within (-2, 2) */
+    ZEROS,      /* +0 */
+    WHOLE,      /* small integers, whose sums are exact in any order */
+    TIES,       /* a few bits each, so that sums fall exactly between floats */
+    CANCELLING, /* large terms of either sign, which hide small ones from float64 */
+    TINY,       /* subnormals, and factors whose products are */
+    SPARSE,     /* mostly zeros of either sign */
+    SPECIAL,    /* a few infinities, NaNs and extremes */
+    WILD,       /* any finite float */
+    SPREAD,     /* within (-110, 110), the whole range of exp */
+    HALFWAY,    /* at or next to the midpoint of two bf16 values */
+    OPPOSED,    /* along `axis`, a huge first term that the last one cancels */
+    MIRRORED,   /* along `axis`, the last element repeats the first: a factor for OPPOSED */
+    TIPPING,    /* along `axis`, squares that sum to a tie, and a little more */
+    LOPSIDED,   /* along `axis`, two large exponentials and the rest far below float64's reach */
+    BITS,       /* any bits; in an LKS_I64, of any magnitude */
+    IDS,        /* below `bound` */
+    LABELS,     /* the same, some ignored */
+    BAD_IDS     /* the same, some out of range */
+} recipe;
+
+uint64_t lks_seeded_next(uint64_t *state)
+{
+    uint64_t z = *state += 0x9e3779b97f4a7c15U;
+    z = (z ^ (z >> 30)) * 0xbf58476d1ce4e5b9U;
+    z = (z ^ (z >> 27)) * 0x94d049bb133111ebU;
+    return z ^ (z >> 31);
+}
+
+int64_t lks_seeded_below(uint64_t *state, int64_t bound)
+{
+    return (int64_t)(lks_seeded_next(state) % (uint64_t)lks_max(bound, 1));
+}
+
+/* `place` is the element's index along the recipe's axis. The three numbers are drawn first and in
+ * order, since C leaves the order of two calls in one expression open. */
+static float draw(recipe values, int64_t place, uint64_t *random)
+{
+    static const float specials[] = {INFINITY, -INFINITY, NAN, FLT_MAX, -FLT_MAX, 0, 100, -100};
+    static const int tiny[] = {-149, -130, -75, -68, -127, -140, -64, 0};
+    static const uint32_t near_half[] = {0x8000, 0x8000, 0x7fff, 0x8001};
+    const float sign = lks_seeded_below(random, 2) ? 1.0F : -1.0F;
+    const float ordinary = sign * (float)lks_seeded_below(random, 1LL << 40) * 0x1p-39F;
+    const uint32_t pick = (uint32_t)lks_seeded_next(random);
+    switch (values) {
+    case ZEROS:
+        return 0;
+    case WHOLE:
+        return sign * (float)(1 + pick % 127);
+    case TIES:
+        return sign * ldexpf((float)(1 + 2 * (pick % 2)), -12 * (int)(pick / 2 % 4));
+    case CANCELLING:
+        return pick % 2 ? sign * 0x1p6F : ordinary * 0x1p-30F;
+    case TINY:
+        return ldexpf(ordinary, tiny[pick % LKS_COUNT(tiny)]);
+    case SPARSE:
+        return pick % 4 ? sign * 0.0F : ordinary;
+    case SPECIAL:
+        return pick % 12 ? ordinary : specials[pick / 12 % LKS_COUNT(specials)];
+    case WILD:
+        return sign * lks_float_from_bits(pick % 0x7f800000);
+    case SPREAD:
+        return ordinary * 55;
+    case HALFWAY:
+        return lks_float_from_bits((lks_float_bits(ordinary) & 0xffff0000U) | near_half[pick % 4]);
+    case OPPOSED:
+        return place == 0 ? ordinary * 0x1p45F : ordinary;
+    case TIPPING:
+        return sign * (place == 0   ? 1
+                       : place == 1 ? (float)(1 + 2 * (pick % 8)) * 0x1p-12F
+                                    : 0x1p-40F);
+    case LOPSIDED:
+        return place < 2 ? ordinary * 0.25F : ordinary - 60;
+    default:
+        return ordinary;
+    }
+}
+
+static uint64_t draw_integer(recipe values, lks_type type, int64_t bound, uint64_t *random)
+{
+    const int64_t bad[] = {-1, bound, INT32_MIN, INT32_MAX};
+    const uint64_t pick = lks_seeded_next(random);
+    if (values == BITS)
+        return (uint64_t)((int64_t)lks_seeded_next(random) >>
+                          (type == LKS_I64 ? pick % 2 * (pick / 2 % 64) : 0));
+    if (values == BAD_IDS && pick % 3 == 0)
+        return (uint64_t)bad[pick / 3 % LKS_COUNT(bad)];
+    if (values == LABELS && pick % 5 == 0)
+        return (uint64_t)LKS_IGNORED_LABEL;
+    return (uint64_t)lks_seeded_below(random, bound);
+}
+
+void lks_seeded_fill(lks_fault *fault, lks_array *array, const json_t *description, uint64_t seed)
+{
+    const recipe values = (recipe)lks_field_choice(fault, description, "values", RECIPES);
+    if (!array || values == ZEROS)
+        return;
+    const uint32_t rank = array->shape.rank, last = rank ? rank - 1 : 0;
+    const uint32_t axis = (uint32_t)lks_field_count(fault, description, "axis", last, last);
+    const int64_t bound = lks_field_count(fault, description, "bound", INT32_MAX, 0);
+    const float scale = (float)lks_field_real(description, "scale", 1);
+    const bool positive = lks_field_flag(description, "positive");
+    const int64_t extent = rank ? array->shape.extent[axis] : 1;
+    const int64_t step = lks_element_count(array->shape.extent + axis + 1, last - axis);
+    uint64_t random = lks_random_key(seed, array->name);
+    for (int64_t i = 0; i < array->count; i++) {
+        if (values >= BITS) {
+            lks_array_set_bits(array, i, draw_integer(values, array->type, bound, &random));
+            continue;
+        }
+        const int64_t place = i / step % extent;
+        float x = draw(values, place, &random) * scale;
+        if ((values == OPPOSED || values == MIRRORED) && place > 0 && place == extent - 1)
+            x = (float)lks_array_value(array, i - place * step) * (values == OPPOSED ? -1.0F : 1);
+        lks_array_set(array, i, positive ? fabsf(x) : x);
+    }
+}

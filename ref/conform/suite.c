@@ -1,0 +1,224 @@
+/* Verdicts, and the report that they add up to (CNF-15 to CNF-17). */
+#include "suite.h"
+
+#include <stdio.h>
+#include <string.h>
+#include <time.h>
+
+const char *lks_case_profile_name(lks_case_profile profile)
+{
+    static const char *const names[] = {"exact", "fast", "any"};
+    return (size_t)profile < LKS_CASE_PROFILES ? names[profile] : "unknown";
+}
+
+const char *lks_verdict_name(lks_verdict verdict)
+{
+    static const char *const names[] = {"not_run", "passed",    "failed",
+                                        "skipped", "fell_back", "not_applicable"};
+    return (size_t)verdict < LKS_VERDICTS ? names[verdict] : "unknown";
+}
+
+double lks_suite_clock(void)
+{
+    struct timespec now;
+    (void)clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
+}
+
+/* The bytes of the character at `text`, or 0 if it is malformed, a control or barred from XML. */
+static size_t printable_bytes(const unsigned char *text)
+{
+    static const uint32_t least[] = {0, 0x20, 0xa0, 0x800, 0x10000};
+    const size_t bytes = *text < 0x7f   ? 1
+                         : *text < 0xc0 ? 0
+                         : *text < 0xe0 ? 2
+                         : *text < 0xf0 ? 3
+                                        : 4;
+    uint32_t code = bytes > 1 ? *text & (0xffU >> bytes) : *text;
+    for (size_t i = 1; i < bytes; i++) {
+        if ((text[i] & 0xc0) != 0x80)
+            return 0;
+        code = code << 6 | (text[i] & 0x3fU);
+    }
+    const bool barred = (code >= 0xd800 && code < 0xe000) || code >> 1 == 0x7fff || code > 0x10ffff;
+    return code < least[bytes] || barred ? 0 : bytes;
+}
+
+const char *lks_suite_text(lks_suite *suite, const char *text)
+{
+    char *copy = lks_pool_print(&suite->pool, "%s", text);
+    for (char *at = copy; at && *at;) {
+        const size_t bytes = printable_bytes((const unsigned char *)at);
+        if (bytes == 0)
+            *at = *at == '\n' ? ' ' : '?';
+        at += bytes;
+    }
+    return copy ? copy : "";
+}
+
+static bool is_claimed(const lks_suite *suite, size_t index, const lks_claim *claim)
+{
+    const lks_case_result *result = &suite->results.at[index];
+    const lks_case *what = &suite->cases.at[index];
+    if (claim->chapters && !lks_field_lists(claim->chapters, result->chapter) &&
+        !lks_field_lists(claim->chapters, result->section))
+        return false;
+    /* A bf16 run has float32 launches and messages too, but no float32 model. */
+    const bool f32 = what->compute_type == LKS_F32, model = what->kind == lks_training_kind();
+    bool claimed = false;
+    for (lks_case_profile profile = 0; profile < LKS_CASE_ANY; profile++) {
+        const bool *supports = claim->supports[profile];
+        if (suite->offered[profile] &&
+            (result->profile == profile || result->profile == LKS_CASE_ANY))
+            claimed |= supports[!f32] || (f32 && !model);
+    }
+    return claimed;
+}
+
+void lks_suite_claim(lks_suite *suite, const lks_claim *claim)
+{
+    const bool unwanted[] = {suite->options.without_exact, suite->options.without_fast};
+    for (size_t profile = 0; profile < 2; profile++)
+        suite->offered[profile] =
+            !unwanted[profile] && (claim->supports[profile][0] || claim->supports[profile][1]);
+    for (size_t i = 0; i < suite->results.count; i++) {
+        lks_case_result *result = &suite->results.at[i];
+        if (!is_claimed(suite, i, claim)) {
+            result->verdict = LKS_NOT_APPLICABLE;
+        } else if (suite->options.max_ranks > 0 && result->ranks > suite->options.max_ranks) {
+            result->verdict = LKS_SKIPPED;
+            result->message = "it needs more ranks than --max-ranks allows";
+        }
+    }
+}
+
+size_t lks_suite_next(const lks_suite *suite, size_t index)
+{
+    while (index < suite->results.count &&
+           (suite->stopped || suite->results.at[index].verdict != LKS_NOT_RUN))
+        index++;
+    return index;
+}
+
+lks_profile lks_suite_profile(const lks_suite *suite, size_t index)
+{
+    const lks_case_profile profile = suite->results.at[index].profile;
+    if (profile != LKS_CASE_ANY)
+        return (lks_profile)profile;
+    return suite->offered[LKS_FAST] && !suite->offered[LKS_EXACT] ? LKS_FAST : LKS_EXACT;
+}
+
+char *lks_suite_result_path(const lks_suite *suite, size_t index, lks_pool *pool)
+{
+    return lks_pool_print(pool, "%s/%s.%s", lks_case_profile_name(suite->results.at[index].profile),
+                          suite->results.at[index].name,
+                          suite->cases.at[index].kind->gives_document ? "json" : "safetensors");
+}
+
+static void report_progress(lks_suite *suite)
+{
+    const size_t total = suite->results.count;
+    for (; suite->reported < total && suite->results.at[suite->reported].verdict != LKS_NOT_RUN;
+         suite->reported++) {
+        if (suite->options.progress)
+            suite->options.progress(suite->options.context, &suite->results.at[suite->reported],
+                                    suite->reported + 1, total);
+    }
+}
+
+void lks_suite_settle(lks_suite *suite, size_t index, lks_verdict verdict, const char *message,
+                      double seconds)
+{
+    lks_case_result *result = &suite->results.at[index];
+    result->verdict = verdict;
+    result->seconds = seconds;
+    if (verdict != LKS_PASSED)
+        result->message = lks_suite_text(suite, message);
+    if (verdict == LKS_WRONG) {
+        lks_error replay;
+        lks_error_set(&replay, "%s --numerics %s --filter %s",
+                      suite->options.command ? suite->options.command : "lockstep conform",
+                      lks_case_profile_name((lks_case_profile)lks_suite_profile(suite, index)),
+                      result->name);
+        result->replay = lks_suite_text(suite, replay.message);
+        suite->stopped = suite->options.stop_at_first_failure;
+    }
+    report_progress(suite);
+}
+
+static void count(lks_tally *tally, lks_verdict verdict)
+{
+    const size_t *counts = tally->count;
+    tally->count[verdict]++;
+    tally->conformant =
+        counts[LKS_PASSED] > 0 &&
+        counts[LKS_WRONG] + counts[LKS_SKIPPED] + counts[LKS_FELL_BACK] + counts[LKS_NOT_RUN] == 0;
+}
+
+void lks_suite_tally(lks_suite *suite)
+{
+    lks_report *report = &suite->report;
+    LKS_LIST(lks_tally) chapters = {0};
+    report->total.profile = LKS_CASE_ANY;
+    report->profiles[LKS_FAST].profile = LKS_CASE_FAST;
+    for (size_t i = 0; i < suite->results.count; i++) {
+        const lks_case_result *result = &suite->results.at[i];
+        size_t at = 0;
+        while (at < chapters.count && (chapters.at[at].profile != result->profile ||
+                                       strcmp(chapters.at[at].chapter, result->chapter) != 0))
+            at++;
+        const lks_tally fresh = {.chapter = result->chapter, .profile = result->profile};
+        if (at == chapters.count && !LKS_PUSH(&suite->pool, &chapters, &fresh))
+            return;
+        count(&chapters.at[at], result->verdict);
+        count(&report->total, result->verdict);
+        for (lks_case_profile profile = 0; profile < LKS_CASE_ANY; profile++) {
+            if (result->profile == profile ||
+                (result->profile == LKS_CASE_ANY && suite->offered[profile]))
+                count(&report->profiles[profile], result->verdict);
+        }
+    }
+    report->results = suite->results.at;
+    report->result_count = suite->results.count;
+    report->chapters = chapters.at;
+    report->chapter_count = chapters.count;
+    report->complete = !suite->options.quick && suite->options.filters.count == 0 &&
+                       report->total.count[LKS_NOT_RUN] == 0;
+}
+
+static lks_status hand_over(lks_suite *suite, lks_status status, lks_report **report,
+                            lks_error *error)
+{
+    if (status == LKS_OK) {
+        lks_suite_tally(suite);
+        status = lks_fault_report(&suite->fault, error);
+    }
+    *report = status == LKS_OK ? &suite->report : NULL;
+    if (status != LKS_OK)
+        lks_report_free((lks_report *)suite);
+    return status;
+}
+
+lks_status lks_conform_list(const lks_conform_options *options, lks_report **report,
+                            lks_error *error)
+{
+    lks_suite *suite = NULL;
+    const lks_status status = lks_suite_load(options, &suite, error);
+    return hand_over(suite, status, report, error);
+}
+
+lks_status lks_conform_run(const lks_conform_options *options, lks_report **report,
+                           lks_error *error)
+{
+    const double start = lks_suite_clock();
+    lks_suite *suite = NULL;
+    lks_status status = lks_suite_load(options, &suite, error);
+    if (status == LKS_OK) {
+        status = suite->options.results ? lks_suite_judge_results(suite, error)
+                                        : lks_suite_run_port(suite, error);
+        suite->report.seconds = lks_suite_clock() - start;
+    }
+    if (status == LKS_OK)
+        report_progress(suite);
+    return hand_over(suite, status, report, error);
+}

@@ -1,0 +1,51 @@
+/* A suite: the selected cases, a result for each case and profile, and the report on them. */
+#ifndef LKS_CONFORM_SUITE_H
+#define LKS_CONFORM_SUITE_H
+
+#include "case_trial.h"
+
+/* What a port or a folder of results claims to implement. */
+typedef struct lks_claim {
+    bool supports[2][2];    /* by lks_profile; then float32, bf16 */
+    const json_t *chapters; /* chapters and sections; NULL is all */
+} lks_claim;
+
+typedef struct lks_suite {
+    lks_report report; /* first: callers hold a pointer to it */
+    lks_conform_options options;
+    lks_fault fault;
+    lks_pool pool;
+    json_t *kept;             /* an array that owns the descriptions */
+    LKS_LIST(lks_case) cases; /* one for each result */
+    LKS_LIST(lks_case_result) results;
+    bool offered[2]; /* by lks_profile: both claimed and asked for */
+    size_t reported; /* results before this one are final, and `progress` has had them */
+    bool stopped;
+} lks_suite;
+
+/* Reads the cases that the options select. Free the suite with lks_report_free, even on failure. */
+lks_status lks_suite_load(const lks_conform_options *options, lks_suite **suite, lks_error *error);
+/* Marks the cases that lie outside the claim, or need too many ranks. */
+void lks_suite_claim(lks_suite *suite, const lks_claim *claim);
+/* The first case from `index` on that is still to run, or the count of all. */
+size_t lks_suite_next(const lks_suite *suite, size_t index);
+/* The profile that a result's case runs in. */
+lks_profile lks_suite_profile(const lks_suite *suite, size_t index);
+/* Gives a case its verdict, and reports all the results that are final by then. */
+void lks_suite_settle(lks_suite *suite, size_t index, lks_verdict verdict, const char *message,
+                      double seconds);
+/* Counts the results into the report. */
+void lks_suite_tally(lks_suite *suite);
+
+/* Where a result lies, within a folder of results: "exact/numerics/add/3x4.safetensors". */
+char *lks_suite_result_path(const lks_suite *suite, size_t index, lks_pool *pool);
+
+/* A copy in the suite's pool, with "?" for each byte that is not printable UTF-8 (CNF-21). */
+const char *lks_suite_text(lks_suite *suite, const char *text);
+double lks_suite_clock(void);
+
+/* The two ways in. */
+lks_status lks_suite_run_port(lks_suite *suite, lks_error *error);
+lks_status lks_suite_judge_results(lks_suite *suite, lks_error *error);
+
+#endif
