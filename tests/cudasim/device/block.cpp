@@ -33,7 +33,7 @@ struct Warp {
     Meeting meetings[warp_size]; // one for each mask in use
     unsigned meeting_count = 0;
     void *operands[warp_size] = {};
-    uint16_t order[warp_size] = {};
+    uint16_t order[warp_size] = {}; // its threads, with the last to run first
 };
 
 struct Block {
@@ -75,7 +75,7 @@ unsigned take_ready()
     return block.running;
 }
 
-[[noreturn]] void report_stall()
+[[noreturn, gnu::noinline]] void report_stall()
 {
     for (unsigned w = 0; w * warp_size < block.threads; w++) {
         const Meeting &meeting = block.warps[w].meetings[0];
@@ -88,7 +88,7 @@ unsigned take_ready()
 }
 
 // Each fiber runs this. It arrives here with a new thread chosen.
-void run_threads()
+CUDASIM_HOT void run_threads()
 {
     for (;;) {
         block.grid->type->run(block.grid->kernel, block.arguments.data());
@@ -126,7 +126,50 @@ void suspend()
     run_next();
 }
 
-void make_all_ready()
+bool same_site(Site a, Site b)
+{
+    return a.line == b.line && (a.file == b.file || strcmp(a.file, b.file) == 0);
+}
+
+[[gnu::noinline]] Meeting *find_meeting(Warp &warp, uint32_t mask, WarpInstruction instruction,
+                                        Site site)
+{
+    const unsigned lane = block.running % warp_size;
+    if (!(mask >> lane & 1))
+        trap("warp-mask", "lane %u is not in its own mask at %s:%d", lane, site.file, site.line);
+    unsigned place = 0;
+    while (place < warp.meeting_count && warp.meetings[place].mask != mask)
+        place++;
+    if (place == warp.meeting_count)
+        warp.meetings[warp.meeting_count++] = {mask, 0, instruction, site};
+    Meeting &meeting = warp.meetings[place];
+    if (meeting.instruction != instruction || (instruction && !same_site(site, meeting.site)))
+        trap("warp-mask", "lanes wait at different instructions, %s:%d and %s:%d",
+             meeting.site.file, meeting.site.line, site.file, site.line);
+    return &meeting;
+}
+
+[[gnu::noinline]] void close_meeting(Warp &warp, Meeting &meeting)
+{
+    const Meeting closed = meeting;
+    meeting = warp.meetings[--warp.meeting_count];
+    warp.meetings[warp.meeting_count].mask = 0;
+    void *present[warp_size];
+    if (closed.mask == ~0U) {
+        memcpy(block.ready + block.ready_count, warp.order, sizeof warp.order);
+        block.ready_count += warp_size;
+    } else {
+        for (unsigned i = 0; i < warp_size; i++) {
+            present[i] = closed.mask >> i & 1 ? warp.operands[i] : nullptr;
+            if (warp.lanes >> i & closed.mask >> warp.order[i] % warp_size & 1)
+                block.ready[block.ready_count++] = warp.order[i];
+        }
+    }
+    if (closed.instruction)
+        closed.instruction(closed.mask == ~0U ? warp.operands : present);
+}
+
+[[gnu::noinline]] void make_all_ready()
 {
     std::reverse_copy(block.order, block.order + block.threads, block.ready);
     block.ready_count = block.threads;
@@ -251,12 +294,7 @@ void trap(const char *rule, const char *format, ...)
     abort();
 }
 
-static bool same_site(Site a, Site b)
-{
-    return a.line == b.line && (a.file == b.file || strcmp(a.file, b.file) == 0);
-}
-
-int meet_block(bool vote, Site site)
+CUDASIM_HOT int meet_block(bool vote, Site site)
 {
     if (block.at_barrier == 0)
         block.barrier = site;
@@ -273,36 +311,18 @@ int meet_block(bool vote, Site site)
     return block.result;
 }
 
-void meet_warp(uint32_t mask, WarpInstruction instruction, void *operands, Site site)
+CUDASIM_HOT void meet_warp(uint32_t mask, WarpInstruction instruction, void *operands, Site site)
 {
     const unsigned lane = block.running % warp_size;
     Warp &warp = block.warps[block.running / warp_size];
-    mask &= warp.lanes;
-    if (!(mask >> lane & 1))
-        trap("warp-mask", "lane %u is not in its own mask at %s:%d", lane, site.file, site.line);
-    unsigned place = 0;
-    while (place < warp.meeting_count && warp.meetings[place].mask != mask)
-        place++;
-    if (place == warp.meeting_count)
-        warp.meetings[warp.meeting_count++] = {mask, 0, instruction, site};
-    Meeting &meeting = warp.meetings[place];
-    if (meeting.instruction != instruction || (instruction && !same_site(site, meeting.site)))
-        trap("warp-mask", "lanes wait at different instructions, %s:%d and %s:%d",
-             meeting.site.file, meeting.site.line, site.file, site.line);
+    Meeting *meeting = warp.meetings;
+    if (mask != ~0U || meeting->mask != ~0U || meeting->instruction != instruction ||
+        meeting->site.line != site.line || meeting->site.file != site.file)
+        meeting = find_meeting(warp, mask & warp.lanes, instruction, site);
     warp.operands[lane] = operands;
-    meeting.arrived |= 1U << lane;
-    if (meeting.arrived == mask) {
-        meeting = warp.meetings[--warp.meeting_count];
-        void *present[warp_size];
-        for (unsigned i = 0; i < warp_size; i++)
-            present[i] = mask >> i & 1 ? warp.operands[i] : nullptr;
-        if (instruction)
-            instruction(present);
-        for (int i = 0, lanes = __builtin_popcount(warp.lanes); i < lanes; i++) {
-            if (mask >> warp.order[i] % warp_size & 1)
-                block.ready[block.ready_count++] = warp.order[i];
-        }
-    }
+    meeting->arrived |= 1U << lane;
+    if (meeting->arrived == meeting->mask)
+        close_meeting(warp, *meeting);
     suspend();
 }
 

@@ -6,32 +6,14 @@
 #include <new>
 #include <sys/mman.h>
 
-#ifndef CUDASIM_UCONTEXT
-// Pushes the registers that a call preserves, changes stacks and pops them.
-extern "C" void cudasim_switch(void **from, void *to);
-asm(R"(
-    .pushsection .text
-    .hidden cudasim_switch
-    .type cudasim_switch, @function
-cudasim_switch:
-    pushq %rbp; pushq %rbx; pushq %r12; pushq %r13; pushq %r14; pushq %r15
-    movq %rsp, (%rdi)
-    movq %rsi, %rsp
-    popq %r15; popq %r14; popq %r13; popq %r12; popq %rbx; popq %rbp
-    ret
-    .size cudasim_switch, . - cudasim_switch
-    .popsection
-)");
-#endif
-
 namespace cudasim
 {
 
 constexpr size_t stack_bytes = size_t{256} << 10, guard_bytes = size_t{64} << 10;
 
-static Fiber *leaving, *arriving;
+[[maybe_unused]] static Fiber *leaving, *arriving;
 
-void Fiber::start(void (*entry)())
+[[gnu::noinline]] void Fiber::start(void (*entry)())
 {
     if (!stack) {
         void *mapping = mmap(nullptr, guard_bytes + stack_bytes, PROT_READ | PROT_WRITE,
@@ -51,11 +33,10 @@ void Fiber::start(void (*entry)())
     context.uc_stack = {stack, 0, size};
     makecontext(&context, begin, 0);
 #else
-    // Six registers, the address to go on at, and a return address for begin that ends backtraces.
-    auto *frame = reinterpret_cast<uintptr_t *>(stack + size) - 8;
-    frame[5] = frame[7] = 0;
-    frame[6] = reinterpret_cast<uintptr_t>(&begin);
-    saved = frame;
+    // The return address of begin, which ends backtraces.
+    auto *top = reinterpret_cast<void **>(stack + size) - 1;
+    *top = nullptr;
+    saved = {top, nullptr, reinterpret_cast<void *>(&begin)};
 #endif
 }
 
@@ -74,15 +55,25 @@ void Fiber::arrive()
 
 void Fiber::switch_to(Fiber &next)
 {
-    leaving = this;
     arriving = &next;
 #ifdef CUDASIM_ASAN
+    leaving = this;
     __sanitizer_start_switch_fiber(&fake_stack, next.bottom, next.size);
 #endif
 #ifdef CUDASIM_UCONTEXT
     swapcontext(&context, &next.context);
 #else
-    cudasim_switch(&saved, next.saved);
+    // The compiler saves those other registers that are in use.
+    Registers *from = &saved, *to = &next.saved;
+    asm volatile("leaq 1f(%%rip), %%rax\n"
+                 "movq %%rsp, (%0); movq %%rbp, 8(%0); movq %%rax, 16(%0)\n"
+                 "movq (%1), %%rsp; movq 8(%1), %%rbp; jmpq *16(%1)\n"
+                 "1:"
+                 : "+D"(from), "+S"(to)
+                 :
+                 : "rax", "rbx", "rcx", "rdx", "r8", "r9", "r10", "r11", "r12", "r13", "r14", "r15",
+                   "xmm0", "xmm1", "xmm2", "xmm3", "xmm4", "xmm5", "xmm6", "xmm7", "xmm8", "xmm9",
+                   "xmm10", "xmm11", "xmm12", "xmm13", "xmm14", "xmm15", "memory", "cc");
 #endif
     arrive();
 }

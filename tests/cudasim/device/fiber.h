@@ -5,7 +5,7 @@
 #include <cstddef>
 
 // swapcontext makes a system call, which costs a hundred times the rest of a barrier.
-#if !defined(__x86_64__) || defined(CUDASIM_UCONTEXT)
+#if !defined(__x86_64__) || defined(__AVX512F__) || defined(CUDASIM_UCONTEXT)
 #include <ucontext.h>
 #ifndef CUDASIM_UCONTEXT
 #define CUDASIM_UCONTEXT
@@ -37,7 +37,9 @@ class Fiber
 #ifdef CUDASIM_UCONTEXT
     ucontext_t context{};
 #else
-    void *saved = nullptr;
+    struct Registers {
+        void *stack, *frame, *instruction;
+    } saved{};
 #endif
 };
 

@@ -23,7 +23,7 @@ struct Shuffled {
     int source;
 };
 
-void run_shuffle(void *const *operands)
+CUDASIM_HOT void run_shuffle(void *const *operands)
 {
     for (int lane = 0; lane < warp_size; lane++) {
         if (auto *mine = static_cast<Shuffled *>(operands[lane])) {
@@ -111,13 +111,13 @@ void run_load_matrices(void *const *operands)
     }
 }
 
-int source_lane(Shuffle kind, int lane, int other, int width)
+int source_lane(Shuffle::Kind kind, int lane, int other, int width)
 {
     const int first = lane & -width, last = first + width - 1;
     other &= warp_size - 1;
     switch (kind) {
     case Shuffle::index:
-        return first + other % width;
+        return first + (other & (width - 1));
     case Shuffle::up:
         return lane - other < first ? lane : lane - other;
     case Shuffle::down:
@@ -129,15 +129,40 @@ int source_lane(Shuffle kind, int lane, int other, int width)
 
 } // namespace
 
-uint64_t shuffle(Shuffle kind, uint32_t mask, uint64_t value, int lane, int width, Site site)
+extern "C" CUDASIM_HOT uint64_t cudasim_shuffle_body(Shuffle how, uint32_t mask, uint64_t value,
+                                                     Site site)
 {
-    if (width < 1 || width > warp_size || (width & (width - 1)) != 0)
-        trap("warp-mask", "a shuffle has the width %d at %s:%d", width, site.file, site.line);
+    if (how.width < 1 || how.width > warp_size || (how.width & (how.width - 1)) != 0)
+        trap("warp-mask", "a shuffle has the width %d at %s:%d", how.width, site.file, site.line);
     const auto mine = static_cast<int>(thread_number() % warp_size);
-    Shuffled operands{value, 0, source_lane(kind, mine, lane, width)};
+    Shuffled operands{value, 0, source_lane(how.kind, mine, how.lane, how.width)};
     meet_warp(mask, run_shuffle, &operands, site);
     return operands.result;
 }
+
+#ifdef __x86_64__
+// One lane calls from a shuffle, and the next returns to the shuffle before it. The processor would
+// mispredict each such return, but it learns a jump.
+asm(R"(
+    .pushsection .text
+    .globl cudasim_shuffle
+    .hidden cudasim_shuffle
+    .type cudasim_shuffle, @function
+cudasim_shuffle:
+    pushq %rax
+    call cudasim_shuffle_body
+    popq %rcx
+    popq %rcx
+    jmpq *%rcx
+    .size cudasim_shuffle, . - cudasim_shuffle
+    .popsection
+)");
+#else
+uint64_t cudasim_shuffle(Shuffle how, uint32_t mask, uint64_t value, Site site)
+{
+    return cudasim_shuffle_body(how, mask, value, site);
+}
+#endif
 
 uint32_t ballot(uint32_t mask, bool vote, Site site)
 {

@@ -53,8 +53,12 @@ int meet_block(bool vote, Site site);
 using WarpInstruction = void (*)(void *const *operands);
 void meet_warp(uint32_t mask, WarpInstruction instruction, void *operands, Site site);
 
-enum class Shuffle { index, up, down, butterfly };
-uint64_t shuffle(Shuffle kind, uint32_t mask, uint64_t value, int lane, int width, Site site);
+struct Shuffle {
+    enum Kind : uint16_t { index, up, down, butterfly } kind;
+    uint16_t lane;
+    int width;
+};
+extern "C" uint64_t cudasim_shuffle(Shuffle how, uint32_t mask, uint64_t value, Site site);
 uint32_t ballot(uint32_t mask, bool vote, Site site);
 
 void *dynamic_shared();

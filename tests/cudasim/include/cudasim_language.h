@@ -136,9 +136,9 @@ inline int __all_sync(unsigned mask, int vote, CUDASIM_SITE)
     template <class T> T name(unsigned mask, T value, Lane lane, int width = 32, CUDASIM_SITE)     \
     {                                                                                              \
         static_assert(std::is_arithmetic_v<T> && sizeof(T) <= 8);                                  \
-        return cudasim::bits_as<T>(cudasim::shuffle(cudasim::Shuffle::kind, mask,                  \
-                                                    cudasim::bits_as<uint64_t>(value),             \
-                                                    static_cast<int>(lane), width, site));         \
+        const cudasim::Shuffle how = {cudasim::Shuffle::kind, static_cast<uint16_t>(lane), width}; \
+        return cudasim::bits_as<T>(                                                                \
+            cudasim::cudasim_shuffle(how, mask, cudasim::bits_as<uint64_t>(value), site));         \
     }
 CUDASIM_SHUFFLE(__shfl_sync, index, int)
 CUDASIM_SHUFFLE(__shfl_up_sync, up, unsigned)
