@@ -1,0 +1,65 @@
+#include "simulated.h"
+
+#include <dlfcn.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+const char *gpu_port_path(void)
+{
+    const char *real = getenv("LKS_GPU_PORT");
+    return real ? real : SIMULATED_PORT;
+}
+
+lks_port *open_gpu(const char *setting)
+{
+    lks_error error;
+    lks_port *port = NULL;
+    const lks_port_options options = {
+        .size = sizeof options, .settings = &setting, .setting_count = setting != NULL};
+    ASSERT_OK(lks_port_open(gpu_port_path(), &options, &port, &error));
+    return port;
+}
+
+static void find_control(const char *name, void *function)
+{
+    void *library = dlopen(SIMULATED_PORT, RTLD_NOW);
+    ck_assert_ptr_nonnull(library);
+    const void *symbol = dlsym(library, name);
+    ck_assert_ptr_nonnull(symbol);
+    memcpy(function, &symbol, sizeof symbol);
+}
+
+void simulate(const char *format, ...)
+{
+    char settings[256];
+    va_list arguments;
+    va_start(arguments, format);
+    (void)vsnprintf(settings, sizeof settings, format, arguments);
+    va_end(arguments);
+    bool (*configure)(const char *) = NULL;
+    find_control("cudasim_configure", &configure);
+    ck_assert_msg(configure(settings), "the simulator refuses %s", settings);
+}
+
+int64_t simulated_count(const char *counter)
+{
+    int64_t (*count)(const char *) = NULL;
+    find_control("cudasim_count", &count);
+    return count(counter);
+}
+
+lks_status try_on_gpus(int32_t ranks, const char *setting, void (*body)(rig *), lks_error *error)
+{
+    lks_port *port = open_gpu(setting);
+    const lks_status status = run_rigs(port, ranks, body, NULL, error);
+    lks_port_close(port);
+    ck_assert_int_eq(simulated_count("live"), 0);
+    return status;
+}
+
+void run_on_gpus(int32_t ranks, const char *setting, void (*body)(rig *))
+{
+    lks_error error;
+    ASSERT_OK(try_on_gpus(ranks, setting, body, &error));
+}

@@ -1,0 +1,20 @@
+/* Opens the CUDA port on the simulator, and steers that. See docs/cudasim.md for its settings. */
+#ifndef LKS_TEST_SIMULATED_H
+#define LKS_TEST_SIMULATED_H
+
+#include "port_rig.h"
+
+/* The simulated port, or the real one if LKS_GPU_PORT names it. */
+const char *gpu_port_path(void);
+/* `setting` is the port's, and may be NULL. */
+lks_port *open_gpu(const char *setting);
+
+/* Changes the simulator's settings, and restarts its counters. */
+void simulate(const char *format, ...) __attribute__((format(printf, 1, 2)));
+int64_t simulated_count(const char *counter);
+
+/* Runs `body` on a new port, and expects that nothing of CUDA's is left afterwards. */
+lks_status try_on_gpus(int32_t ranks, const char *setting, void (*body)(rig *), lks_error *error);
+void run_on_gpus(int32_t ranks, const char *setting, void (*body)(rig *));
+
+#endif

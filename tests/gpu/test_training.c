@@ -1,0 +1,78 @@
+/* The program on the CUDA port, against the same run on the CPU port. */
+#include "cli/runs.h"
+#include "simulated.h"
+#include "sizes.h"
+
+#include <stdlib.h>
+
+#define RUN "train --model tiny --data text --seq-len 3 --batch 4 --clip 0.5 --json --steps "
+
+static const char *const layouts[] = {
+    "--pp 2 --schedule DualPipeV --offload block --dtype bf16 --port-option device=0",
+    "--pp 2 --dp 2 --schedule DualPipeV --offload block --validate",
+    /* The rest are for the long run. */
+    "", "--pp 2 --dp 2 --schedule DualPipeV --offload leaf --offload-dir . --port-option device=0",
+    "--pp 2 --dp 2 --schedule ZBVZeroBubble --recompute full --dtype bf16",
+    "--pp 2 --replicas 2 --dp 2 --schedule GPipe",
+    "--pp 4 --schedule 1F1B --offload block --offload-release wait",
+    "--pp 2 --schedule InterleavedZeroBubble --trace trace.json",
+    "--pp 2 --schedule LoopedBFS --dp 2 --reshard no",
+    "--pp 2 --schedule Interleaved1F1B --dp 3 --batch 12"};
+
+START_TEST(exact_numerics_gives_the_digest_of_the_cpu)
+{
+    const char *layout = layouts[_i];
+    const int steps = long_run() ? 3 : 1;
+    prepare_runs();
+    const json_t *cpu =
+        lines_of(run_lockstep(RUN "%d %s %s", steps, strstr(layout, "bf16") ? "--dtype bf16" : "",
+                              strstr(layout, "--batch") ? "--batch 12" : ""),
+                 0);
+    const json_t *gpu =
+        lines_of(run_lockstep(RUN "%d --port '%s' %s", steps, gpu_port_path(), layout), 0);
+    ck_assert_str_eq(digest_of(gpu), digest_of(cpu));
+    ck_assert(number_of(gpu, 0, "loss") == number_of(cpu, 0, "loss"));
+}
+END_TEST
+
+/* NUM-44, NUM-45 */
+START_TEST(fast_numerics_repeats_and_stays_near_exact)
+{
+    prepare_runs();
+    const json_t *exact = lines_of(run_lockstep(RUN "2"), 0), *fast[2];
+    for (int i = 0; i < 2; i++) {
+        ck_assert_int_eq(setenv("CUDASIM", i ? "seed=2,streams=random" : "seed=1", 1), 0);
+        fast[i] = lines_of(run_lockstep(RUN "2 --numerics fast --port '%s'", gpu_port_path()), 0);
+    }
+    ck_assert_str_eq(digest_of(fast[0]), digest_of(fast[1]));
+    ck_assert_double_eq_tol(number_of(fast[0], 1, "loss") / number_of(exact, 1, "loss"), 1, 1e-5);
+    ck_assert_double_eq_tol(number_of(fast[0], 1, "grad_norm") / number_of(exact, 1, "grad_norm"),
+                            1, 1e-5);
+}
+END_TEST
+
+START_TEST(with_no_device_it_plans_but_does_not_train)
+{
+#ifdef HAS_CUDA_PORT
+    const char *port = "cuda";
+#else
+    const char *port = SIMULATED_PORT;
+#endif
+    prepare_runs();
+    ck_assert(setenv("CUDASIM", "driver=no", 1) == 0 && setenv("CUDA_VISIBLE_DEVICES", "", 1) == 0);
+    const outcome plan = run_lockstep("plan --model tiny --pp 2 --port '%s'", port);
+    ck_assert_int_eq(plan.status, 0);
+    assert_holds(plan.out, "rank 1: peak");
+    const outcome train = run_lockstep(RUN "1 --pp 2 --port '%s'", port);
+    ck_assert_int_eq(train.status, 2);
+    assert_holds(train.err, "no CUDA device");
+}
+END_TEST
+
+void add_tests(TCase *tests)
+{
+    tcase_add_loop_test(tests, exact_numerics_gives_the_digest_of_the_cpu, 0,
+                        long_run() ? LKS_COUNT(layouts) : 2);
+    tcase_add_test(tests, fast_numerics_repeats_and_stays_near_exact);
+    tcase_add_test(tests, with_no_device_it_plans_but_does_not_train);
+}
