@@ -17,8 +17,8 @@ template <class... Parameters>
                                  size_t shared_bytes, cudaStream_t stream,
                                  typename Exactly<Parameters>::Type... arguments)
 {
-    constexpr size_t shared_without_asking = size_t{48} * 1024;
-    if (shared_bytes > shared_without_asking) {
+    /* Needed only above 48 KiB, but the kernel's static shared memory counts towards that. */
+    if (shared_bytes > 0) {
         const cudaError_t status = cudaFuncSetAttribute(
             kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, static_cast<int>(shared_bytes));
         if (status != cudaSuccess)

@@ -12,9 +12,9 @@ namespace
 {
 
 constexpr int64_t most_slice_depth = 1024;
-constexpr int tile = 32, tile_threads = 128;
+constexpr int tile = 32, tile_threads = 128, stretch = 4 * warp_size;
 
-struct Measure {
+struct alignas(16) Measure {
     double length;
     double steps; /* the length, in units of the lowest bit that any element has set */
 };
@@ -46,7 +46,8 @@ __global__ void widen(Panel panel, Factor factor, int64_t whole_depth)
                    slices = static_cast<unsigned>(panel.slices);
     const int64_t item = matrix / slices, slice = matrix % slices;
     const int64_t left = blockIdx.x % across * tile, top = blockIdx.x / across % down * tile;
-    const unsigned lane = threadIdx.x % tile, step = tile_threads / tile;
+    constexpr unsigned step = tile_threads / tile;
+    const unsigned lane = threadIdx.x % tile, warp = threadIdx.x / tile;
     const auto read = [&](int64_t line, int64_t k) {
         k += slice * panel.depth;
         const int64_t row = factor.transposed ? k : line, column = factor.transposed ? line : k;
@@ -54,15 +55,24 @@ __global__ void widen(Panel panel, Factor factor, int64_t whole_depth)
                    ? factor.data.get(item * factor.item_stride + row * factor.row_stride + column)
                    : 0.0F;
     };
-    if (factor.transposed) {
-        for (unsigned i = threadIdx.x / tile; i < tile; i += step)
-            turned[lane][i] = read(top + lane, left + i);
-        __syncthreads();
+    float values[tile / step];
+#pragma unroll
+    for (unsigned turn = 0; turn < tile / step; turn++) {
+        const unsigned i = turn * step + warp;
+        values[turn] = factor.transposed ? read(top + lane, left + i) : read(top + i, left + lane);
     }
-    for (unsigned i = threadIdx.x / tile; i < tile; i += step) {
-        if (top + i < panel.lines && left + lane < panel.depth)
-            panel.slice(item, slice, top + i)[left + lane] =
-                factor.transposed ? turned[i][lane] : read(top + i, left + lane);
+    if (factor.transposed) {
+        for (unsigned turn = 0; turn < tile / step; turn++)
+            turned[lane][turn * step + warp] = values[turn];
+        __syncthreads();
+        for (unsigned turn = 0; turn < tile / step; turn++)
+            values[turn] = turned[turn * step + warp][lane];
+    }
+#pragma unroll
+    for (unsigned turn = 0; turn < tile / step; turn++) {
+        const int64_t line = top + turn * step + warp;
+        if (line < panel.lines && left + lane < panel.depth)
+            panel.slice(item, slice, line)[left + lane] = values[turn];
     }
 }
 
@@ -131,48 +141,70 @@ __device__ float find_again(const Product &product, const Patch &patch, int64_t 
     return merge_warp(mine).result([&](auto &again) { add_terms(again, 0, 1); });
 }
 
-/* A warp for each 32 elements of a row. */
-__global__ void __launch_bounds__(256)
+/* False if cuBLAS's sum leaves the rounding in doubt. If every partial sum is a whole number of
+ * steps below 2^53, nothing was rounded, which settles bf16's many ties. The margin's last factor
+ * covers the rounding of the lengths. */
+__device__ bool certify(double sum, Measure a, Measure b, int roundings, float &value)
+{
+    const bool rounded = !(a.steps * b.steps < 0x1p52);
+    return round_if_sure(sum, rounded ? a.length * b.length * roundings * 0x1.01p-53 : 0.0, value);
+}
+
+/* A warp for each stretch of a row. A lane loads all its sums first, to keep memory busy. */
+__global__ void __launch_bounds__(256, 3)
     settle(Product product, Patch patch, unsigned all_rows, FixedGradient gradient)
 {
     const Panel &a = patch.a, &b = patch.b;
-    const unsigned across = static_cast<unsigned>(parts_of(b.lines, warp_size));
+    const unsigned across = static_cast<unsigned>(parts_of(b.lines, stretch));
     const unsigned warp = static_cast<unsigned>(thread_index() / warp_size), row = warp / across;
     if (row >= all_rows)
         return;
     const unsigned lines = static_cast<unsigned>(a.lines), lane = threadIdx.x % warp_size;
-    const int64_t item = row / lines, i = row % lines, first = warp % across * warp_size;
-    const int64_t j = first + lane;
-    const bool wanted = j < b.lines && (product.causal != Causal::scores ||
-                                        (patch.left + j) * product.group <= patch.top + i);
-    float value = 0;
-    bool sure = true;
-    if (wanted) {
-        double sum = 0;
-        for (int slice = 0; slice < a.slices; slice++)
-            sum += patch.sums[((item * a.slices + slice) * a.lines + i) * b.lines + j];
-        const Measure of_a = a.measures[row], of_b = b.measures[item * b.lines + j];
-        /* If every partial sum is a whole number of steps below 2^53, nothing was rounded. That
-         * settles bf16's many ties. The margin's last factor covers the rounding of the lengths. */
-        const double margin =
-            of_a.steps * of_b.steps < 0x1p52
-                ? 0.0
-                : of_a.length * of_b.length * (a.depth + a.slices + 2) * 0x1.01p-53;
-        sure = round_if_sure(sum, margin, value);
+    const int64_t item = row / lines, i = row % lines, first = warp % across * stretch;
+    const unsigned position =
+        static_cast<unsigned>(patch.top + i) / static_cast<unsigned>(product.group);
+    const int64_t end =
+        product.causal == Causal::scores ? least(b.lines, position + 1 - patch.left) : b.lines;
+    const auto put = [&](int64_t j, float value) {
+        const int64_t column = patch.left + j, index = (patch.top + i) * product.n + column;
+        if (gradient.units)
+            gradient.add(index, value);
+        else
+            product.out.set((patch.first_item + item) * product.m * product.n + index,
+                            product.bias.data ? value + product.bias.get(column) : value);
+    };
+
+    double sums[stretch / warp_size] = {};
+    for (int slice = 0; slice < a.slices; slice++) {
+        const double *line = patch.sums + ((item * a.slices + slice) * a.lines + i) * b.lines;
+#pragma unroll
+        for (int turn = 0; turn < stretch / warp_size; turn++) {
+            const int64_t j = first + turn * warp_size + lane;
+            sums[turn] += j < end ? line[j] : 0.0;
+        }
     }
-    for (unsigned doubts = __ballot_sync(whole_warp, !sure); doubts != 0; doubts &= doubts - 1) {
-        const int64_t doubter = first + __ffs(static_cast<int>(doubts)) - 1;
-        const float found = find_again(product, patch, item, i, doubter);
-        value = j == doubter ? found : value;
+    unsigned doubtful = 0; /* a bit for each turn */
+#pragma unroll
+    for (int turn = 0; turn < stretch / warp_size; turn++) {
+        const int64_t j = first + turn * warp_size + lane;
+        float value;
+        if (j >= end)
+            continue;
+        if (certify(sums[turn], a.measures[row], b.measures[item * b.lines + j],
+                    a.depth + a.slices + 2, value))
+            put(j, value);
+        else
+            doubtful |= 1U << turn;
     }
-    if (!wanted)
-        return;
-    const int64_t column = patch.left + j, index = (patch.top + i) * product.n + column;
-    if (gradient.units)
-        gradient.add(index, value);
-    else
-        product.out.set((patch.first_item + item) * product.m * product.n + index,
-                        product.bias.data ? value + product.bias.get(column) : value);
+    for (int turn = 0; turn < stretch / warp_size && first + turn * warp_size < end; turn++) {
+        unsigned lanes = __ballot_sync(whole_warp, (doubtful >> turn & 1U) != 0);
+        for (; lanes != 0; lanes &= lanes - 1) {
+            const int64_t j = first + turn * warp_size + __ffs(static_cast<int>(lanes)) - 1;
+            const float value = find_again(product, patch, item, i, j);
+            if (lane == 0)
+                put(j, value);
+        }
+    }
 }
 
 void fill_panel(const Call &call, Panel panel, Factor factor, int64_t first_item, int64_t items,
@@ -254,8 +286,7 @@ void Exact::multiply(Call &call, const Product &product, FixedGradient gradient)
                                product.depth);
                 call.multiply(blas_product(patch, items));
                 const int64_t rows = items * patch.a.lines;
-                call.run(settle,
-                         a_thread_each(rows * parts_of(patch.b.lines, warp_size) * warp_size),
+                call.run(settle, a_thread_each(rows * parts_of(patch.b.lines, stretch) * warp_size),
                          product, patch, static_cast<unsigned>(rows), gradient);
             }
         }

@@ -52,18 +52,25 @@ __device__ inline int lane_index()
 }
 
 template <int Size> struct Tile {
-    /* Sixteen bytes more a row put the eight rows of a matrix in different banks. */
-    static constexpr int stride = Size + 8;
     uint16_t *data;
 
     static constexpr size_t bytes(int rows)
     {
-        return static_cast<size_t>(rows) * stride * sizeof(uint16_t);
+        return static_cast<size_t>(rows) * Size * sizeof(uint16_t);
     }
 
+    /* For a multiple of 8. */
     __device__ Tile from_row(int row) const
     {
-        return {data + row * stride};
+        return {data + row * Size};
+    }
+
+    /* Each row has its packs in another order, which repeats after eight rows, so that the rows of
+     * a matrix lie in different banks. */
+    __device__ uint16_t *at(int row, int column) const
+    {
+        const int shuffle = Size == 32 ? (row & 7) / 2 : row & 7;
+        return data + row * Size + (column ^ shuffle * pack_size);
     }
 
     /* The block starts to fetch positions from `first` on, with zeros for padding. */
@@ -79,7 +86,7 @@ template <int Size> struct Tile {
 #pragma unroll
             for (int i = 0; i < Count / step; i++) {
                 const int row = top + i * step;
-                copy_async(data + row * stride + column,
+                copy_async(from_row(i * step).at(top, column),
                            row < end ? start + offset + int64_t{row} * head.stride : start,
                            row < end);
             }
@@ -88,7 +95,7 @@ template <int Size> struct Tile {
 #pragma unroll 1
         for (int i = 0; i < Count / step * pack_size; i++) {
             const int row = top + i / pack_size * step;
-            data[row * stride + column + i % pack_size] =
+            *at(row, column + i % pack_size) =
                 row < end ? start[offset + int64_t{row} * head.stride + i % pack_size]
                           : uint16_t{0};
         }
@@ -98,13 +105,13 @@ template <int Size> struct Tile {
      * way about. */
     __device__ const uint16_t *down_first(int row, int column) const
     {
-        return data + (row + lane_index() % 16) * stride + column + lane_index() / 16 * 8;
+        return from_row(row).at(lane_index() % 16, column | lane_index() / 16 * 8);
     }
 
     __device__ const uint16_t *across_first(int row, int column) const
     {
         const int lane = lane_index();
-        return data + (row + lane % 8 + lane / 16 * 8) * stride + column + lane / 8 % 2 * 8;
+        return from_row(row).at(lane % 8 + lane / 16 * 8, column | lane / 8 % 2 * 8);
     }
 };
 

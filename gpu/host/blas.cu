@@ -79,25 +79,30 @@ void Blas::multiply(cudaStream_t stream, const BlasProduct &p)
     }
 }
 
-/* Squares a matrix of integers whose sums need up to 52 bits. True float64 gets every one right in
- * any order, and anything narrower does not. */
+/* Multiplies matrices whose sums are integers of up to 52 bits, although the sizes within a line
+ * lie far apart. True float64 gets every one right in any order; narrower sums and fixed-point
+ * emulation do not. */
 void Blas::test(cudaStream_t stream)
 {
     constexpr int64_t edge = 64, count = edge * edge;
     constexpr size_t bytes = count * sizeof(double), workspace_bytes = 16384;
-    const lks_buffer locked(LKS_MEMORY_LOCKED, 2 * bytes);
-    const lks_buffer device(LKS_MEMORY_DEVICE, 2 * bytes + workspace_bytes);
-    double *factor = reinterpret_cast<double *>(locked.data), *square = factor + count;
-    for (int64_t i = 0; i < count; i++)
-        factor[i] = (lks_threefry(0, static_cast<uint64_t>(i)).low >> 9) | 1U;
+    const lks_buffer locked(LKS_MEMORY_LOCKED, 3 * bytes);
+    const lks_buffer device(LKS_MEMORY_DEVICE, 3 * bytes + workspace_bytes);
+    double *a = reinterpret_cast<double *>(locked.data), *b = a + count, *c = b + count;
+    for (int64_t i = 0; i < count; i++) {
+        const lks_word_pair random = lks_threefry(0, static_cast<uint64_t>(i));
+        const double scale = i % 2 == 0 ? 0x1p60 : 0x1p-60;
+        a[i] = (random.low >> 9) * scale;
+        b[i] = (random.high >> 9) / scale;
+    }
 
-    const BlasFactor lines{device.data, false, edge, count};
+    char *product = device.data + 2 * bytes;
     try {
-        check(cudaMemcpyAsync(device.data, factor, bytes, cudaMemcpyDefault, stream), "copy");
-        multiply(stream, {1, edge, edge, edge, lines, lines, device.data + bytes, CUDA_R_64F,
-                          CUDA_R_64F, false, device.data + 2 * bytes, workspace_bytes});
-        check(cudaMemcpyAsync(square, device.data + bytes, bytes, cudaMemcpyDefault, stream),
-              "copy");
+        check(cudaMemcpyAsync(device.data, a, 2 * bytes, cudaMemcpyDefault, stream), "copy");
+        multiply(stream, {1, edge, edge, edge, BlasFactor{device.data, false, edge, count},
+                          BlasFactor{device.data + bytes, false, edge, count}, product, CUDA_R_64F,
+                          CUDA_R_64F, false, product + bytes, workspace_bytes});
+        check(cudaMemcpyAsync(c, product, bytes, cudaMemcpyDefault, stream), "copy");
         check(cudaStreamSynchronize(stream), "test cuBLAS");
     } catch (const Failure &) {
         (void)cudaStreamSynchronize(stream); /* before the buffers go */
@@ -107,12 +112,12 @@ void Blas::test(cudaStream_t stream)
     for (int64_t i = 0; i < count; i++) {
         double sum = 0;
         for (int64_t k = 0; k < edge; k++)
-            sum += factor[i / edge * edge + k] * factor[i % edge * edge + k];
-        if (square[i] != sum)
+            sum += a[i / edge * edge + k] * b[i % edge * edge + k];
+        if (c[i] != sum)
             fail(LKS_REJECTED,
                  "cuBLAS does not multiply in true float64 here (it gave %a for %a), which exact "
                  "numerics needs: turn its emulation off",
-                 square[i], sum);
+                 c[i], sum);
     }
 }
 

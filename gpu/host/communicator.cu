@@ -103,10 +103,12 @@ lks_communicator *open_communicator(lks_device &device, const int32_t *ranks, in
         fail(LKS_UNSUPPORTED, "ranks in different processes share a GPU: give each process its own "
                               "GPU, or run the ranks as threads");
 
+    const uint64_t ticket = seats[0].ticket;
     device.select();
     device.communicators.push_back(
-        by_copies ? link_by_copies(device, seats[0].ticket, place, count, one_gpu)
-                  : link_by_nccl(device, ids[static_cast<size_t>(ranks[0])], place, count));
+        by_copies ? link_by_copies(device, ticket, place, count, one_gpu)
+                  : link_by_nccl(device, ids[static_cast<size_t>(ranks[0])],
+                                 one_process ? std::optional(ticket) : std::nullopt, place, count));
     lks_communicator *made = device.communicators.back().get();
     device.communicate_now([made] { made->connect(); });
     return made;

@@ -5,6 +5,7 @@
 #include "mailboxes.cuh"
 #include "nccl_link.cuh"
 #include "settings.cuh"
+#include "turnstile.cuh"
 
 #include <list>
 
@@ -13,6 +14,7 @@ struct lks_port_state {
     lks_log log;
     uint64_t process; /* random: it tells whether two ranks share an address space */
     lks::gpu::PostOffice post_office;
+    lks::gpu::Turnstile turnstile;
 };
 
 struct lks_stream : lks::gpu::Stream {

@@ -28,8 +28,10 @@ bool is_settled(ncclComm_t handle, const char *doing)
 class NcclLink final : public lks_communicator
 {
   public:
-    NcclLink(lks_device &owner, const ncclUniqueId &unique, int32_t own_place, int32_t count)
-        : lks_communicator(own_place, count), device(owner), stream(owner.communication), id(unique)
+    NcclLink(lks_device &owner, const ncclUniqueId &unique, std::optional<uint64_t> own_ticket,
+             int32_t own_place, int32_t count)
+        : lks_communicator(own_place, count), device(owner), stream(owner.communication),
+          id(unique), ticket(own_ticket)
     {
     }
 
@@ -53,15 +55,47 @@ class NcclLink final : public lks_communicator
             messages.push_back({peer, true, one});
             messages.push_back({peer, false, each.part(peer, 1)});
         }
-        transfer(messages);
-        collective(LKS_ALL_GATHER, one, each);
-        collective(LKS_REDUCE_SCATTER, each, one);
-        collective(LKS_ALL_REDUCE, one, one);
+        launch_transfer(messages);
+        launch_collective(LKS_ALL_GATHER, one, each);
+        launch_collective(LKS_REDUCE_SCATTER, each, one);
+        launch_collective(LKS_ALL_REDUCE, one, one);
         if (!stream.drain(limit()))
             give_up("warm up a communicator");
     }
 
     void transfer(const std::vector<Message> &messages) override
+    {
+        take_turn(messages, [&] { launch_transfer(messages); });
+    }
+
+    void collective(lks_collective kind, Span from, Span to) override
+    {
+        std::vector<Message> everyone;
+        for (int32_t i = 0; i < 2 * members; i++)
+            everyone.push_back({i / 2, i % 2 == 0, {}});
+        if (from.count > 0)
+            take_turn(everyone, [&] { launch_collective(kind, from, to); });
+    }
+
+  private:
+    /* Behind a kernel that waits for a dead peer, CUDA's queue would fill, and then hold this
+     * thread in a call that nothing can interrupt. So the GPU is given only so many at a time. */
+    void take_turn(const std::vector<Message> &messages, const Stream::Work &launch)
+    {
+        constexpr size_t most_unfinished = 32;
+        if (ticket)
+            device.port.turnstile.pass(stream, *ticket, place, messages, launch);
+        else
+            launch();
+        std::deque<Mark> &unfinished = device.nccl.unfinished;
+        unfinished.emplace_back().record(stream.cuda());
+        if (unfinished.size() > most_unfinished) {
+            stream.await(unfinished.front());
+            unfinished.pop_front();
+        }
+    }
+
+    void launch_transfer(const std::vector<Message> &messages)
     {
         check_nccl(ncclGroupStart(), "start a group");
         ncclResult_t refusal = ncclSuccess;
@@ -75,31 +109,28 @@ class NcclLink final : public lks_communicator
         }
         const ncclResult_t result = ncclGroupEnd();
         check_nccl(refusal, "queue a transfer");
-        enqueue(result, "queue a transfer");
+        settle(result, "queue a transfer");
     }
 
-    void collective(lks_collective kind, Span from, Span to) override
+    void launch_collective(lks_collective kind, Span from, Span to)
     {
-        if (from.count == 0)
-            return;
         const size_t count = static_cast<size_t>(to.count);
         const ncclDataType_t type = to.type == LKS_F32   ? ncclFloat32
                                     : to.type == LKS_I32 ? ncclInt32
                                                          : ncclInt64;
         if (kind == LKS_ALL_GATHER)
-            enqueue(
+            settle(
                 ncclAllGather(from.data, to.data, from.bytes(), ncclUint8, handle, stream.cuda()),
                 "queue an all-gather");
         else if (kind == LKS_REDUCE_SCATTER)
-            enqueue(
+            settle(
                 ncclReduceScatter(from.data, to.data, count, type, ncclSum, handle, stream.cuda()),
                 "queue a reduce-scatter");
         else
-            enqueue(ncclAllReduce(from.data, to.data, count, type, ncclSum, handle, stream.cuda()),
-                    "queue an all-reduce");
+            settle(ncclAllReduce(from.data, to.data, count, type, ncclSum, handle, stream.cuda()),
+                   "queue an all-reduce");
     }
 
-  private:
     Clock::duration limit() const
     {
         return std::chrono::milliseconds(device.port.settings.connect_ms);
@@ -124,23 +155,10 @@ class NcclLink final : public lks_communicator
             give_up(doing);
     }
 
-    /* Behind a kernel that waits for a dead peer, CUDA's queue would fill, and then hold this
-     * thread in a call that nothing can interrupt. So the GPU is given only so many at a time. */
-    void enqueue(ncclResult_t result, const char *doing)
-    {
-        constexpr size_t most_unfinished = 32;
-        settle(result, doing);
-        std::deque<Mark> &unfinished = device.nccl.unfinished;
-        unfinished.emplace_back().record(stream.cuda());
-        if (unfinished.size() > most_unfinished) {
-            stream.await(unfinished.front());
-            unfinished.pop_front();
-        }
-    }
-
     lks_device &device;
     Stream &stream;
     const ncclUniqueId id;
+    const std::optional<uint64_t> ticket;
     ncclComm_t handle = nullptr;
 };
 
@@ -175,9 +193,10 @@ ncclUniqueId new_nccl_id()
 }
 
 std::unique_ptr<lks_communicator> link_by_nccl(lks_device &device, const ncclUniqueId &id,
-                                               int32_t place, int32_t members)
+                                               std::optional<uint64_t> ticket, int32_t place,
+                                               int32_t members)
 {
-    return std::make_unique<NcclLink>(device, id, place, members);
+    return std::make_unique<NcclLink>(device, id, ticket, place, members);
 }
 
 } // namespace lks::gpu

@@ -4,6 +4,7 @@
 #include "communicator.cuh"
 
 #include <nccl.h>
+#include <optional>
 
 namespace lks::gpu
 {
@@ -21,7 +22,9 @@ struct NcclHandles {
 };
 
 ncclUniqueId new_nccl_id();
+/* If all members are in this process, `ticket` names the communicator at the turnstile. */
 std::unique_ptr<lks_communicator> link_by_nccl(lks_device &device, const ncclUniqueId &id,
-                                               int32_t place, int32_t members);
+                                               std::optional<uint64_t> ticket, int32_t place,
+                                               int32_t members);
 
 } // namespace lks::gpu

@@ -44,7 +44,8 @@ lks_status port_open(const lks_port_options *options, lks_port_state **port, lks
         const Settings settings = read_settings(*options);
         prepare_environment();
         std::random_device random;
-        *port = new lks_port_state{settings, options->log, uint64_t{random()} << 32 | random(), {}};
+        *port =
+            new lks_port_state{settings, options->log, uint64_t{random()} << 32 | random(), {}, {}};
     });
 }
 
@@ -88,6 +89,7 @@ lks_status allocate(lks_device *device, lks_memory memory, uint64_t bytes, lks_b
 {
     return guarded(error, [&] {
         device->select();
+        const auto held = device->port.turnstile.hold();
         *buffer = &device->buffers.emplace_back(memory, bytes);
     });
 }
@@ -95,6 +97,7 @@ lks_status allocate(lks_device *device, lks_memory memory, uint64_t bytes, lks_b
 void release(lks_device *device, lks_buffer *buffer)
 {
     (void)cudaSetDevice(device->gpu.index);
+    const auto held = device->port.turnstile.hold();
     device->buffers.remove_if([buffer](const lks_buffer &owned) { return &owned == buffer; });
 }
 

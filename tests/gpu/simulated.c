@@ -63,3 +63,30 @@ void run_on_gpus(int32_t ranks, const char *setting, void (*body)(rig *))
     lks_error error;
     ASSERT_OK(try_on_gpus(ranks, setting, body, &error));
 }
+
+typedef struct apart {
+    const lks_port *const *ports;
+    void (*body)(rig *);
+    void *context;
+} apart;
+
+static lks_status run_own_port(const lks_host *host, void *context, lks_error *unused)
+{
+    (void)unused;
+    lks_error error;
+    const apart *test = context;
+    rig on = {.port = test->ports[host->rank], .host = host, .context = test->context};
+    const lks_port_table *calls = lks_port_functions(on.port);
+    ASSERT_OK(calls->device_open(lks_port_instance(on.port), host, &on.device, &error));
+    ASSERT_OK(ON(&on, stream_open, "compute", &on.compute));
+    ASSERT_OK(ON(&on, event_open, &on.event));
+    test->body(&on);
+    calls->device_close(on.device);
+    return LKS_OK;
+}
+
+lks_status run_apart(const lks_port *const *ports, void (*body)(rig *), void *context,
+                     lks_error *error)
+{
+    return lks_run_threads(2, run_own_port, &(apart){ports, body, context}, error);
+}

@@ -17,4 +17,8 @@ int64_t simulated_count(const char *counter);
 lks_status try_on_gpus(int32_t ranks, const char *setting, void (*body)(rig *), lks_error *error);
 void run_on_gpus(int32_t ranks, const char *setting, void (*body)(rig *));
 
+/* Like run_rigs on two ranks, but each has its own port, as a process of its own would. */
+lks_status run_apart(const lks_port *const *ports, void (*body)(rig *), void *context,
+                     lks_error *error);
+
 #endif

@@ -165,29 +165,35 @@ START_TEST(ranks_that_share_a_gpu_notice_a_mismatch)
 }
 END_TEST
 
-/* A port of its own for each rank is what a process of its own looks like. */
-static lks_status open_apart(const lks_host *host, void *context, lks_error *error)
+static void sum_between_processes(rig *on)
 {
-    const lks_port *port = ((lks_port **)context)[host->rank];
-    const lks_port_table *calls = lks_port_functions(port);
-    lks_device *device = NULL;
+    lks_error error;
+    lks_communicator *both = join_all(on);
+    const lks_operand x = new_tensor(on, LKS_MEMORY_DEVICE, LKS_I32, 1, "x");
+    int32_t value = 3 + on->host->rank;
+    write_tensor(on, x, &value);
+    ASSERT_OK(ON(on, collective, on->compute, both, LKS_ALL_REDUCE, &x, &x));
+    ASSERT_OK(finish(on, on->compute, &error));
+    read_tensor(on, x, &value);
+    ck_assert_int_eq(value, 7);
+}
+
+static void share_between_processes(rig *on)
+{
+    lks_error error;
     lks_communicator *both = NULL;
-    lks_status status = calls->device_open(lks_port_instance(port), host, &device, error);
-    if (status == LKS_OK) {
-        status = calls->communicator_open(device, (int32_t[]){0, 1}, 2, &both, error);
-        calls->device_close(device);
-    }
-    return status;
+    ASSERT_FAILS(ON(on, communicator_open, (int32_t[]){0, 1}, 2, &both), LKS_UNSUPPORTED,
+                 "different processes share a GPU");
 }
 
 START_TEST(processes_need_a_gpu_each)
 {
     lks_error error;
     lks_port *ports[] = {open_gpu(NULL), open_gpu(NULL)};
-    ASSERT_OK(lks_run_threads(2, open_apart, ports, &error));
+    const lks_port *const each[] = {ports[0], ports[1]};
+    ASSERT_OK(run_apart(each, sum_between_processes, NULL, &error));
     simulate("devices=1");
-    ASSERT_FAILS(lks_run_threads(2, open_apart, ports, &error), LKS_UNSUPPORTED,
-                 "different processes share a GPU");
+    ASSERT_OK(run_apart(each, share_between_processes, NULL, &error));
     lks_port_close(ports[0]);
     lks_port_close(ports[1]);
 }

@@ -17,7 +17,7 @@ static const char *const fallible[] = {"cudaGetDevice",    "cudaMalloc",
                                        "cudaEventCreate",  "cudaEventRecord",
                                        "cudaMemcpyAsync",  "cudaLaunchKernel",
                                        "cublasCreate",     "cublasSet",
-                                       "cublasDgemm",      "ncclGetUniqueId",
+                                       "cublasGemm",       "ncclGetUniqueId",
                                        "ncclCommInit",     "ncclCommGetAsyncError",
                                        "ncclSend",         "ncclRecv",
                                        "ncclAll",          "ncclReduceScatter"};
@@ -81,16 +81,48 @@ static void wait_in_vain(rig *on)
         ASSERT_FAILS(ON(on, event_wait, on->event, FOREVER), LKS_ABORTED, "another rank failed");
 }
 
-/* PORT-6, PORT-7, PORT-12 */
+/* PORT-6, PORT-7, PORT-12: on one GPU, on two, and as two processes. */
 START_TEST(a_wait_for_a_peer_ends_with_an_abort_or_a_close)
 {
     lks_error error;
-    simulate("devices=%d", 1 + _i % 2);
-    lks_port *port = open_gpu(NULL);
-    ASSERT_FAILS(run_rigs(port, 2, wait_in_vain, _i / 2 ? port : NULL, &error), LKS_ABORTED,
+    simulate("devices=%d", 1 + _i % 3);
+    lks_port *port = open_gpu(NULL), *other = open_gpu(NULL);
+    const lks_port *ports[] = {port, _i % 3 == 2 ? other : port};
+    ASSERT_FAILS(run_apart(ports, wait_in_vain, _i / 3 ? port : NULL, &error), LKS_ABORTED,
                  "the device was stopped");
     lks_port_close(port);
+    lks_port_close(other);
     ck_assert_int_eq(simulated_count("live"), 0);
+}
+END_TEST
+
+static void allocate_while_awaited(rig *on)
+{
+    lks_error error;
+    lks_communicator *both = join_all(on);
+    const lks_operand x = new_tensor(on, LKS_MEMORY_DEVICE, LKS_F32, 1, "x");
+    const int64_t groups = simulated_count("groups");
+    ASSERT_OK(on->host->all_gather(on->host->context, NULL, 0, NULL, &error));
+    if (on->host->rank == 0) {
+        ASSERT_OK(ON(on, collective, on->compute, both, LKS_ALL_REDUCE, &x, &x));
+        ASSERT_OK(ON(on, event_record, on->compute, on->event));
+        ASSERT_FAILS(ON(on, event_wait, on->event, 30), LKS_TIMED_OUT, "not reached");
+    }
+    ASSERT_OK(on->host->all_gather(on->host->context, NULL, 0, NULL, &error));
+    if (on->host->rank == 1) {
+        lks_port_functions(on->port)->release(
+            on->device, new_tensor(on, LKS_MEMORY_LOCKED, LKS_U8, 1, "y").buffer);
+        ck_assert_int_eq(simulated_count("groups"), groups);
+        ASSERT_OK(ON(on, collective, on->compute, both, LKS_ALL_REDUCE, &x, &x));
+    }
+    ASSERT_OK(finish(on, on->compute, &error));
+}
+
+/* PORT-8: freeing locked memory waits for every GPU, so no kernel may wait for the rank that does
+ * it. */
+START_TEST(nccl_is_given_nothing_while_a_partner_may_still_allocate)
+{
+    run_on_gpus(2, NULL, allocate_while_awaited);
 }
 END_TEST
 
@@ -118,6 +150,7 @@ void add_tests(TCase *tests)
     tcase_add_loop_test(tests, any_call_may_fail, 0, 2 * LKS_COUNT(fallible));
     tcase_add_loop_test(tests, a_kernel_may_fault, 0, 2);
     tcase_add_loop_test(tests, a_link_may_die, 0, 4);
-    tcase_add_loop_test(tests, a_wait_for_a_peer_ends_with_an_abort_or_a_close, 0, 4);
+    tcase_add_loop_test(tests, a_wait_for_a_peer_ends_with_an_abort_or_a_close, 0, 6);
+    tcase_add_test(tests, nccl_is_given_nothing_while_a_partner_may_still_allocate);
     tcase_add_test(tests, warming_up_has_a_time_limit);
 }

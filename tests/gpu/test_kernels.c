@@ -174,6 +174,7 @@ static const sweep large[] = {
     {LKS_OP_CROSS_ENTROPY, {1, 3, 0, 8200, 0}, NULL},
     /* Several tiles, slices of the depth, and panels. */
     {LKS_OP_LINEAR, {1, 35, 37, 34, 0}, NULL},
+    {LKS_OP_LINEAR, {1, 2, 6, 170, 0}, NULL},
     {LKS_OP_LINEAR, {1, 3, 2101, 5, 0}, NULL},
     {LKS_OP_LINEAR, {1, 7, 5, 9, 0}, "panel=4"},
     {LKS_OP_LINEAR, {1, 2, 5, 9, 0}, "panel=4"},
@@ -207,6 +208,7 @@ static const sizes tiled[] = {{4, 5, 2, 2, 8},    {2, 70, 1, 2, 32},  {1, 140, 1
 START_TEST(attention_on_matrix_units)
 {
     const sweep chosen = {_i % 2 ? LKS_OP_ATTENTION_GRAD : LKS_OP_ATTENTION, tiled[_i / 2], NULL};
+    simulate("capability=86"); /* which has the least shared memory */
     run_sweep(chosen, 1, 1, false);
     run_sweep(chosen, 4, 1, false);
     if (_i < 2 || long_run())

@@ -41,7 +41,8 @@ START_TEST(fast_numerics_repeats_and_stays_near_exact)
     prepare_runs();
     const json_t *exact = lines_of(run_lockstep(RUN "2"), 0), *fast[2];
     for (int i = 0; i < 2; i++) {
-        ck_assert_int_eq(setenv("CUDASIM", i ? "seed=2,streams=random" : "seed=1", 1), 0);
+        ck_assert_int_eq(
+            setenv("CUDASIM", i ? "threads=reverse,streams=random" : "threads=forward", 1), 0);
         fast[i] = lines_of(run_lockstep(RUN "2 --numerics fast --port '%s'", gpu_port_path()), 0);
     }
     ck_assert_str_eq(digest_of(fast[0]), digest_of(fast[1]));
