@@ -7,6 +7,6 @@ if [ -n "${LKS_LONG:-}" ]; then
     "${conform[@]}"
     "${conform[@]}" --port-option device=0 --filter port --filter training --filter execution
 else
-    "${conform[@]}" --quick --filter port --filter numerics --filter 'training/*DualPipeV*'
+    "${conform[@]}" --quick --filter port --filter numerics --filter 'training/pairs/dualpipev*'
     "${conform[@]}" --quick --port-option device=0 --filter port/transfers --filter port/collectives
 fi
