@@ -124,10 +124,16 @@ static int describe_offload(lks_setup *setup, lks_offload_config *offload)
                                     .level = (lks_offload_level)options->offload,
                                     .blocks_per_group = (int32_t)options->blocks_per_group,
                                     .directory = options->offload_dir,
-                                    .pin = options->pin,
+                                    .pin = options->pin.count ? setup->pins : NULL,
                                     .no_streams = options->streams_off,
                                     .low_host_memory = options->low_host_memory,
                                     .wait_for_compute = options->release_waits};
+    for (size_t i = 0, used = 0; i < options->pin.count; i++) {
+        used += (size_t)snprintf(setup->pins + used, sizeof setup->pins - used, "%s%s",
+                                 i ? "," : "", options->pin.at[i]);
+        if (used >= sizeof setup->pins)
+            return lks_complain(LKS_EXIT_BAD_INPUT, "there are too many pins; use wildcards");
+    }
     /* To the library 0 is the default, and a negative depth is none. */
     if (options->prefetch >= 0)
         offload->prefetch = options->prefetch ? (int32_t)options->prefetch : -1;

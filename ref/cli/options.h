@@ -9,7 +9,7 @@ typedef enum lks_run_command { LKS_TRAIN, LKS_EVAL, LKS_PLAN } lks_run_command;
 /* An `int` is a choice, in the order of the library's enumeration; on|off has 0 for on. */
 typedef struct lks_options {
     lks_arguments arguments;
-lks_run_command command;
+    lks_run_command command;
     bool evaluates; /* eval, or plan --eval */
 
     const char *model, *data;
@@ -28,22 +28,23 @@ lks_run_command command;
     lks_flag_texts shard_groups;
 
     int offload, streams_off, release_waits;
-bool low_host_memory;
+    bool low_host_memory;
     int64_t blocks_per_group, prefetch;
-    const char *pin, *offload_dir;
+    lks_flag_texts pin;
+    const char *offload_dir;
     lks_flag_texts block_modules;
     uint64_t device_memory;
 
     const char *port;
     lks_flag_texts port_options;
     int64_t threads;
- double timeout;
- int mpi, no_digests;
- bool validate, shadow;
+    double timeout;
+    int mpi, no_digests;
+    bool validate, shadow;
 
- bool json;
- const char *save, *resume, *save_grads, *trace, *svg;
- int64_t save_every;
+    bool json;
+    const char *save, *resume, *save_grads, *trace, *svg;
+    int64_t save_every;
 } lks_options;
 
 /* Parses the flags, and refuses those that make no sense together. Returns as lks_flags_parse. */

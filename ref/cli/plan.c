@@ -32,9 +32,10 @@ int lks_plan_check_limit(const lks_setup *setup, int exit_status)
         return LKS_EXIT_OK;
     const char *remedy = "try --offload, --recompute, more --microbatches or more ranks";
     if (options->offload)
-        remedy = options->pin || options->prefetch > 0 ? "that is the least that would do with the "
-                                                         "--pin and --prefetch given"
-                                                       : "that is the least that would do";
+        remedy = options->pin.count || options->prefetch > 0
+                     ? "that is the least that would do with the "
+                       "--pin and --prefetch given"
+                     : "that is the least that would do";
     return lks_complain(exit_status,
                         "the job does not fit in --device-memory %s: rank %d needs %" PRIu64
                         " bytes (%s); %s",

@@ -189,8 +189,6 @@ static int make_plan(lks_setup *setup)
                        .positions = setup->training.positions,
                        .inputs = inputs,
                        .input_count = 2};
-    if (setup->dataset)
-        shape.positions = lks_dataset_longest(setup->dataset);
     LKS_OR_EXIT(
         lks_setup_check(setup, lks_job_fit(setup->job, setup->port, &shape, &setup->error)));
     return lks_setup_check(

@@ -37,6 +37,7 @@ typedef struct lks_patterns {
 typedef struct lks_setup {
     lks_options options;
     lks_patterns patterns;
+    char pins[1 << 16];    /* every --pin, joined by commas */
     lks_training training; /* from the flags, or from the checkpoint that is resumed */
     bool one_pass;         /* an evaluation that ends with the data, on a short batch if need be */
     char data_path[PATH_MAX];

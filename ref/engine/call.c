@@ -111,6 +111,7 @@ static lks_status settle(lks_schedule_call *call, lks_engine *engine, lks_call_r
         mine.refuses = status == LKS_BAD_INPUT;
         LKS_TRY(mine.refuses ? LKS_OK : status);
         LKS_TRY(agree(engine, &mine, &alike, error));
+        engine->signature = mine.signature;
         if (alike && !mine.wants_padding)
             return LKS_OK;
         if (request.by_plan && !mine.wants_padding)
@@ -127,7 +128,13 @@ lks_status lks_run_call(lks_engine *engine, lks_call_request request, lks_usage 
                         lks_error *error)
 {
     lks_schedule_call call;
+    request.by_plan = engine->always_by_plan;
     lks_status status = settle(&call, engine, request, error);
+    if (status == LKS_OK && call.request.by_plan && engine->driver.host->rank == 0)
+        lks_log_write(&engine->job->config.log, LKS_LOG_WARNING,
+                      "modules take different paths on ranks that share shards, so this call "
+                      "gathers whole stages at once. The results are right, but it needs more "
+                      "memory");
     if (status == LKS_OK)
         status = lks_driver_run(&engine->driver, &call.program, error);
     else if (status != LKS_BAD_INPUT)

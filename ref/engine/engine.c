@@ -136,6 +136,11 @@ void lks_engine_publish(lks_engine *engine, const lks_usage *traffic)
     engine->pins_used = true;
 }
 
+bool lks_engine_failed(const lks_engine *engine)
+{
+    return engine->driver.failed;
+}
+
 const lks_job *lks_engine_job(const lks_engine *engine)
 {
     return engine->job;

@@ -127,6 +127,19 @@ static lks_status choose(fitting *fit, lks_error *error)
     return depth_is_open ? deepen(fit, LKS_DEEPEST_PREFETCH, error) : LKS_OK;
 }
 
+static void log_choice(const lks_job *job)
+{
+    lks_error names = {""};
+    size_t pinned = 0;
+    for (size_t g = 0; g < job->groups.count; g++) {
+        if (job->groups.at[g].pinned)
+            lks_error_append(&names, "%s%s", pinned++ ? ", " : ": ", job->groups.at[g].name);
+    }
+    lks_log_write(&job->config.log, LKS_LOG_INFO,
+                  "prefetching %d groups ahead, and pinning %zu of %zu%s", job->prefetch, pinned,
+                  job->groups.count, pinned < job->groups.count ? names.message : "");
+}
+
 lks_status lks_job_fit(lks_job *job, const lks_port *port, const lks_batch *batch, lks_error *error)
 {
     if (job->offload.level == LKS_OFFLOAD_NONE || job->config.device_memory == 0)
@@ -138,6 +151,8 @@ lks_status lks_job_fit(lks_job *job, const lks_port *port, const lks_batch *batc
                    .spare = LKS_NEW(&pool, int64_t, (size_t)job->pipeline_ranks),
                    .pins = LKS_NEW(&pool, size_t, job->groups.count)};
     const lks_status status = fit.spare && fit.pins ? choose(&fit, error) : lks_fail_memory(error);
+    if (status == LKS_OK && fit.fits)
+        log_choice(job);
     lks_pool_free(&pool);
     return status;
 }

@@ -158,6 +158,13 @@ static lks_status issue_command(issuing *at, const lks_command *command, lks_err
     return annotate(at, command->stream, NULL, error);
 }
 
+/* The host waits for these in turn. Outside a row, a time-out counts from command to command. */
+static bool marks_progress(const issuing *at, const lks_command *command)
+{
+    return command->kind == LKS_DO_END_ACTION ||
+           (command->action == LKS_NOWHERE && at->driver->job->config.timeout_ms > 0);
+}
+
 static lks_status issue_all(issuing *at, lks_error *error)
 {
     lks_driver *driver = at->driver;
@@ -168,7 +175,7 @@ static lks_status issue_all(issuing *at, lks_error *error)
     for (at->current = 0; at->current < count; at->current++) {
         const lks_command *command = &commands[at->current];
         LKS_TRY(issue_command(at, command, error));
-        if (command->signals || command->kind == LKS_DO_END_ACTION)
+        if (command->signals || marks_progress(at, command))
             LKS_TRY(record_event(at, driver->streams[command->stream], &at->signals[at->current],
                                  error));
     }
@@ -178,7 +185,7 @@ static lks_status issue_all(issuing *at, lks_error *error)
     }
     /* Action by action, so that the first that does not end is the one that failed. */
     for (at->current = 0; at->current < count; at->current++) {
-        if (commands[at->current].kind == LKS_DO_END_ACTION)
+        if (marks_progress(at, &commands[at->current]))
             LKS_TRY(await_event(driver, at->signals[at->current], error));
     }
     for (size_t s = 0; s < LKS_STREAM_COUNT; s++) {

@@ -99,6 +99,19 @@ static void freeze(lks_job *job)
     }
 }
 
+/* OFF-2. Weights go to disk to keep the process small, which a few large groups would undo. */
+static void budget_prefetch(lks_job *job)
+{
+    enum { LEAST_BUDGET = 1 << 26, MODEL_SHARE = 10 };
+    int64_t elements = 0;
+    for (size_t g = 0; g < job->groups.count; g++)
+        elements += job->groups.at[g].shard;
+    const bool is_open =
+        job->offload.directory && !job->offload.prefetch && !job->config.device_memory;
+    job->prefetch_budget =
+        is_open ? lks_max(elements / job->pipeline_ranks / MODEL_SHARE, LEAST_BUDGET) : INT64_MAX;
+}
+
 static lks_status lay_out(lks_job *job, const lks_job_config *given, lks_error *error)
 {
     lks_job_config *config = &job->config;
@@ -115,8 +128,8 @@ static lks_status lay_out(lks_job *job, const lks_job_config *given, lks_error *
         lks_pool_copy(&job->pool, config->runners, config->runner_count, sizeof(lks_runner));
     job->trains = LKS_NEW(&job->pool, bool, job->model->parameters.count);
     job->seats = LKS_NEW(&job->pool, lks_seat, job->model->parameters.count);
-    void (*const passes[])(lks_job *) = {freeze, lks_split_stages, lks_make_groups,
-                                         lks_choose_pins};
+    void (*const passes[])(lks_job *) = {freeze, lks_split_stages, lks_make_groups, lks_choose_pins,
+                                         budget_prefetch};
     for (size_t i = 0; i < LKS_COUNT(passes) && job->fault.status == LKS_OK; i++)
         passes[i](job);
     return lks_fault_report(&job->fault, error);

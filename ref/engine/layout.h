@@ -42,6 +42,7 @@ struct lks_job {
     lks_seat *seats;
     LKS_LIST(lks_group) groups; /* in the order in which they first run */
     int32_t prefetch;           /* groups fetched ahead of their use */
+    int64_t prefetch_budget;    /* elements of the groups in use and on their way (OFF-2) */
     bool pins_chosen;           /* by the user, so that lks_job_fit leaves them */
 };
 

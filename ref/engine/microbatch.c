@@ -29,10 +29,15 @@ static lks_shaped *record_shape(lks_schedule_call *call, int64_t rows, int64_t p
     lks_shaped *shaped = LKS_NEW(pool, lks_shaped, 1);
     if (!shaped || !LKS_PUSH(pool, &call->shapes, &shaped))
         return NULL;
+    const int64_t pipelines = (int64_t)job->config.replicas * job->config.shards;
+    const int64_t most_rows =
+        lks_ceil_div(call->request.batch->rows, pipelines * job->microbatches);
     const lks_recording_request request = {.model = job->model,
                                            .batch = call->request.batch,
                                            .rows = rows,
                                            .positions = positions,
+                                           .largest_microbatch =
+                                               most_rows * call->request.batch->positions,
                                            .profile = job->config.profile,
                                            .compute_type = job->config.compute_type,
                                            .training = call->training,

@@ -58,11 +58,22 @@ static void pin_pattern(lks_job *job, const char *pattern)
         lks_error_append(&job->fault.error, "%s %s", g ? "," : "", job->groups.at[g].name);
 }
 
+/* One inside brackets belongs to the pattern. */
+static char *next_comma(char *text)
+{
+    for (bool inside = false; *text; text++) {
+        if (*text == ',' && !inside)
+            return text;
+        inside = *text == '[' || (inside && *text != ']');
+    }
+    return NULL;
+}
+
 static void pin_patterns(lks_job *job, const char *patterns)
 {
     char *pattern = lks_pool_print(&job->pool, "%s", patterns);
     while (pattern && job->fault.status == LKS_OK) {
-        char *comma = strchr(pattern, ',');
+        char *comma = next_comma(pattern);
         if (comma)
             *comma = '\0';
         pin_pattern(job, pattern + strspn(pattern, " "));

@@ -15,6 +15,7 @@ typedef struct rank_key {
 typedef struct planned {
     rank_key key;
     lks_usage usage;
+    uint64_t signature;
     const lks_memory_sample *timeline;
     size_t samples;
 } planned;
@@ -24,6 +25,7 @@ struct lks_plan {
     LKS_LIST(planned) kinds;
     size_t *kind_of; /* each rank */
     int32_t ranks;
+    bool by_plan;
 };
 
 static rank_key key_of(const lks_job *job, const lks_batch *batch, int32_t rank)
@@ -73,9 +75,11 @@ static lks_status plan_rank(lks_plan *plan, const lks_job *job, const lks_port *
     const lks_host alone = {.size = sizeof alone, .rank = rank, .ranks = plan->ranks};
     lks_engine *engine = NULL;
     LKS_TRY(lks_engine_open(job, meta, &alone, true, &engine, error));
+    engine->always_by_plan = plan->by_plan;
     lks_status status = run_twice(engine, batch, error);
     if (status == LKS_OK) {
         kind.usage = engine->driver.usage;
+        kind.signature = engine->signature;
         kind.samples = engine->driver.timeline.count;
         kind.timeline = lks_pool_copy(&plan->pool, engine->driver.timeline.at, kind.samples,
                                       sizeof(lks_memory_sample));
@@ -84,6 +88,23 @@ static lks_status plan_rank(lks_plan *plan, const lks_job *job, const lks_port *
     }
     lks_engine_free(engine);
     return status;
+}
+
+/* Like a run, it starts again by the layout alone if ranks that share shards differ (SHD-8). */
+static lks_status plan_mesh(lks_plan *plan, const lks_job *job, const lks_port *meta,
+                            const lks_batch *batch, lks_error *error)
+{
+    for (int32_t rank = 0; rank < plan->ranks; rank++) {
+        LKS_TRY(plan_rank(plan, job, meta, batch, rank, error));
+        const size_t first = plan->kind_of[rank - rank % job->config.shards];
+        if (!plan->by_plan &&
+            plan->kinds.at[plan->kind_of[rank]].signature != plan->kinds.at[first].signature) {
+            plan->by_plan = true;
+            plan->kinds.count = 0;
+            rank = -1;
+        }
+    }
+    return LKS_OK;
 }
 
 static lks_status plan_ranks(lks_plan *plan, const lks_job *job, const lks_port *port,
@@ -97,8 +118,8 @@ static lks_status plan_ranks(lks_plan *plan, const lks_job *job, const lks_port 
     if (!plan->kind_of)
         return lks_fail_memory(error);
     lks_status status = lks_layer_meta(port, &meta, error);
-    for (int32_t rank = 0; rank < plan->ranks && status == LKS_OK; rank++)
-        status = plan_rank(plan, job, meta, &batch, rank, error);
+    if (status == LKS_OK)
+        status = plan_mesh(plan, job, meta, &batch, error);
     lks_port_close(meta);
     return status;
 }

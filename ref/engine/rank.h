@@ -34,7 +34,9 @@ struct lks_engine {
     lks_home totals, status;
     lks_carry carry;
     bool has_weights, has_gradients;
-    bool pins_used; /* so their one upload has been counted */
+    bool always_by_plan; /* for a plan, whose ranks cannot ask each other (SHD-8) */
+    uint64_t signature;  /* of the last schedule call */
+    bool pins_used;      /* so their one upload has been counted */
     /* The open step. */
     bool in_step;
     lks_totals declared, seen;

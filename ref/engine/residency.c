@@ -115,17 +115,32 @@ static lks_ref fetch(lks_residency *residency, size_t group, bool is_forward, bo
     return whole;
 }
 
-/* SHD-6. The fetch is issued where the visit `prefetch` before it was first needed. The order is
- * that of this very call, so no earlier run has to predict it. */
+/* Where to issue a fetch of `elements` that is needed now: up to `depth` visits back, as far as the
+ * budget goes. 0 is before them all. */
+static size_t earliest_position(const lks_residency *residency, size_t depth, int64_t elements)
+{
+    size_t position = residency->program->commands.count;
+    for (size_t visit = residency->arrivals.count; depth > 0; depth--) {
+        if (visit-- == 0)
+            return 0;
+        elements += residency->arrivals.at[visit].elements;
+        if (elements > residency->engine->job->prefetch_budget)
+            break;
+        position = residency->arrivals.at[visit].position;
+    }
+    return position;
+}
+
+/* SHD-6. The order is that of this very call, so no earlier run has to predict it. */
 static lks_ref prefetch(lks_residency *residency, size_t group, bool is_forward)
 {
     lks_program *program = residency->program;
-    const size_t depth = (size_t)residency->engine->job->prefetch, visit = residency->visits.count;
-    if (!LKS_PUSH(&program->pool, &residency->visits, &program->commands.count))
-        return (lks_ref){0};
-    if (depth > 0)
-        program->hoist_to = visit < depth ? 0 : residency->visits.at[visit - depth];
-    const lks_ref whole = fetch(residency, group, is_forward, visit < depth);
+    const lks_arrival arrival = {program->commands.count, group_at(residency, group)->shard};
+    const size_t position =
+        earliest_position(residency, (size_t)residency->engine->job->prefetch, arrival.elements);
+    LKS_PUSH(&program->pool, &residency->arrivals, &arrival);
+    program->hoist_to = position;
+    const lks_ref whole = fetch(residency, group, is_forward, position == 0);
     program->hoist_to = LKS_NOWHERE;
     return whole;
 }
@@ -237,12 +252,16 @@ void lks_pass_begin(lks_residency *residency, lks_pass *pass)
 
 void lks_pass_end(lks_residency *residency, lks_pass *pass)
 {
-    for (size_t g = 0; pass->kind != LKS_ACTION_F && g < residency->engine->job->groups.count;
-         g++) {
+    for (size_t g = 0; g < residency->engine->job->groups.count; g++) {
+        lks_presence *presence = &residency->groups[g];
         if (!group_at(residency, g)->on_stage[pass->stage])
             continue;
-        residency->groups[g].slice = (lks_ref){0};
-        if (residency->by_plan && group_at(residency, g)->trained > 0) {
+        if (pass->kind == LKS_ACTION_F)
+            presence->in_flight++;
+        else if (pass->kind != LKS_ACTION_W && --presence->in_flight == 0)
+            presence->slice = (lks_ref){0};
+        if (pass->kind != LKS_ACTION_F && residency->by_plan &&
+            group_at(residency, g)->trained > 0) {
             lks_pass_gradient(residency, g);
             end_of_gradient(residency, g);
         }
@@ -271,12 +290,14 @@ void lks_residency_apply(lks_residency *residency, const lks_action *action)
 static void wrap_round(lks_residency *residency)
 {
     lks_program *program = residency->program;
-    const size_t depth = (size_t)residency->engine->job->prefetch, visits = residency->visits.count;
+    const size_t depth = (size_t)residency->engine->job->prefetch;
     size_t positions[LKS_DEEPEST_PREFETCH];
     size_t earliest = 0;
+    int64_t elements = 0;
     for (size_t i = 0; i < residency->first_uploads.count; i++) {
+        elements += group_at(residency, residency->first_uploads.groups[i])->shard;
         const size_t vacant = program->slots.at[residency->first_slots[i]].last + 1;
-        const size_t due = visits + i >= depth ? residency->visits.at[visits + i - depth] : 0;
+        const size_t due = earliest_position(residency, depth - i, elements);
         earliest = vacant > earliest ? vacant : earliest;
         positions[i] = earliest = due > earliest ? due : earliest;
     }

@@ -14,7 +14,14 @@ typedef struct lks_presence {
     lks_ref slice;    /* what a partial reshard kept */
     lks_ref gradient; /* whole, and not yet reduced */
     bool home_has_gradient;
+    int64_t in_flight; /* microbatches between their forward pass and their input gradient */
 } lks_presence;
+
+/* Where in the program a visit was first needed, and its group's elements a rank. */
+typedef struct lks_arrival {
+    size_t position;
+    int64_t elements;
+} lks_arrival;
 
 typedef struct lks_residency {
     lks_engine *engine;
@@ -22,7 +29,7 @@ typedef struct lks_residency {
     bool training;
     bool by_plan; /* every pass uses all of its stage's groups, whatever was recorded (SHD-8) */
     lks_presence *groups;
-    LKS_LIST(size_t) visits; /* where in the program each visit was first needed */
+    LKS_LIST(lks_arrival) arrivals;
     lks_carry first_uploads;
     size_t first_slots[LKS_DEEPEST_PREFETCH];
     uint64_t uploaded_bytes;

@@ -59,6 +59,7 @@ lks_status lks_engine_evaluate(lks_engine *engine, const lks_batch *batch, lks_s
     LKS_TRY(lks_engine_ready(engine, true, error));
     LKS_TRY(lks_batch_read(&whole, batch, !engine->driver.planning, error));
     LKS_TRY(lks_batch_count(&whole, &request.totals, error));
+    LKS_TRY(lks_result_check(result, error));
     LKS_TRY(lks_run_call(engine, request, &traffic, error));
     lks_engine_publish(engine, &traffic);
     const lks_status status =

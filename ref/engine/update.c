@@ -112,10 +112,13 @@ static lks_status check_update(const lks_engine *engine, const lks_adamw *adamw,
 {
     if (!engine->in_step || engine->calls == 0)
         return lks_fail(error, LKS_BAD_INPUT, "an update needs an open step with a batch in it");
-    if (engine->seen.labelled != engine->declared.labelled)
+    const lks_totals declared = engine->declared, seen = engine->seen;
+    if (seen.labelled != declared.labelled || seen.blocks != declared.blocks)
         return lks_fail(error, LKS_BAD_INPUT,
-                        "the step declared %lld labelled positions, but its batches have %lld",
-                        (long long)engine->declared.labelled, (long long)engine->seen.labelled);
+                        "the step declared %lld labelled positions and %lld blocks, but its "
+                        "batches have %lld and %lld",
+                        (long long)declared.labelled, (long long)declared.blocks,
+                        (long long)seen.labelled, (long long)seen.blocks);
     if (adamw->step < 1 || !within(adamw->beta1, 0, 1) || !within(adamw->beta2, 0, 1))
         return lks_fail(error, LKS_BAD_INPUT, "AdamW needs a step from 1, and betas in [0, 1)");
     const double rates[] = {adamw->lr, adamw->eps, adamw->weight_decay, adamw->clip};
@@ -137,6 +140,7 @@ lks_status lks_engine_update(lks_engine *engine, const lks_adamw *adamw, lks_ste
     lks_step_result found;
     LKS_TRY(lks_engine_ready(engine, true, error));
     LKS_TRY(lks_sized_read(&whole, sizeof whole, adamw, "lks_adamw", error));
+    LKS_TRY(lks_result_check(result, error));
     LKS_TRY(check_update(engine, &whole, error));
     engine->in_step = false;
 

@@ -68,7 +68,9 @@ static void run_chunks(lks_recorder *recorder, lks_derivative *d, lks_tensors un
     const lks_shape shape = lks_shape_of(recorder, x);
     const int64_t rows = shape.extent[0], positions = shape.extent[1];
     const int64_t row_step = lks_max(LKS_BLOCK_POSITIONS / lks_max(positions, 1), 1);
-    const bool alone = rows <= row_step && positions <= LKS_BLOCK_POSITIONS;
+    /* All ranks choose alike, so that they reduce the weight's gradient in the same pass. */
+    const bool alone =
+        lks_max(rows * positions, lks_largest_microbatch(recorder)) <= LKS_BLOCK_POSITIONS;
     const lks_tensor dx =
         lks_needs_gradient(recorder, x) ? gradient_for(recorder, "dx", x) : (lks_tensor){0};
     /* An empty microbatch records one empty chunk, so that it uses the same weights. */

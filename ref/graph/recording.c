@@ -24,6 +24,11 @@ bool lks_is_training(const lks_recorder *recorder)
     return recorder->request->training;
 }
 
+int64_t lks_largest_microbatch(const lks_recorder *recorder)
+{
+    return recorder->request->largest_microbatch;
+}
+
 static bool as_declared(const lks_declared *declared, lks_type type, lks_shape shape)
 {
     if (declared->type != type || declared->shape.rank != shape.rank)

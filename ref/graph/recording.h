@@ -40,6 +40,7 @@ typedef struct lks_view {
     lks_operand operand;   /* with no buffer, and an offset within the storage */
     int64_t row, position; /* of its first element in the microbatch */
     bool needs_gradient;
+    bool cuts_gradient;  /* it is a view of a tensor that needs one */
     lks_tensor gradient; /* the sum so far */
 } lks_view;
 
@@ -81,6 +82,7 @@ typedef struct lks_recording_request {
     const lks_model *model;
     const lks_batch *batch; /* for its inputs' types and widths */
     int64_t rows, positions;
+    int64_t largest_microbatch;
     lks_profile profile;
     lks_type compute_type;
     bool training;

@@ -178,9 +178,17 @@ lks_tensor lks_loss_total(lks_recorder *recorder)
 static lks_view plain_view(const lks_recorder *recorder, lks_tensor tensor)
 {
     lks_view view = *lks_view_of(recorder, tensor);
+    view.cuts_gradient = view.cuts_gradient || view.needs_gradient;
     view.needs_gradient = false;
     view.gradient = no_tensor;
     return view;
+}
+
+lks_tensor lks_detach(lks_recorder *recorder, lks_tensor tensor)
+{
+    lks_view view = plain_view(recorder, tensor);
+    view.cuts_gradient = false;
+    return view_new(recorder, &view);
 }
 
 static bool inside(int64_t first, int64_t count, int64_t extent)

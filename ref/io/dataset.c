@@ -154,7 +154,7 @@ static lks_status gather(const lks_dataset *dataset, int64_t first, int64_t rows
     int64_t *lengths = LKS_NEW(&owned->pool, int64_t, (size_t)rows);
     if (!lengths)
         return lks_fail_memory(error);
-    const int64_t positions = dataset->longest;
+    const int64_t positions = dataset->config.positions;
     for (int64_t r = 0; r < rows; r++)
         lengths[r] =
             ragged ? dataset->rows.at[(first + r) % dataset->sequences].positions : positions;

@@ -1,8 +1,9 @@
 /* The engine: one rank of a job. Every rank makes the same calls in the same order, with the same
  * arguments, and gets the same results.
  *
- * After LKS_BAD_INPUT or LKS_NOT_FINITE the weights are unchanged and the engine can go on. Any
- * other failure aborts all ranks, and the engine can only be freed. */
+ * A call that is refused, and a step that is dropped, change no weight, and the engine can go on.
+ * A failure while work runs, in a user's callback too, aborts all ranks, and the engine can then
+ * only be freed. lks_engine_failed tells the two apart. */
 #ifndef LOCKSTEP_ENGINE_H
 #define LOCKSTEP_ENGINE_H
 
@@ -19,6 +20,7 @@ typedef struct lks_engine lks_engine;
 LKS_API lks_status lks_engine_create(const lks_job *job, const lks_port *port, const lks_host *host,
                                      lks_engine **engine, lks_error *error);
 LKS_API void lks_engine_free(lks_engine *engine);
+LKS_API bool lks_engine_failed(const lks_engine *engine);
 LKS_API const lks_job *lks_engine_job(const lks_engine *engine);
 LKS_API const lks_host *lks_engine_host(const lks_engine *engine);
 
@@ -92,6 +94,7 @@ LKS_API lks_status lks_engine_evaluate(lks_engine *engine, const lks_batch *batc
 
 /* ---- What this rank used ---- */
 
+/* This list is closed: whatever else there comes to be is a buffer. */
 typedef enum lks_memory_kind {
     LKS_KIND_WEIGHTS = 0,
     LKS_KIND_GRADIENTS = 1,

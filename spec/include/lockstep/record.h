@@ -28,10 +28,16 @@ typedef void (*lks_fill)(const void *state, lks_shape shape, float *values);
 LKS_API lks_tensor lks_constant(lks_recorder *recorder, const char *name, lks_shape shape,
                                 lks_fill fill, const void *state);
 
+/* The same values, through which no gradient passes. */
+LKS_API lks_tensor lks_detach(lks_recorder *recorder, lks_tensor tensor);
+
 LKS_API lks_shape lks_shape_of(const lks_recorder *recorder, lks_tensor tensor);
 LKS_API lks_type lks_type_of(const lks_recorder *recorder, lks_tensor tensor);
 LKS_API lks_type lks_compute_type(const lks_recorder *recorder);
 LKS_API bool lks_is_training(const lks_recorder *recorder);
+/* Rows times positions of the largest microbatch that any rank can have in this call. A choice that
+ * is made by this, and not by a tensor's own shape, is the same on every rank. */
+LKS_API int64_t lks_largest_microbatch(const lks_recorder *recorder);
 /* Fails the recording with LKS_BAD_INPUT. The message gains the module's name. */
 LKS_API void lks_record_fail(lks_recorder *recorder, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
@@ -44,8 +50,9 @@ LKS_API lks_tensor lks_empty(lks_recorder *recorder, const char *name, lks_type 
 /* The parameter in the compute type. A NULL parameter gives no tensor. */
 LKS_API lks_tensor lks_weight(lks_recorder *recorder, const lks_parameter *parameter);
 
-/* Views share their tensor's memory and carry no gradient. A window is whole rows, or part of one
- * row, and what a launch makes from it keeps its row lengths. A broadcast stretches extents of 1.
+/* Views share their tensor's memory, and cannot be differentiated through. A window is whole rows,
+ * or part of one row, and what a launch makes from it keeps its row lengths. A broadcast stretches
+ * extents of 1.
  */
 LKS_API lks_tensor lks_window(lks_recorder *recorder, lks_tensor tensor, int64_t row, int64_t rows,
                               int64_t position, int64_t positions);

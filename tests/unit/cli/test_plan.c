@@ -70,10 +70,11 @@ START_TEST(layout_flags_reach_the_job)
     const char *const lesser_greater[][3] = {
         {"peak_bytes", "--recompute full", "--recompute selective"},
         {"peak_bytes", "--recompute selective", ""},
+        {"uploaded_bytes", "--offload block --pin layers.0 --pin layers.1",
+         "--offload block --pin layers.1"},
         {"peak_bytes", "--pp 2 --layers-per-stage 1,3", "--pp 2"},
         {"peak_bytes", "--pp 2 --microbatches 8", "--pp 2 --microbatches 8 --schedule GPipe"},
         {"peak_bytes", "--eval", "--freeze model"},
-        {"peak_bytes", "--data rows.jsonl", ""},
         {"peak_bytes", "--eval --data text --batch 64", "--eval --batch 64"},
         {"peak_bytes", "--eval --offload block --prefetch 0",
          "--eval --offload block --prefetch 3"},

@@ -79,7 +79,7 @@ START_TEST(a_pinned_group_is_uploaded_once)
     assert_uploads(model, offload, 2 * END);
     offload.pin = "all";
     assert_uploads(model, offload, 2 * END + 4 * BLOCK);
-    offload.pin = "block[03].a";
+    offload.pin = "block[0,3].a";
     assert_uploads(model, offload, 2 * BLOCK);
     offload.blocks_per_group = 3;
     assert_uploads(model, offload, 4 * BLOCK);

@@ -2,6 +2,7 @@
 #include "fail.h"
 #include "issued.h"
 #include "toy.h"
+#include "wrapped_port.h"
 
 #include <stdatomic.h>
 #include <unistd.h>
@@ -76,15 +77,18 @@ typedef enum behaviour { BACKWARD_FIRST, LAZY, FAILING, FICKLE } behaviour;
 typedef struct running {
     behaviour how;
     atomic_int calls;
+    char *_Atomic first_thread;
 } running;
 
 static lks_status test_runner(void *context, const lks_action *action, lks_run *run,
                               lks_error *error)
 {
-    static _Thread_local int turn = -1;
+    static _Thread_local char thread;
     running *state = context;
-    const int call = state->calls++;
-    turn = turn < 0 ? call == 0 : turn;
+    char *nobody = NULL;
+    state->calls++;
+    atomic_compare_exchange_strong(&state->first_thread, &nobody, &thread);
+    const bool turn = state->first_thread == &thread;
     if (state->how == FAILING && action->parts[0].stage == 0)
         return lks_fail(error, LKS_FAILED, "no way");
     for (uint32_t c = 0; c <= lks_run_cursors(run); c++) {
@@ -197,6 +201,43 @@ START_TEST(a_stall_ends_in_a_time_out)
 }
 END_TEST
 
+static lks_status load_zeros(void *context, const lks_parameter *parameter, int64_t first,
+                             int64_t count, float *values, lks_error *error)
+{
+    (void)context, (void)parameter, (void)first, (void)error;
+    memset(values, 0, (size_t)count * sizeof *values);
+    return LKS_OK;
+}
+
+static lks_status count_waits_of_load(const trial *plan, lks_engine *engine, outcome *result,
+                                      lks_error *error)
+{
+    (void)result;
+    long *waits = &wrapped_counts(plan->port, 0)->calls[CALL_EVENT_WAIT];
+    *waits = 0;
+    const lks_status status = lks_engine_load(engine, LKS_STATE_WEIGHT, load_zeros, NULL, error);
+    ck_assert_int_ge(*waits, 2 * 8); /* a read and a copy for each group */
+    return status;
+}
+
+/* EXE-8: each wait has the whole limit, so a long load that makes progress is not stopped. */
+START_TEST(a_time_out_is_not_for_a_whole_load)
+{
+    lks_error error;
+    lks_port *cpu = NULL;
+    ASSERT_OK(lks_port_open("cpu", NULL, &cpu, &error));
+    lks_port *counted = wrap_port(cpu, (port_mischief){0});
+    lks_model *model = make_toy(6, plain_block, NULL);
+    must_run(&(trial){.model = model,
+                      .port = counted,
+                      .script = count_waits_of_load,
+                      .config.timeout_ms = 600000});
+    lks_model_free(model);
+    lks_port_close(counted);
+    lks_port_close(cpu);
+}
+END_TEST
+
 void add_tests(TCase *tests)
 {
     tcase_add_test(tests, an_overlap_interleaves_and_sends_early);
@@ -205,4 +246,5 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, a_bad_runner_is_refused_at_its_action);
     tcase_add_test(tests, a_failure_names_the_parent_action_and_marks_the_schedule);
     tcase_add_test(tests, a_stall_ends_in_a_time_out);
+    tcase_add_test(tests, a_time_out_is_not_for_a_whole_load);
 }

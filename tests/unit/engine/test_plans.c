@@ -151,9 +151,75 @@ START_TEST(grouping_saves_memory_on_llama3_8b)
 }
 END_TEST
 
+/* SHD-10, SHD-13: one rank's microbatch is one chunk of the loss, and the other's is two. */
+START_TEST(ranks_on_either_side_of_a_chunk_keep_to_the_plan)
+{
+    const lks_offload_config offload = {.level = LKS_OFFLOAD_BLOCK};
+    kept_log log = {0};
+    lks_model *model = make_toy(2, plain_block, NULL);
+    const trial plan = {.model = model,
+                        .rows = 3,
+                        .positions = 600,
+                        .schedule_name = "ZBVZeroBubble",
+                        .offload = &offload,
+                        .config = {.shards = 2, .log = {keep_message, &log}}};
+    const outcome real = must_run(&plan), planned = must_plan(&plan);
+    ck_assert_uint_eq(real.usage[0].peak_bytes, planned.usage[0].peak_bytes);
+    ck_assert_int_eq(log.count, 0);
+    lks_model_free(model);
+}
+END_TEST
+
+static lks_tensors block_for_odd_rows(lks_recorder *recorder, const void *state, lks_tensors in)
+{
+    return lks_shape_of(recorder, in.at[0]).extent[0] % 2 ? plain_block(recorder, state, in) : in;
+}
+
+/* SHD-8, SHD-13 */
+START_TEST(a_plan_knows_when_ranks_take_different_paths)
+{
+    kept_log log = {0};
+    lks_model *model = make_toy(3, block_for_odd_rows, NULL);
+    const trial plan = {
+        .model = model, .rows = 3, .config = {.shards = 2, .log = {keep_message, &log}}};
+    const outcome real = must_run(&plan);
+    ck_assert(log.count == 2 && strstr(log.first, "different paths"));
+    const outcome planned = must_plan(&plan);
+    for (size_t rank = 0; rank < 2; rank++) {
+        ck_assert_uint_eq(real.usage[rank].peak_bytes, planned.usage[rank].peak_bytes);
+        ck_assert_uint_eq(real.usage[rank].sent_bytes, planned.usage[rank].sent_bytes);
+    }
+    lks_model_free(model);
+}
+END_TEST
+
+/* OFF-2: groups of 250, 168 and 250 MiB, in a model of 4.1 GiB. */
+START_TEST(prefetch_from_disk_keeps_to_a_budget)
+{
+    lks_llama_config config = llama3(22, 2048, 5632);
+    config.vocab_size = 32000;
+    config.kv_heads = 2;
+    lks_model *model = make_llama(config);
+    lks_offload_config offload = {.level = LKS_OFFLOAD_BLOCK, .directory = "unused"};
+    const trial plan = {.model = model,
+                        .offload = &offload,
+                        .evaluates = true,
+                        .unvalidated = true,
+                        .config.profile = LKS_FAST};
+    const double budgeted = (double)must_plan(&plan).usage[0].by_kind[LKS_KIND_GATHERED];
+    ck_assert(budgeted > 0.4 * GIB && budgeted < 0.41 * GIB);
+    offload.prefetch = 2;
+    ck_assert((double)must_plan(&plan).usage[0].by_kind[LKS_KIND_GATHERED] > 0.65 * GIB);
+    lks_model_free(model);
+}
+END_TEST
+
 void add_tests(TCase *tests)
 {
     tcase_add_loop_test(tests, a_plan_equals_the_run, 0, 2);
     tcase_add_test(tests, a_plan_bounds_short_rows_that_would_need_more);
     tcase_add_test(tests, grouping_saves_memory_on_llama3_8b);
+    tcase_add_test(tests, ranks_on_either_side_of_a_chunk_keep_to_the_plan);
+    tcase_add_test(tests, a_plan_knows_when_ranks_take_different_paths);
+    tcase_add_test(tests, prefetch_from_disk_keeps_to_a_budget);
 }

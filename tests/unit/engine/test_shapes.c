@@ -183,10 +183,52 @@ START_TEST(memory_follows_what_is_live)
 }
 END_TEST
 
+static void fill_ones(const void *state, lks_shape shape, float *values)
+{
+    (void)state;
+    for (int64_t i = 0; i < shape.extent[0] * shape.extent[1]; i++)
+        values[i] = 1;
+}
+
+/* A loss on each row by itself, through a window. */
+static lks_tensors row_by_row(lks_recorder *recorder, const void *state, lks_tensors in)
+{
+    const lks_parameter *weight = *(const lks_parameter *const *)state;
+    const lks_tensor x = lks_constant(
+        recorder, "ones", lks_shape_of(recorder, lks_batch_input(recorder, LKS_INPUT_IDS)),
+        fill_ones, NULL);
+    const lks_shape shape = lks_shape_of(recorder, x);
+    for (int64_t row = 0; row < shape.extent[0]; row++)
+        lks_sum_loss(recorder,
+                     lks_linear(recorder, lks_window(recorder, x, row, 1, 0, shape.extent[1]),
+                                weight, NULL));
+    return in;
+}
+
+/* TRN-1, TRN-10 */
+START_TEST(a_gradient_has_the_lengths_of_its_own_rows)
+{
+    lks_error error;
+    lks_model *model = NULL;
+    ASSERT_OK(lks_model_create(&model, &error));
+    lks_module *module = lks_module_add(model, NULL, "rows");
+    const lks_parameter *weight =
+        lks_parameter_add(model, module, "w", (lks_shape){2, {1, 1}}, (lks_initial){.mean = 1});
+    lks_module_define(model, module, row_by_row, &weight, sizeof(const lks_parameter *));
+    lks_model_append(model, module, LKS_UNIT_BLOCK);
+    ASSERT_OK(lks_model_finish(model, &error));
+    const trial plan = {.model = model, .ragged = true, .microbatches = 8};
+    const outcome expected = single_rank(&plan);
+    assert_same_bits(&expected, &plan);
+    lks_model_free(model);
+}
+END_TEST
+
 void add_tests(TCase *tests)
 {
     tcase_add_loop_test(tests, each_microbatch_has_its_own_shape_and_side_input, 0, 2);
     tcase_add_test(tests, a_boundary_carries_several_tensors);
     tcase_add_test(tests, what_one_rank_refuses_all_refuse);
     tcase_add_test(tests, memory_follows_what_is_live);
+    tcase_add_test(tests, a_gradient_has_the_lengths_of_its_own_rows);
 }

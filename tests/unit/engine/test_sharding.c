@@ -82,6 +82,12 @@ START_TEST(a_partial_reshard_sends_less)
     const uint64_t fully = must_run(&plan).usage[0].sent_bytes;
     plan.config.reshard = 2;
     ck_assert_uint_eq(fully - must_run(&plan).usage[0].sent_bytes, (3 * 16 - 32) * sizeof(float));
+    /* Three forward passes, then three backward passes that all find the slice. */
+    plan.microbatches = 3;
+    const uint64_t partly = must_run(&plan).usage[0].sent_bytes;
+    plan.config.reshard = LKS_RESHARD_YES;
+    ck_assert_uint_eq(must_run(&plan).usage[0].sent_bytes - partly,
+                      3 * (3 * 16 - 32) * sizeof(float));
     lks_model_free(model);
 }
 END_TEST

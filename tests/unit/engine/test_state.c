@@ -78,6 +78,7 @@ static lks_status load_and_read(const trial *plan, lks_engine *engine, outcome *
         lks_engine_load(engine, LKS_STATE_WEIGHT, give_indices, plan->context, error);
     if (status != LKS_OK) {
         lks_error later;
+        ck_assert(lks_engine_failed(engine));
         ck_assert_int_eq(lks_engine_initialize(engine, 0, &later), LKS_ABORTED);
         return status;
     }

@@ -227,6 +227,8 @@ static lks_status misuse(const trial *plan, lks_engine *engine, outcome *result,
     lks_adamw adamw = adamw_at(1);
     float values[256];
     refuse_batches(engine, tokens);
+    ASSERT_FAILS(lks_engine_evaluate(engine, &tokens->batch, &(lks_step_result){0}, &error),
+                 LKS_BAD_INPUT, "sizeof(lks_step_result)");
     wild->labels[39] = VOCABULARY;
     ASSERT_FAILS(lks_engine_step(engine, &wild->batch, &adamw, &got, &error), LKS_BAD_INPUT,
                  "outside the vocabulary");
@@ -243,6 +245,10 @@ static lks_status misuse(const trial *plan, lks_engine *engine, outcome *result,
     ASSERT_OK(lks_engine_accumulate(engine, &tokens->batch, &error));
     ASSERT_FAILS(lks_engine_accumulate(engine, &tokens->batch, &error), LKS_BAD_INPUT, "beyond");
     ASSERT_FAILS(lks_engine_update(engine, &adamw, &got, &error), LKS_BAD_INPUT, "declared 41");
+    ASSERT_OK(lks_engine_begin(engine, (lks_totals){40, 9}, &error));
+    ASSERT_OK(lks_engine_accumulate(engine, &tokens->batch, &error));
+    ASSERT_FAILS(lks_engine_update(engine, &adamw, &got, &error), LKS_BAD_INPUT, "and 9 blocks");
+    ck_assert(!lks_engine_failed(engine));
     adamw.beta2 = 1;
     ASSERT_FAILS(lks_engine_step(engine, &tokens->batch, &adamw, &got, &error), LKS_BAD_INPUT,
                  "betas");

@@ -135,6 +135,7 @@ static void misshapen(lks_recorder *r, lks_derivative *d, lks_tensors dy)
                       1))                                                                          \
     X("cannot broadcast [1, 1, 5] to [2, 3, 4]", lks_add(r, x, small(r, 5)))                       \
     X("that needs a gradient", lks_add(r, x, lks_linear(r, small(r, 4), s->matrix, NULL)))         \
+    X("a view of first:y passes no gradient", lks_rotary(r, lks_window(r, x, 0, 1, 0, 3), x))      \
     X("in two shapes", (small(r, 1), small(r, 2)))                                                 \
     X("cannot make a tensor f32[1, 1, -1]", small(r, -1))                                          \
     X("cannot make a tensor none", lks_empty(r, "t", LKS_NO_TYPE, (lks_shape){0}))                 \
@@ -208,6 +209,7 @@ static void first_of_two(lks_recorder *r, lks_derivative *d, lks_tensors dy)
 static lks_tensors twice(lks_recorder *r, const scene *s, lks_tensor x)
 {
     const lks_tensor y = lks_linear(r, lks_linear(r, x, s->matrix, NULL), s->matrix, NULL);
+    lks_sum_loss(r, lks_window(r, lks_detach(r, y), 0, 1, 0, 1));
     const lks_tensor z = lks_multiply(r, y, x), used = fresh(r), unused = fresh(r);
     LAUNCH(r, LKS_OP_SWIGLU_GRAD, NULL, READS(z), READS(z), READS(z), WRITES(used), WRITES(unused));
     DERIVE(r, .input = first_of_two, .inputs = {1, {z}}, .outputs = {2, {used, unused}});
@@ -241,18 +243,19 @@ START_TEST(the_backward_pass_is_the_forward_in_reverse)
     set_scene(&s);
     ASSERT_OK(record(&s, LKS_RECOMPUTE_NONE, &recording, &error));
     const lks_steps *steps = &recording.segments[1].backward;
-    assert_ops(steps, "fill fill multiply multiply linear_grad_input W:linear_grad_weight "
+    assert_ops(steps, "fill fill multiply multiply fill linear_grad_input W:linear_grad_weight "
                       "linear_grad_input add W:linear_grad_weight ");
     ck_assert(steps->at[0].scalars.real[0] == (float)(1.0 / 6) &&
               steps->at[1].scalars.real[0] == 0);
-    ck_assert_int_eq(steps->at[5].scalars.whole[0], INT64_MAX / 2 / 2);
+    ck_assert_int_eq(steps->at[6].scalars.whole[0], INT64_MAX / 2 / 2);
     assert_ops(&recording.segments[0].backward, "W:linear_grad_weight ");
     lks_recording_free(&recording);
 
     ASSERT_OK(record(&s, LKS_RECOMPUTE_FULL, &recording, &error));
-    assert_ops(&recording.segments[1].backward,
-               "fill fill multiply linear linear multiply linear_grad_input W:linear_grad_weight "
-               "linear_grad_input add W:linear_grad_weight ");
+    assert_ops(
+        &recording.segments[1].backward,
+        "fill fill multiply linear linear multiply fill linear_grad_input W:linear_grad_weight "
+        "linear_grad_input add W:linear_grad_weight ");
     lks_recording_free(&recording);
     fail_each_allocation(record_once, &s);
     lks_model_free(s.model);

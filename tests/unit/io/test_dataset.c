@@ -168,7 +168,7 @@ START_TEST(text_is_not_bytes_to_a_model_with_a_tokenizer)
 END_TEST
 
 /* DAT-8 */
-START_TEST(rows_are_shifted_and_padded_to_the_longest_of_the_file)
+START_TEST(rows_are_shifted_and_padded_to_one_length)
 {
     ASSERT_OK(open_data(scratch_text(
         "a.jsonl", "{\"input_ids\": [1, 2, 3, 4], \"labels\": [-100, -100, 9, 8]}\n"
@@ -194,7 +194,7 @@ START_TEST(rows_read_alike_however_they_are_saved)
         {"rows", "\n " ONE " \n" TWO}};
     for (size_t i = 0; i < sizeof files / sizeof *files; i++) {
         ASSERT_OK(open_data(scratch_text(files[i][0], files[i][1])));
-        ck_assert_str_eq(shown(0, 2), "2: 1>2 2>3 | 4>5");
+        ck_assert_str_eq(shown(0, 2), "3: 1>2 2>3 | 4>5");
         ck_assert_str_eq(lks_dataset_digest(dataset),
                          "851577589aab4e44009fcd2fd2c7b652f5ca84ac246502b063ba04046950acd9");
     }
@@ -246,7 +246,7 @@ START_TEST(long_lines_and_long_files_are_read)
         ASSERT_FAILS(open_data(scratch_text("a.jsonl", text)), LKS_BAD_INPUT, "line 3: the row");
         text[strlen(text) - 2] = '\0';
         ASSERT_OK(open_data(scratch_text("a.jsonl", text)));
-        ck_assert_str_eq(shown(0, 2), "2: 1>2 2>3 | 4>5");
+        ck_assert_str_eq(shown(0, 2), "3: 1>2 2>3 | 4>5");
     }
 }
 END_TEST
@@ -288,7 +288,7 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, a_token_outside_the_vocabulary_is_refused_with_its_place);
     tcase_add_test(tests, malformed_streams_are_named);
     tcase_add_test(tests, text_is_not_bytes_to_a_model_with_a_tokenizer);
-    tcase_add_test(tests, rows_are_shifted_and_padded_to_the_longest_of_the_file);
+    tcase_add_test(tests, rows_are_shifted_and_padded_to_one_length);
     tcase_add_test(tests, rows_read_alike_however_they_are_saved);
     tcase_add_test(tests, a_bad_row_is_refused_with_its_line);
     tcase_add_test(tests, long_lines_and_long_files_are_read);
