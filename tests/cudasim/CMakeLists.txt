@@ -23,6 +23,11 @@ string(APPEND CMAKE_CXX_FLAGS " ${CMAKE_C_FLAGS}")
 set(CMAKE_CXX_STANDARD 17)
 set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+# Compilers spend most of their time on the headers, so a folder's sources are compiled as one.
+set(CMAKE_UNITY_BUILD ON)
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
+file(WRITE ${CMAKE_CURRENT_BINARY_DIR}/.clang-tidy
+  "InheritParentConfig: true\nChecks: -bugprone-suspicious-include\n")
 
 file(GLOB sources CONFIGURE_DEPENDS device/*.cpp runtime/*.cpp libraries/*.cpp)
 add_library(cudasim_machine OBJECT ${sources})
@@ -30,8 +35,6 @@ target_include_directories(cudasim_machine PUBLIC include PRIVATE device runtime
 target_include_directories(cudasim_machine SYSTEM PUBLIC
   ${LKS_CUDA_HEADERS} ${LKS_CUBLAS_HEADERS} ${LKS_NCCL_HEADERS})
 target_link_libraries(cudasim_machine PUBLIC PkgConfig::OPENBLAS Threads::Threads ${CMAKE_DL_LIBS})
-# Most of the compiler's time goes on the standard library, which this way it reads once.
-set_target_properties(cudasim_machine PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 # Barriers are most of every run, so this is optimised and uncounted in every build.
 target_compile_options(cudasim_machine PRIVATE -O2 -fcf-protection=none
   $<$<CXX_COMPILER_ID:GNU>:-fno-profile-arcs -fno-test-coverage>)
@@ -39,7 +42,11 @@ target_compile_options(cudasim_machine PRIVATE -O2 -fcf-protection=none
 # Compiles a target's sources as CUDA for the host, and links it with the simulator.
 function(lks_simulate target)
   get_target_property(sources ${target} SOURCES)
-  set_source_files_properties(${sources} PROPERTIES LANGUAGE CXX)
+  foreach(source IN LISTS sources)
+    string(REGEX REPLACE ".*/([^/]*)/[^/]*$" "\\1" folder ${source})
+    set_source_files_properties(${source} PROPERTIES LANGUAGE CXX UNITY_GROUP ${folder})
+  endforeach()
+  set_target_properties(${target} PROPERTIES UNITY_BUILD_MODE GROUP)
   target_link_libraries(${target} PRIVATE cudasim_machine)
   # Kernels read memory through vector types, as nvcc allows.
   target_compile_options(${target} PRIVATE -fno-strict-aliasing -Wno-unknown-pragmas

@@ -39,7 +39,7 @@ struct KernelType {
 
 // cudaLaunchKernel, for a kernel of known type. Returns a cudaError_t.
 int launch(const void *kernel, const KernelType &type, dim3 grid, dim3 block, void **arguments,
-           size_t shared_bytes, void *stream);
+           size_t shared_bytes, void *handle);
 
 // Reports a violation by the running thread, and ends its kernel.
 [[noreturn]] void trap(const char *rule, const char *format, ...)
