@@ -49,8 +49,14 @@ set_target_properties(lockstep_cli PROPERTIES
   EXPORT_NAME program INSTALL_RPATH "$ORIGIN/../${CMAKE_INSTALL_LIBDIR}")
 install(TARGETS lks_spec lockstep lockstep_cli EXPORT lockstep
   INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
-install(EXPORT lockstep NAMESPACE lockstep:: FILE lockstep-config.cmake
+install(EXPORT lockstep NAMESPACE lockstep:: FILE lockstep-targets.cmake
   DESTINATION ${CMAKE_INSTALL_LIBDIR}/cmake/lockstep)
+install(FILES ref/conform/lockstep-config.cmake ref/conform/lockstep-conformance.cmake
+  DESTINATION ${CMAKE_INSTALL_LIBDIR}/cmake/lockstep)
+install(DIRECTORY fixtures DESTINATION share/lockstep
+  FILES_MATCHING PATTERN suite.json PATTERN *.jsonl REGEX "/fixtures/(checkpoints|data|models)$" EXCLUDE)
+add_executable(lockstep::program ALIAS lockstep_cli)
+include(ref/conform/lockstep-conformance.cmake)
 install(DIRECTORY spec/include/ TYPE INCLUDE)
 install(DIRECTORY docs/sample_port DESTINATION ${CMAKE_INSTALL_DATADIR}/lockstep)
 if(LKS_CUDA)

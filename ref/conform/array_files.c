@@ -10,14 +10,20 @@
 
 static const char *const dtypes[] = {"", "F32", "BF16", "I32", "I64", "U8"};
 
+json_t *lks_shape_json(lks_shape shape)
+{
+    json_t *extents = json_array();
+    for (uint32_t axis = 0; axis < shape.rank; axis++)
+        json_array_append_new(extents, json_integer(shape.extent[axis]));
+    return extents;
+}
+
 static json_t *describe(const lks_array *array, uint64_t start)
 {
-    json_t *shape = json_array();
-    for (uint32_t axis = 0; axis < array->shape.rank; axis++)
-        json_array_append_new(shape, json_integer(array->shape.extent[axis]));
     const uint64_t end = start + lks_array_bytes(array);
-    return json_pack("{ssso s[II]}", "dtype", dtypes[array->type], "shape", shape, "data_offsets",
-                     (json_int_t)start, (json_int_t)end);
+    return json_pack("{ssso s[II]}", "dtype", dtypes[array->type], "shape",
+                     lks_shape_json(array->shape), "data_offsets", (json_int_t)start,
+                     (json_int_t)end);
 }
 
 /* The widest types come first, so that every tensor is aligned. */

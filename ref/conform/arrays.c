@@ -39,33 +39,12 @@ lks_array *lks_array_find(const lks_arrays *arrays, const char *name)
 
 uint64_t lks_array_bits(const lks_array *array, int64_t index)
 {
-    switch (array->type) {
-    case LKS_F32:
-        return lks_canonical_bits(((const float *)array->data)[index]);
-    case LKS_BF16:
-        return lks_canonical_bits(lks_bf16_to_float(((const uint16_t *)array->data)[index])) >> 16;
-    case LKS_I32:
-        return ((const uint32_t *)array->data)[index];
-    case LKS_I64:
-        return ((const uint64_t *)array->data)[index];
-    default:
-        return ((const uint8_t *)array->data)[index];
-    }
+    return lks_element_bits(array->type, array->data, index);
 }
 
 double lks_array_value(const lks_array *array, int64_t index)
 {
-    const uint64_t bits = lks_array_bits(array, index);
-    switch (array->type) {
-    case LKS_F32:
-        return lks_float_from_bits((uint32_t)bits);
-    case LKS_BF16:
-        return lks_bf16_to_float((uint16_t)bits);
-    case LKS_I32:
-        return (int32_t)bits;
-    default:
-        return (double)(int64_t)bits;
-    }
+    return lks_bits_value(array->type, lks_array_bits(array, index));
 }
 
 void lks_array_set_bits(lks_array *array, int64_t index, uint64_t bits)

@@ -4,6 +4,7 @@
 
 #include "fields.h"
 
+#include <lockstep/compare.h>
 #include <lockstep/model.h>
 
 typedef struct lks_array {
@@ -55,6 +56,8 @@ lks_status lks_arrays_write(lks_pool *pool, const lks_arrays *arrays, const char
                             lks_error *error);
 lks_status lks_arrays_read(lks_pool *pool, lks_arrays *arrays, const char *path, lks_error *error);
 
+/* A new list. */
+json_t *lks_shape_json(lks_shape shape);
 /* Compact, with sorted keys and no line end. NULL, with the pool's fault set, if memory ran out. */
 char *lks_json_line(lks_pool *pool, const json_t *document);
 

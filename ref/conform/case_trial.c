@@ -16,9 +16,9 @@ static bool is_plain(const char *name)
 
 lks_status lks_case_read(const json_t *description, lks_case *read, lks_error *error)
 {
-    const lks_case_kind *const kinds[] = {lks_kernel_kind(),     lks_stream_kind(),
-                                          lks_collective_kind(), lks_transfers_kind(),
-                                          lks_training_kind(),   lks_schedule_kind()};
+    const lks_case_kind *const kinds[] = {
+        lks_kernel_kind(),   lks_stream_kind(),   lks_collective_kind(), lks_transfers_kind(),
+        lks_training_kind(), lks_schedule_kind(), lks_layout_kind()};
     lks_fault fault = {0};
     *read = (lks_case){
         .description = description,
@@ -64,7 +64,7 @@ lks_status lks_trial_run(lks_trial *trial, lks_bench *bench, lks_bench *referenc
     if (kind->prepare)
         LKS_TRY(kind->prepare(trial, reference, error));
     LKS_TRY(lks_fault_report(&trial->fault, error));
-    LKS_TRY(kind->run(trial, bench, error));
+    LKS_TRY(kind->run(trial, kind->gives_document ? reference : bench, error));
     return lks_fault_report(&trial->fault, error);
 }
 

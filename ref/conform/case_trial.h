@@ -45,22 +45,16 @@ void lks_trial_free(lks_trial *trial);
 
 #define LKS_TRIAL_ADD(trial, side, ...) lks_array_add(&(trial)->pool, &(trial)->side, __VA_ARGS__)
 
-/* How far a fast result may lie from the exact one (NUM-45). */
-typedef struct lks_tolerance {
-    double absolute, relative; /* an element's error: absolute + relative * |exact| */
-    double norm;               /* or, if not 0, the tensor's: this times its L2 norm */
-} lks_tolerance;
-
 struct lks_case_kind {
     const char *name;
-    bool gives_document; /* and no tensors */
+    bool gives_document; /* and no tensors. Such a case is the engine's, and needs no port. */
     /* Makes the inputs; NULL if there are none. */
     lks_status (*prepare)(lks_trial *trial, lks_bench *reference, lks_error *error);
     lks_status (*run)(lks_trial *trial, lks_bench *bench, lks_error *error);
     /* The rest may be NULL. This gives an exact trial's outputs their types of fast numerics. */
     void (*relax)(lks_trial *exact);
-    /* Whether an output is judged by a tolerance and not by its bits, and by which. */
-    bool (*tolerance)(const lks_trial *trial, const lks_array *expected, lks_tolerance *allowed);
+    /* How far an output may be from the expected one; without this, not by a bit. */
+    lks_allowance (*allowance)(const lks_trial *trial, const lks_array *expected);
     /* What the outputs must satisfy among themselves. */
     lks_status (*check)(const lks_trial *trial, lks_error *error);
 };
@@ -71,6 +65,7 @@ const lks_case_kind *lks_collective_kind(void);
 const lks_case_kind *lks_transfers_kind(void);
 const lks_case_kind *lks_training_kind(void);
 const lks_case_kind *lks_schedule_kind(void);
+const lks_case_kind *lks_layout_kind(void);
 
 /* Makes the inputs and runs the case. */
 lks_status lks_trial_run(lks_trial *trial, lks_bench *bench, lks_bench *reference,

@@ -45,18 +45,76 @@ void lks_examiner_open(lks_examiner *examiner, const lks_suite *suite, lks_answe
     if (answer->status == LKS_OK &&
         open_port(examiner, suite->options.setting_count, &answer->cause) != LKS_OK)
         answer->status = blame(examiner);
+    if (answer->status == LKS_OK)
+        answer->status = lks_layer_fallback(examiner->port, examiner->reference, &examiner->helped,
+                                            &answer->cause);
     if (answer->status != LKS_OK) {
         answer->verdict = LKS_WRONG;
         answer->unsound = true;
         return;
     }
-    examiner->port_bench.port = examiner->port;
+    examiner->helped_bench.port = examiner->helped;
     examiner->reference_bench.port = examiner->reference;
     const lks_port_table *calls = lks_port_functions(examiner->port);
     (void)snprintf(answer->port, sizeof answer->port, "%s", calls->name);
     for (size_t i = 0; i < 4; i++)
         answer->supports[i / 2][i % 2] = calls->supports(
             lks_port_instance(examiner->port), (lks_profile)(i / 2), i % 2 ? LKS_BF16 : LKS_F32);
+}
+
+/* CNF-7. A wrong run is repeated with the reference beside each launch. */
+static void find_first_wrong_launch(lks_examiner *examiner, const lks_trial *failed,
+                                    lks_error *cause)
+{
+    lks_error found;
+    lks_port *shadowed = NULL;
+    if (lks_layer_shadow(examiner->helped, examiner->reference, &shadowed, &found) != LKS_OK)
+        return;
+    lks_bench bench = {.port = shadowed};
+    lks_trial again;
+    lks_trial_start(&again, failed->what, failed->profile);
+    const lks_status status = lks_trial_run(&again, &bench, &examiner->reference_bench, &found);
+    lks_trial_free(&again);
+    lks_port_close(shadowed);
+    if (status == LKS_REJECTED && strstr(found.message, "shadow: "))
+        lks_error_append(cause, ". It first goes wrong at %s", found.message);
+    else if (status == LKS_OK)
+        lks_error_append(cause, ". Each launch is right for the inputs that it gets, so look at "
+                                "copies, streams and communication");
+}
+
+static lks_verdict examine(lks_examiner *examiner, lks_trial *trial, lks_answer *answer)
+{
+    /* A stream case tests the port's own calls, so no layer may stand between. */
+    lks_bench bare = {.port = examiner->port};
+    lks_bench *bench = trial->what->kind == lks_stream_kind() ? &bare : &examiner->helped_bench;
+    lks_status status = lks_trial_run(trial, bench, &examiner->reference_bench, &answer->cause);
+    (void)fesetenv(FE_DFL_ENV);
+    if (status == LKS_UNSUPPORTED) {
+        lks_error_prefix(&answer->cause, "the port declined");
+        return LKS_SKIPPED;
+    }
+    answer->unsound = status != LKS_OK;
+    if (status == LKS_OK)
+        status = lks_trial_judge(trial, &examiner->reference_bench, &answer->cause);
+    if (status != LKS_OK && trial->what->kind == lks_training_kind() &&
+        (status == LKS_REJECTED || status == LKS_NOT_FINITE))
+        find_first_wrong_launch(examiner, trial, &answer->cause);
+    return status == LKS_OK ? LKS_PASSED : LKS_WRONG;
+}
+
+/* CNF-15 */
+static void note_fallback(const lks_examiner *examiner, const lks_case *what, lks_answer *answer)
+{
+    lks_fallen_back *record = &answer->fell_back;
+    record->size = sizeof *record;
+    (void)lks_fallback_take(examiner->helped, record, &(lks_error){""});
+    if (record->runtime && what->kind == lks_stream_kind())
+        (void)snprintf(record->names, sizeof record->names, "runtime");
+    if (answer->verdict == LKS_PASSED && record->names[0]) {
+        answer->verdict = LKS_FELL_BACK;
+        lks_error_set(&answer->cause, "the reference ran: %s", record->names);
+    }
 }
 
 void lks_examiner_run(lks_examiner *examiner, size_t index, lks_answer *answer)
@@ -68,17 +126,9 @@ void lks_examiner_run(lks_examiner *examiner, size_t index, lks_answer *answer)
     lks_trial trial;
     lks_trial_start(&trial, &examiner->suite->cases.at[index],
                     lks_suite_profile(examiner->suite, index));
-    lks_status status =
-        lks_trial_run(&trial, &examiner->port_bench, &examiner->reference_bench, &answer->cause);
-    const bool declined = status == LKS_UNSUPPORTED;
-    answer->unsound = status != LKS_OK && !declined;
-    (void)fesetenv(FE_DFL_ENV);
-    if (status == LKS_OK)
-        status = lks_trial_judge(&trial, &examiner->reference_bench, &answer->cause);
+    answer->verdict = examine(examiner, &trial, answer);
+    note_fallback(examiner, trial.what, answer);
     lks_trial_free(&trial);
-    answer->verdict = status == LKS_OK ? LKS_PASSED : declined ? LKS_SKIPPED : LKS_WRONG;
-    if (declined)
-        lks_error_prefix(&answer->cause, "the port declined");
     pthread_mutex_lock(&examiner->lock);
     memcpy(answer->device, examiner->device, sizeof answer->device);
     pthread_mutex_unlock(&examiner->lock);
@@ -87,8 +137,9 @@ void lks_examiner_run(lks_examiner *examiner, size_t index, lks_answer *answer)
 
 void lks_examiner_close(lks_examiner *examiner)
 {
-    lks_rig_close(&examiner->port_bench.rig, false);
+    lks_rig_close(&examiner->helped_bench.rig, false);
     lks_rig_close(&examiner->reference_bench.rig, false);
+    lks_port_close(examiner->helped);
     lks_port_close(examiner->port);
     lks_port_close(examiner->reference);
     pthread_mutex_destroy(&examiner->lock);

@@ -15,7 +15,7 @@ typedef struct lks_answer {
     double seconds;
     bool supports[2][2];
     char port[LKS_NAME_BYTES], device[LKS_NAME_BYTES];
-    uint64_t fell_back; /* a bit for each lks_op that the reference ran */
+    lks_fallen_back fell_back;
     lks_error cause;
 } lks_answer;
 
@@ -23,7 +23,8 @@ typedef struct lks_answer {
 typedef struct lks_examiner {
     const lks_suite *suite;
     lks_port *port, *reference;
-    lks_bench port_bench, reference_bench;
+    lks_port *helped; /* the port, falling back to the reference */
+    lks_bench helped_bench, reference_bench;
     pthread_mutex_t lock; /* over `device`, which the port's log sets */
     char device[LKS_NAME_BYTES];
 } lks_examiner;

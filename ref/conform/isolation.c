@@ -1,7 +1,7 @@
 /* Running a port's cases in forked processes, so that no fault of the port can end the run
  * (CNF-18). A process runs one case after another, and is replaced when it may be damaged. */
 #include "examiner.h"
-#include "operand.h"
+#include "sizes.h"
 
 #include <errno.h>
 #include <poll.h>
@@ -15,7 +15,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-enum { DEFAULT_TIMEOUT_MS = 60000, MOST_HANGS = 3 };
+enum { DEFAULT_TIMEOUT_MS = 60000, LEAST_OPENING_MS = 5000, MOST_HANGS = 3 };
 
 /* In place of a case's index: only open the port. */
 #define PROBE SIZE_MAX
@@ -24,9 +24,10 @@ typedef struct runner {
     lks_suite *suite;
     pid_t child;
     int socket;
-    int hangs; /* in `hung_section` */
+    int patience_ms; /* of the last wait */
+    int hangs;       /* in `hung_section` */
     const char *hung_section;
-    uint64_t fell_back;
+    lks_error fell_back; /* ", linear, add, " */
 } runner;
 
 /* ---- The child ---- */
@@ -74,20 +75,18 @@ static lks_status start_child(runner *r, size_t index, lks_error *error)
 
 /* ---- The parent ---- */
 
-static uint32_t timeout_ms(const runner *r)
-{
-    const uint32_t given = r->suite->options.timeout_ms;
-    return given == 0 ? DEFAULT_TIMEOUT_MS : given < INT32_MAX ? given : INT32_MAX;
-}
-
 typedef enum heard { ANSWER, SILENCE, END } heard;
 
-static heard listen_to(const runner *r, lks_answer *answer)
+/* A time-out that suits small cases may be too short to load a port or to close it. */
+static heard listen_to(runner *r, bool for_a_case, lks_answer *answer)
 {
+    const uint32_t given = r->suite->options.timeout_ms;
+    r->patience_ms = (int)lks_min(
+        lks_max(given ? given : DEFAULT_TIMEOUT_MS, for_a_case ? 0 : LEAST_OPENING_MS), INT32_MAX);
     struct pollfd waiting = {r->socket, POLLIN, 0};
     int ready = 0;
     do
-        ready = poll(&waiting, 1, (int)timeout_ms(r));
+        ready = poll(&waiting, 1, r->patience_ms);
     while (ready < 0 && errno == EINTR);
     if (ready == 0)
         return SILENCE;
@@ -95,6 +94,7 @@ static heard listen_to(const runner *r, lks_answer *answer)
         return END;
     /* It comes from a process that the port may have written all over. */
     answer->cause.message[sizeof answer->cause.message - 1] = '\0';
+    answer->fell_back.names[sizeof answer->fell_back.names - 1] = '\0';
     answer->port[LKS_NAME_BYTES - 1] = answer->device[LKS_NAME_BYTES - 1] = '\0';
     return ANSWER;
 }
@@ -111,7 +111,7 @@ static bool reap(runner *r, heard last, bool expected, lks_error *cause)
     r->child = 0;
     if (last != END)
         lks_error_set(cause, "the port hung: no answer within %g s (see --timeout)",
-                      timeout_ms(r) / 1000.0);
+                      r->patience_ms / 1000.0);
     else if (WIFSIGNALED(how))
         lks_error_set(cause, "the port crashed: %s (signal %d)", strsignal(WTERMSIG(how)),
                       WTERMSIG(how));
@@ -126,10 +126,10 @@ static lks_status ask(runner *r, size_t index, lks_answer *answer, bool *hung, l
     const double start = lks_suite_clock();
     if (r->child == 0)
         LKS_TRY(start_child(r, index, error));
-    heard got = listen_to(r, answer);
+    heard got = listen_to(r, index != PROBE, answer);
     const bool answered = got == ANSWER;
     if (answered && answer->last)
-        got = listen_to(r, &(lks_answer){0});
+        got = listen_to(r, false, &(lks_answer){0});
     lks_error cause;
     *hung = got == SILENCE;
     if ((answered && !answer->last) || reap(r, got, answered, &cause) ||
@@ -147,7 +147,13 @@ static void take_answer(runner *r, size_t index, const lks_answer *answer)
     lks_suite *suite = r->suite;
     if (answer->device[0] && !suite->report.device[0])
         suite->report.device = lks_suite_text(suite, answer->device);
-    r->fell_back |= answer->fell_back;
+    for (const char *at = answer->fell_back.names; *(at += strspn(at, ", "));
+         at += strcspn(at, ",")) {
+        lks_error name;
+        lks_error_set(&name, ", %.*s, ", (int)strcspn(at, ","), at);
+        if (!strstr(r->fell_back.message, name.message))
+            lks_error_append(&r->fell_back, "%s", name.message + 2);
+    }
     const bool known = answer->verdict >= LKS_PASSED && answer->verdict <= LKS_FELL_BACK;
     lks_suite_settle(suite, index, known ? answer->verdict : LKS_WRONG, answer->cause.message,
                      answer->seconds);
@@ -219,17 +225,15 @@ static lks_status run_here(runner *r, lks_error *error)
 
 lks_status lks_suite_run_port(lks_suite *suite, lks_error *error)
 {
-    runner r = {.suite = suite};
+    runner r = {.suite = suite, .fell_back = {", "}};
     const lks_status status =
         suite->options.in_process ? run_here(&r, error) : run_apart(&r, error);
     if (r.child > 0)
         (void)reap(&r, SILENCE, false, &(lks_error){""});
     lks_report *report = &suite->report;
-    lks_error text = {""};
-    for (lks_op op = LKS_OP_FILL; lks_op_name(op); op++) {
-        if (r.fell_back >> op & 1)
-            lks_error_append(&text, "%s%s", text.message[0] ? ", " : "", lks_op_name(op));
-    }
+    lks_error text;
+    const size_t length = strlen(r.fell_back.message);
+    lks_error_set(&text, "%.*s", length > 2 ? (int)length - 4 : 0, r.fell_back.message + 2);
     report->fell_back = lks_suite_text(suite, text.message);
     struct utsname machine = {0};
     (void)uname(&machine);

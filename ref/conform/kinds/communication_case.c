@@ -4,7 +4,6 @@
 #include "seeded.h"
 #include "sizes.h"
 
-#include <math.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -158,10 +157,13 @@ static lks_status run_collective(lks_trial *trial, lks_bench *bench, lks_error *
 }
 
 /* PORT-23 leaves the order of a float sum open, so one that rounds is judged as SUM is. */
-static bool sum_tolerance(const lks_trial *trial, const lks_array *expected, lks_tolerance *allowed)
+static lks_allowance sum_allowance(const lks_trial *trial, const lks_array *expected)
 {
-    allowed->absolute = 0x1p-17 * fmax(lks_largest_magnitude(expected), sqrt(trial->what->ranks));
-    return lks_field_flag(trial->what->description, "rounds");
+    const lks_operand terms = {.rank = 3, .shape = {1, trial->what->ranks, 1}};
+    const lks_launch sum = {.op = LKS_OP_SUM, .profile = LKS_FAST, .operands = &terms};
+    if (!lks_field_flag(trial->what->description, "rounds"))
+        return (lks_allowance){0};
+    return lks_launch_allowance(&sum, 0, lks_largest_magnitude(expected), 1);
 }
 
 static lks_status check_agreement(const lks_trial *trial, lks_error *error)
@@ -188,7 +190,7 @@ static lks_status check_agreement(const lks_trial *trial, lks_error *error)
 const lks_case_kind *lks_collective_kind(void)
 {
     static const lks_case_kind kind = {"collective",   false, prepare_collective,
-                                       run_collective, NULL,  sum_tolerance,
+                                       run_collective, NULL,  sum_allowance,
                                        check_agreement};
     return &kind;
 }

@@ -243,52 +243,19 @@ static void relax(lks_trial *exact)
     }
 }
 
-/* NUM-45's rows, before bf16 storage. */
-static double allowed_error(const lks_trial *trial, double largest)
+static lks_allowance allowance(const lks_trial *trial, const lks_array *expected)
 {
-    const json_t *operands = json_object_get(trial->what->description, "operands");
-    const json_t *shape = json_object_get(json_array_get(operands, 0), "shape");
-    double extent[3];
-    for (size_t axis = 0; axis < 3; axis++)
-        extent[axis] = lks_field_number(json_array_get(shape, axis), 1);
-    switch (op_of(trial)) {
-    case LKS_OP_ROTARY:
-    case LKS_OP_SWIGLU:
-    case LKS_OP_SWIGLU_GRAD:
-    case LKS_OP_ADAMW:
-    case LKS_OP_RMSNORM:
-    case LKS_OP_RMSNORM_GRAD_INPUT:
-    case LKS_OP_CROSS_ENTROPY:
-        return 0x1p-19 * largest;
-    case LKS_OP_LINEAR:
-    case LKS_OP_LINEAR_GRAD_INPUT:
-        return 0x1p-17 * fmax(largest, sqrt(extent[2]));
-    case LKS_OP_EMBEDDING_GRAD_WEIGHT:
-    case LKS_OP_LINEAR_GRAD_WEIGHT:
-    case LKS_OP_LINEAR_GRAD_BIAS:
-    case LKS_OP_RMSNORM_GRAD_WEIGHT:
-    case LKS_OP_SUM:
-    case LKS_OP_SUM_SQUARES:
-        return 0x1p-17 * fmax(largest, sqrt(extent[0] * extent[1]));
-    case LKS_OP_ATTENTION:
-    case LKS_OP_ATTENTION_GRAD:
-        return (trial->what->compute_type == LKS_BF16 ? 0x1p-6 : 0x1p-16) * largest;
-    default:
-        return 0;
-    }
-}
-
-static bool tolerance(const lks_trial *trial, const lks_array *expected, lks_tolerance *allowed)
-{
-    if (trial->profile == LKS_EXACT)
-        return false;
-    allowed->absolute = allowed_error(trial, lks_largest_magnitude(expected));
-    allowed->relative = expected->type == LKS_BF16 && allowed->absolute > 0 ? 0x1p-7 : 0;
-    return true;
+    lks_trial reading = {.what = trial->what, .profile = trial->profile};
+    kernel k;
+    read_kernel(&reading, &k);
+    uint32_t i = 0;
+    while (k.roles[i] == ABSENT || strcmp(k.operands[i].name, expected->name) != 0)
+        i++;
+    return lks_launch_allowance(&k.launch, i, lks_largest_magnitude(expected), 1);
 }
 
 const lks_case_kind *lks_kernel_kind(void)
 {
-    static const lks_case_kind kind = {"kernel", false, prepare, run, relax, tolerance, NULL};
+    static const lks_case_kind kind = {"kernel", false, prepare, run, relax, allowance, NULL};
     return &kind;
 }

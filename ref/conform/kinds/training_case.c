@@ -258,19 +258,20 @@ static void relax(lks_trial *exact)
 }
 
 /* NUM-45's rows for runs. Initial weights are the same in both numerics (INI-2). */
-static bool tolerance(const lks_trial *trial, const lks_array *expected, lks_tolerance *allowed)
+static lks_allowance allowance(const lks_trial *trial, const lks_array *expected)
 {
+    lks_allowance allowed = {.by_value = trial->profile == LKS_FAST && !is_initialisation(trial)};
     if (!is_number(expected))
-        allowed->norm = 1e-3;
+        allowed.norm = LKS_RUN_TENSOR_TOLERANCE;
     else if (trial->what->compute_type == LKS_F32)
-        allowed->relative = 1e-5;
+        allowed.relative = 1e-5;
     else
-        allowed->relative = lks_path_ends_with(expected->name, "/loss") ? 2e-3 : 2e-2;
-    return trial->profile == LKS_FAST && !is_initialisation(trial);
+        allowed.relative = lks_path_ends_with(expected->name, "/loss") ? 2e-3 : 2e-2;
+    return allowed;
 }
 
 const lks_case_kind *lks_training_kind(void)
 {
-    static const lks_case_kind kind = {"training", false, prepare, run, relax, tolerance, NULL};
+    static const lks_case_kind kind = {"training", false, prepare, run, relax, allowance, NULL};
     return &kind;
 }

@@ -31,6 +31,8 @@ void add_case(generator *g, json_t *description, unsigned flags, const char *rul
 json_t *parse(const char *format, ...) LKS_PRINTF(1);
 /* Sets the keys of such an object in `object`. */
 void extend(json_t *object, const char *format, ...) LKS_PRINTF(2);
+/* The same, into the objects within it too. */
+void merge(json_t *object, const char *text);
 /* Appends such a value to the list that `object` has under `key`. */
 void append(json_t *object, const char *key, const char *format, ...) LKS_PRINTF(3);
 /* The text in small letters, until the next call. */
@@ -43,6 +45,7 @@ void make_move_cases(generator *g);
 /* For convert, add and multiply, in the section that is open. */
 void add_strided_cases(generator *g, const char *op);
 void make_training_cases(generator *g);
+void make_layout_cases(generator *g);
 void make_schedule_cases(generator *g);
 
 #endif

@@ -47,6 +47,13 @@ void extend(json_t *object, const char *format, ...)
     va_end(arguments);
 }
 
+void merge(json_t *object, const char *text)
+{
+    json_t *fields = parse("%s", text);
+    json_object_update_recursive(object, fields);
+    json_decref(fields);
+}
+
 void append(json_t *object, const char *key, const char *format, ...)
 {
     if (!json_object_get(object, key))
@@ -159,6 +166,7 @@ int main(int argc, char **argv)
     make_move_cases(&g);
     make_kernel_cases(&g);
     make_training_cases(&g);
+    make_layout_cases(&g);
     make_schedule_cases(&g);
     json_t *index = json_pack("{si ss so}", "format", LKS_FIXTURES_FORMAT, "spec", LKS_SPEC_VERSION,
                               "sections", g.sections);

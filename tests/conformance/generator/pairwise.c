@@ -148,9 +148,7 @@ static void add_run(generator *g, meetings met, const int64_t *run)
     bool quick = false; /* if it is the first to have some value */
     for (size_t f = 0; f < FEATURES; f++) {
         const char *const *value = features[f].values[run[f]];
-        json_t *fields = parse("%s", value[0]);
-        json_object_update_recursive(description, fields);
-        json_decref(fields);
+        merge(description, value[0]);
         if (!strstr(rules, value[1]))
             (void)snprintf(rules + strlen(rules), sizeof rules - strlen(rules), " %s", value[1]);
         name[f] = (char)('0' + run[f]);

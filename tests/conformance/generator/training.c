@@ -11,12 +11,8 @@ typedef struct variation {
 static void add_variation(generator *g, int layers, const char *common, const variation *v)
 {
     json_t *description = plain_run(layers);
-    const char *const texts[] = {common, v->fields};
-    for (size_t i = 0; i < 2; i++) {
-        json_t *fields = parse("%s", texts[i]);
-        json_object_update_recursive(description, fields);
-        json_decref(fields);
-    }
+    merge(description, common);
+    merge(description, v->fields);
     count_ranks(description);
     add_case(g, description, v->flags | EXACT | FAST, v->rules, "%s", v->name);
 }
