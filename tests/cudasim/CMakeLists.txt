@@ -18,8 +18,14 @@ if(NOT (LKS_CUDA_HEADERS AND LKS_CUBLAS_HEADERS AND LKS_NCCL_HEADERS AND CMAKE_C
 endif()
 
 enable_language(CXX)
-# The presets ask for sanitizers and counters in the C flags.
-string(APPEND CMAKE_CXX_FLAGS " ${CMAKE_C_FLAGS}")
+# The presets ask for sanitizers and counters in the C flags. Only the port is counted.
+separate_arguments(c_flags NATIVE_COMMAND "${CMAKE_C_FLAGS}")
+set(counting ${c_flags})
+list(FILTER counting INCLUDE REGEX "coverage|profile")
+list(FILTER c_flags EXCLUDE REGEX "coverage|profile")
+list(JOIN c_flags " " c_flags)
+string(APPEND CMAKE_CXX_FLAGS " ${c_flags}")
+add_link_options(${counting})
 set(CMAKE_CXX_STANDARD 17)
 set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
@@ -35,9 +41,13 @@ target_include_directories(cudasim_machine PUBLIC include PRIVATE device runtime
 target_include_directories(cudasim_machine SYSTEM PUBLIC
   ${LKS_CUDA_HEADERS} ${LKS_CUBLAS_HEADERS} ${LKS_NCCL_HEADERS})
 target_link_libraries(cudasim_machine PUBLIC PkgConfig::OPENBLAS Threads::Threads ${CMAKE_DL_LIBS})
-# Barriers are most of every run, so this is optimised and uncounted in every build.
-target_compile_options(cudasim_machine PRIVATE -O2 -fcf-protection=none
-  $<$<CXX_COMPILER_ID:GNU>:-fno-profile-arcs -fno-test-coverage>)
+# Barriers are most of every run, so the simulator itself is optimised and uninstrumented in every
+# build. It still tells AddressSanitizer about its stacks and its memory.
+target_compile_options(cudasim_machine PRIVATE -O2 -g0 -fno-sanitize=all
+  $<$<STREQUAL:${CMAKE_SYSTEM_PROCESSOR},x86_64>:-fcf-protection=none>)
+if(CMAKE_CXX_FLAGS MATCHES "-fsanitize=[^ ]*address")
+  target_compile_definitions(cudasim_machine PRIVATE CUDASIM_ASAN)
+endif()
 
 # Compiles a target's sources as CUDA for the host, and links it with the simulator.
 function(lks_simulate target)
@@ -49,7 +59,9 @@ function(lks_simulate target)
   set_target_properties(${target} PROPERTIES UNITY_BUILD_MODE GROUP)
   target_link_libraries(${target} PRIVATE cudasim_machine)
   # Kernels read memory through vector types, as nvcc allows.
-  target_compile_options(${target} PRIVATE -fno-strict-aliasing -Wno-unknown-pragmas
+  target_compile_options(${target} PRIVATE -fno-strict-aliasing -Wno-unknown-pragmas -g1
+    # Unrolling is for a GPU's registers, and with sanitizers it takes minutes.
+    $<$<CXX_COMPILER_ID:Clang>:-mllvm -pragma-unroll-threshold=0 -Wno-pass-failed>
     "SHELL:-include ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/include/cudasim_language.h")
 endfunction()
 
@@ -59,6 +71,7 @@ if(sources)
   lks_simulate(cudasim)
   target_include_directories(cudasim PRIVATE ${PROJECT_SOURCE_DIR}/gpu)
   target_link_libraries(cudasim PRIVATE lks_spec)
+  target_compile_options(cudasim PRIVATE ${counting} $<$<CONFIG:Release>:-O2>)
   # The simulator's threads outlive dlclose.
   target_link_options(cudasim PRIVATE
     LINKER:-z,nodelete,--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)

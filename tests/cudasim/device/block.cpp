@@ -88,7 +88,7 @@ unsigned take_ready()
 }
 
 // Each fiber runs this. It arrives here with a new thread chosen.
-CUDASIM_HOT void run_threads()
+[[gnu::flatten]] void run_threads()
 {
     for (;;) {
         block.grid->type->run(block.grid->kernel, block.arguments.data());
@@ -294,7 +294,7 @@ void trap(const char *rule, const char *format, ...)
     abort();
 }
 
-CUDASIM_HOT int meet_block(bool vote, Site site)
+[[gnu::flatten]] int meet_block(bool vote, Site site)
 {
     if (block.at_barrier == 0)
         block.barrier = site;
@@ -311,7 +311,8 @@ CUDASIM_HOT int meet_block(bool vote, Site site)
     return block.result;
 }
 
-CUDASIM_HOT void meet_warp(uint32_t mask, WarpInstruction instruction, void *operands, Site site)
+[[gnu::flatten]] void meet_warp(uint32_t mask, WarpInstruction instruction, void *operands,
+                                Site site)
 {
     const unsigned lane = block.running % warp_size;
     Warp &warp = block.warps[block.running / warp_size];

@@ -6,9 +6,6 @@
 
 #include <cudasim_core.h>
 
-// For what every thread does at every barrier: one function, which the sanitizers leave alone.
-#define CUDASIM_HOT [[gnu::flatten]] __attribute__((no_sanitize("address", "undefined")))
-
 namespace cudasim
 {
 

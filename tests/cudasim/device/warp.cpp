@@ -23,7 +23,7 @@ struct Shuffled {
     int source;
 };
 
-CUDASIM_HOT void run_shuffle(void *const *operands)
+void run_shuffle(void *const *operands)
 {
     for (int lane = 0; lane < warp_size; lane++) {
         if (auto *mine = static_cast<Shuffled *>(operands[lane])) {
@@ -129,8 +129,8 @@ int source_lane(Shuffle::Kind kind, int lane, int other, int width)
 
 } // namespace
 
-extern "C" CUDASIM_HOT uint64_t cudasim_shuffle_body(Shuffle how, uint32_t mask, uint64_t value,
-                                                     Site site)
+extern "C" [[gnu::flatten]] uint64_t cudasim_shuffle_body(Shuffle how, uint32_t mask,
+                                                          uint64_t value, Site site)
 {
     if (how.width < 1 || how.width > warp_size || (how.width & (how.width - 1)) != 0)
         trap("warp-mask", "a shuffle has the width %d at %s:%d", how.width, site.file, site.line);

@@ -4,14 +4,6 @@
 
 #include <cstddef>
 
-#if defined(__has_feature)
-#if __has_feature(address_sanitizer)
-#define CUDASIM_ASAN
-#endif
-#elif defined(__SANITIZE_ADDRESS__)
-#define CUDASIM_ASAN
-#endif
-
 #ifdef CUDASIM_ASAN
 #include <sanitizer/asan_interface.h>
 #endif
