@@ -17,6 +17,14 @@ if(NOT TARGET CUDA::cublas OR NOT LKS_NCCL_HEADERS OR NOT LKS_NCCL_LIBRARY)
   return()
 endif()
 
+# Before 2.22, NCCL cannot abort several communicators at once.
+file(STRINGS ${LKS_NCCL_HEADERS}/nccl.h nccl_version REGEX "^#define NCCL_VERSION_CODE")
+string(REGEX MATCH "[0-9]+" nccl_version "${nccl_version}")
+if(nccl_version LESS 22200)
+  message(STATUS "No cuda.so: it needs NCCL 2.22 or later")
+  return()
+endif()
+
 # nvcc does not take the C compiler's options, and is slow: host/ has no kernels, and goes round it.
 get_directory_property(host_options COMPILE_OPTIONS)
 set_directory_properties(PROPERTIES COMPILE_OPTIONS "")

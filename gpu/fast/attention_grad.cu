@@ -28,15 +28,13 @@ struct Tensors {
 /* The columns that a warp takes at a time, so that its strips fit in registers. */
 template <int Size> constexpr int columns_at_once = Size == 128 ? 32 : 64;
 
-/* Four lanes for each query. */
+/* Four lanes for each query, and so a block for each tile. */
 __global__ void prepare_queries(Tensors all, Floats out, const float *stats)
 {
     const Heads &heads = all.heads;
     const int64_t index = thread_index() / 4, rounded = int64_t{all.tiles} * tile_rows;
     const int64_t head = index % heads.queries, t = index / heads.queries % rounded;
     const int64_t row = index / heads.queries / rounded;
-    if (row >= all.rows)
-        return;
     const bool live = t < heads.rows.length(row);
     const int64_t at = (row * heads.rows.positions + t) * heads.queries + head;
     FastSum delta{0};
@@ -196,7 +194,7 @@ void tiled_attention_grad(Call &call)
                       heads,
                       static_cast<int>(rows),
                       static_cast<int>(tiles)};
-    call.run(prepare_queries, a_thread_each(4 * queries), all, call.floats(4),
+    call.run(prepare_queries, {queries / tile_rows, 4 * tile_rows}, all, call.floats(4),
              call.pointer<float>(5));
     with_head_size(heads.size, [&](auto sized) {
         constexpr int size = decltype(sized)::size;

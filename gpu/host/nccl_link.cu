@@ -151,7 +151,8 @@ class NcclLink final : public lks_communicator
             device.health.check();
             return is_settled(handle, doing);
         };
-        if (!check_nccl(result, doing) && !poll(settled, limit()))
+        check_nccl(result, doing);
+        if (!poll(settled, limit()))
             give_up(doing);
     }
 

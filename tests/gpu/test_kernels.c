@@ -185,7 +185,7 @@ static const sweep large[] = {
     {LKS_OP_LINEAR_GRAD_WEIGHT, {2, 1100, 3, 2, 0}, NULL},
     {LKS_OP_LINEAR_GRAD_BIAS, {2, 1025, 3, 0, 0}, NULL},
     {LKS_OP_RMSNORM_GRAD_WEIGHT, {1, 1030, 35, 0, 0}, NULL},
-    {LKS_OP_EMBEDDING_GRAD_WEIGHT, {1, 1040, 2, 3, 0}, NULL},
+    {LKS_OP_EMBEDDING_GRAD_WEIGHT, {1, 1040, 2, 40, 0}, NULL},
     {LKS_OP_SUM, {2, 8300, 0, 0, 0}, NULL},
     /* Items in several turns, with several panels each. */
     {LKS_OP_ATTENTION, {2, 5, 2, 2, 3}, "panel=8"},
