@@ -30,8 +30,8 @@ typedef struct vector {
 static inline vector slice(const kernel_job *k, int operand, int64_t first, int64_t step)
 {
     const lks_operand *from = &k->operands[operand];
-    return (vector){address_of(from) + (uint64_t)first * lks_type_bytes(from->type), from->type,
-                    step};
+    const uint64_t offset = from->offset + (uint64_t)first * lks_type_bytes(from->type);
+    return (vector){from->buffer->data + offset, from->type, step};
 }
 
 /* Position `at` of an operand [R,T,W], counted over all rows. */

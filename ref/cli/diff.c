@@ -14,7 +14,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
-enum { MOST_LISTED = 20, PIECE_BYTES = 1 << 16 };
+enum { MOST_LISTED = 20, PIECE = 1 << 14 };
 
 static const lks_flag flags[] = {
     {"tolerance", LKS_FLAG_CHOICE, offsetof(lks_diff, within_tolerance), "exact|fast",
@@ -91,12 +91,11 @@ static lks_status compare_pieces(const lks_stored_tensor *const pair[2], bool as
 {
     const int64_t size = (int64_t)lks_type_bytes(comparison->type);
     union {
-        float floats[PIECE_BYTES / sizeof(float)];
-        int64_t words[PIECE_BYTES / sizeof(int64_t)];
+        float floats[PIECE];
+        int64_t words[PIECE];
     } pieces[2];
-    for (int64_t first = 0; first < count; first += PIECE_BYTES / size) {
-        const int64_t taken =
-            count - first < PIECE_BYTES / size ? count - first : PIECE_BYTES / size;
+    for (int64_t first = 0; first < count; first += PIECE) {
+        const int64_t taken = count - first < PIECE ? count - first : PIECE;
         for (int side = 0; side < 2; side++) {
             if (as_floats)
                 LKS_OR_FAIL(

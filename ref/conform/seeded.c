@@ -7,7 +7,7 @@
 
 #define RECIPES                                                                                    \
     "ordinary|zeros|whole|ties|cancelling|tiny|sparse|special|wild|spread|halfway|opposed|"        \
-    "mirrored|tipping|lopsided|bits|ids|labels|bad_ids"
+    "mirrored|tipping|lopsided|bits|ids|labels|bad_ids|past_half"
 
 typedef enum recipe {
     ORDINARY,   /* within (-2, 2) */
@@ -28,7 +28,8 @@ typedef enum recipe {
     BITS,       /* any bits; in an LKS_I64, of any magnitude */
     IDS,        /* below `bound` */
     LABELS,     /* the same, some ignored */
-    BAD_IDS     /* the same, some out of range */
+    BAD_IDS,    /* the same, some out of range */
+    PAST_HALF   /* LKS_I64 one unit from the midpoint of two floats, where float64 sees a tie */
 } recipe;
 
 uint64_t lks_seeded_next(uint64_t *state)
@@ -95,6 +96,8 @@ static uint64_t draw_integer(recipe values, lks_type type, int64_t bound, uint64
     if (values == BITS)
         return (uint64_t)((int64_t)lks_seeded_next(random) >>
                           (type == LKS_I64 ? pick % 2 * (pick / 2 % 64) : 0));
+    if (values == PAST_HALF)
+        return ((0x1000001U | pick >> 40) << (30 + pick % 8)) + (pick & 8 ? 1 : UINT64_MAX);
     if (values == BAD_IDS && pick % 3 == 0)
         return (uint64_t)bad[pick / 3 % LKS_COUNT(bad)];
     if (values == LABELS && pick % 5 == 0)

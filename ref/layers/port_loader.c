@@ -16,12 +16,12 @@
 typedef enum table_part { ALWAYS, LIFE, RUNTIME, KERNELS, COMMUNICATION, PARTS } table_part;
 
 typedef struct table_entry {
-    table_part part;
     const char *name;
+    table_part part;
     bool is_set;
 } table_entry;
 
-#define ENTRY(part, call) ((table_entry){part, #call, table->call != NULL})
+#define ENTRY(part, call) ((table_entry){#call, part, table->call != NULL})
 
 /* PORT-39 */
 static lks_status check_parts(const lks_port_table *table, lks_error *error)

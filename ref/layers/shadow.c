@@ -68,7 +68,7 @@ static double unit_of(const lks_launch *launch, const unsigned char *desk)
         if (input->access != LKS_READ || !lks_operand_is_dense(input) ||
             (launch->op == LKS_OP_ATTENTION_GRAD && i == STATS_OF_ATTENTION_GRAD))
             continue;
-        const double scale = largest_magnitude(input, desk) / 4;
+        const double scale = largest_magnitude(input, desk) / 2;
         unit *= i == 0 && scales_with_first_input(launch->op) ? scale : fmax(scale, 1);
     }
     return unit;

@@ -162,6 +162,7 @@ void make_move_cases(generator *g)
                                           {"bf16", "f32", "tiny", "NUM-22 NUM-3", EXACT},
                                           {"bf16", "bf16", "ordinary", "NUM-22", EXACT | FAST},
                                           {"i64", "f32", "bits", "NUM-22 NUM-6", EXACT},
+                                          {"i64", "f32", "past_half", "NUM-22 NUM-6", EXACT},
                                           {"i64", "i64", "bits", "NUM-22", EXACT},
                                           {"i32", "i32", "bits", "NUM-22", EXACT | FAST},
                                           {"u8", "u8", "bits", "NUM-22", EXACT | FAST}};

@@ -1,0 +1,52 @@
+/* The conformance kit's own test: the CPU port with one defect, which `--port-option defect=NAME`
+ * chooses. */
+#ifndef LKS_TEST_DEFECTS_H
+#define LKS_TEST_DEFECTS_H
+
+#include <lockstep/port.h>
+
+/* A launch when its stream gets there. A defect may change any of it. */
+typedef struct call {
+    lks_launch launch;
+    lks_operand operands[LKS_MAX_OPERANDS];
+    void *data[LKS_MAX_OPERANDS], *scratch;
+    char first_name[128];
+    bool after_update, in_weight_pass; /* where the engine was when it issued this */
+} call;
+
+typedef enum shows_in {
+    BOTH,     /* exact and fast numerics */
+    ROUNDING, /* exact numerics, and fast numerics must let it pass */
+    EXACT     /* it breaks a rule that only exact numerics has */
+} shows_in;
+
+typedef struct defect {
+    const char *name;
+    const char *section, *says; /* of the first failure */
+    shows_in shows;
+    lks_op op; /* whose launches go to `kernel` */
+    void (*kernel)(call *c);
+    lks_port_table calls; /* those that are set replace the port's */
+} defect;
+
+/* Each list ends with a defect that has no name. Those of the engine wrap what a right engine
+ * issues, and must be found by whole runs alone. */
+const defect *kernel_defects(void);
+const defect *runtime_defects(void);
+const defect *engine_defects(void);
+
+/* For defects. */
+void run_right(call *c);
+int64_t count_of(const call *c, int operand);
+/* Element i of a dense operand. An LKS_I64 is fixed point. */
+float get(const call *c, int operand, int64_t i);
+void put(call *c, int operand, int64_t i, float value);
+/* Runs the right kernel on a copy of an input, in which element i is change(c, i). */
+void run_changed(call *c, int operand, float (*change)(const call *c, int64_t i));
+/* Has the stream give `change` the tensor, as operand 0, and `number`, as whole[0]. */
+lks_status change_later(lks_stream *stream, const lks_operand *tensor, int64_t number,
+                        void (*change)(call *c));
+/* Whether this rank has issued an AdamW. */
+bool has_updated(void);
+
+#endif

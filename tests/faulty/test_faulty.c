@@ -1,0 +1,139 @@
+/* Every defect must fail the suite, at the operation that has it. Each run stops at its first
+ * failure. A short test gives a defect just its own section; a long one gives it the whole suite,
+ * in which nothing may fail before that section. */
+#include "defects.h"
+#include "program.h"
+#include "testing.h"
+
+#include <lockstep/conform.h>
+#include <stdio.h>
+
+static const char *const whole_runs[] = {"initialisation", "training", "execution"};
+
+static lks_conform_options options_for(const char *const *section, bool fast)
+{
+    return (lks_conform_options){.size = sizeof(lks_conform_options),
+                                 .fixtures = LKS_SOURCE_DIR "/fixtures",
+                                 .filters = {section, 1},
+                                 .without_exact = fast,
+                                 .without_fast = !fast,
+                                 .stop_at_first_failure = true};
+}
+
+/* `section` is NULL if the run must pass. */
+static void expect(const char *name, const lks_conform_options *options, const char *section,
+                   const char *says)
+{
+    lks_error error;
+    lks_report *report = NULL;
+    ASSERT_OK(lks_conform_run(options, &report, &error));
+    const char *profile = options->without_fast ? "exact" : "fast";
+    const lks_case_result *first = report->results, *end = first + report->result_count;
+    while (first < end && first->verdict != LKS_WRONG)
+        first++;
+    if (first == end)
+        ck_assert_msg(!section && report->total.conformant, "%s survives in %s", name, profile);
+    else
+        ck_assert_msg(section && strcmp(first->section, section) == 0 &&
+                          strstr(first->message, says) && !report->total.conformant,
+                      "%s, in %s, fails %s: %.600s", name, profile, first->name, first->message);
+    lks_report_free(report);
+}
+
+static void expect_caught(const defect *one, bool of_an_engine)
+{
+    char setting[128];
+    (void)snprintf(setting, sizeof setting, "defect=%s", one->name);
+    for (int fast = 0; fast < (one->shows == EXACT ? 1 : 2); fast++) {
+        const bool passes = fast && one->shows == ROUNDING;
+        lks_conform_options options = options_for(&one->section, fast);
+        options.port = FAULTY_PORT;
+        options.settings = (const char *[]){setting};
+        options.setting_count = 1;
+        options.quick = passes && !long_run();
+        options.timeout_ms = strcmp(one->name, "hang") == 0 && !long_run() ? 2000 : 0;
+        if (long_run() && !passes)
+            options.filters = (lks_globs){whole_runs, of_an_engine ? 3 : 0};
+        expect(one->name, &options, passes ? NULL : one->section, one->says);
+    }
+}
+
+/* NUM-44, NUM-45 */
+START_TEST(a_wrong_kernel_is_caught)
+{
+    expect_caught(&kernel_defects()[_i], false);
+}
+END_TEST
+
+START_TEST(a_wrong_runtime_is_caught)
+{
+    expect_caught(&runtime_defects()[_i], false);
+}
+END_TEST
+
+START_TEST(a_wrong_engine_is_caught)
+{
+    expect_caught(&engine_defects()[_i], true);
+}
+END_TEST
+
+/* Engines that hand in files: the expected results, after a sed script. */
+static const struct wrong_answers {
+    const char *name, *section, *script, *says;
+} wrong_answers[] = {
+    {"deadlock_accepted", "schedules/verdicts", "s/false/true/", "valid is true"},
+    {"backward_before_its_turn", "schedules/tables", "s/\"0F1\",\"0B0\"/\"0B0\",\"0F1\"/", "rows["},
+    {"weight_pass_left_out", "schedules/tables", "s/,\"0W1\"//", "rows["},
+    {"receives_out_of_order", "schedules/lowered", "s/RECV_F0/RECV_F1/", "RECV_F1"},
+    {"bubbles_not_counted", "schedules/timing", "s/\"makespan\":[0-9]*/\"makespan\":1/",
+     "makespan"}};
+
+START_TEST(wrong_results_are_caught)
+{
+    lks_error error;
+    size_t exported = 0;
+    const struct wrong_answers *one = &wrong_answers[_i];
+    lks_conform_options options = options_for(&one->section, true);
+    options.quick = true;
+    ASSERT_OK(lks_fixtures_export(&options, scratch_path("cases"), &exported, &error));
+    options.results = scratch_path("cases/expected");
+    expect(one->name, &options, NULL, NULL);
+    ck_assert_int_eq(
+        run_shell("find cases/expected -type f -exec sed -i '%s' {} +", one->script).status, 0);
+    expect(one->name, &options, one->section, one->says);
+}
+END_TEST
+
+/* PORT-36, PORT-37: in a real run, and with gradients far smaller than any case's. */
+START_TEST(the_shadow_finds_a_wrong_kernel_in_training)
+{
+    static const char *const runs[][2] = {
+        {"libm_exp", "shadow: swiglu is wrong on stream compute, in PP:0F0 > 0F0 "
+                     "model.layers.0 (stage 0, microbatch 0, module model.layers.0)"},
+        {"repeated_ids_lose_updates --numerics fast", "shadow: embedding_grad_weight is wrong"}};
+    const outcome result =
+        run_lockstep("train --model " LKS_SOURCE_DIR "/fixtures/models/gqa --data " LKS_SOURCE_DIR
+                     "/fixtures/data/text.txt --steps 1 --batch 2 --seq-len 16 --pp 2 --shadow "
+                     "--port " FAULTY_PORT " --port-option defect=%s",
+                     runs[_i][0]);
+    ck_assert(strstr(result.err, "rank 0: step 1: "));
+    ck_assert_msg(result.status == 1 && strstr(result.err, runs[_i][1]), "%s", result.err);
+}
+END_TEST
+
+static int length_of(const defect *list)
+{
+    int count = 0;
+    while (list[count].name)
+        count++;
+    return count;
+}
+
+void add_tests(TCase *tests)
+{
+    tcase_add_loop_test(tests, a_wrong_kernel_is_caught, 0, length_of(kernel_defects()));
+    tcase_add_loop_test(tests, a_wrong_runtime_is_caught, 0, length_of(runtime_defects()));
+    tcase_add_loop_test(tests, a_wrong_engine_is_caught, 0, length_of(engine_defects()));
+    tcase_add_loop_test(tests, wrong_results_are_caught, 0, 5);
+    tcase_add_loop_test(tests, the_shadow_finds_a_wrong_kernel_in_training, 0, 2);
+}

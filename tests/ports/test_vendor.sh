@@ -1,0 +1,35 @@
+#!/usr/bin/env bash
+# test_vendor.sh BUILD: a vendor's way through docs/porting.md, against an installed Lockstep alone.
+# shellcheck source=tests/scripts/testing.sh
+source "$(dirname "$0")/../scripts/testing.sh"
+
+expect 0 'lockstep/port.h' cmake --install "$1" --prefix "$PWD/lockstep"
+PATH=$PWD/lockstep/bin:$PATH
+
+# PORT-39, PORT-41
+expect 0 '' cc -shared -fPIC -O2 -ffp-contract=off -I lockstep/include \
+    lockstep/share/lockstep/one_kernel.c -o one_kernel.so -lm
+expect 0 'Verdict: conformant' lockstep conform --port ./one_kernel.so --filter numerics/swiglu
+expect 1 'not conformant' lockstep conform --port ./one_kernel.so --quick --filter training/features
+expect 0 'the reference ran what the port declined: fill' lockstep train --port ./one_kernel.so --dp 2 \
+    --model "$root/fixtures/models/tied" --data "$root/fixtures/data/text.txt" --steps 1 --seq-len 8
+
+# NUM-44
+expect 0 '' cmake -S lockstep/share/lockstep/sample_port -B fast -G Ninja -DSAMPLE_EXACT=OFF \
+    -DCMAKE_PREFIX_PATH="$PWD/lockstep"
+expect 0 '' cmake --build fast
+expect 0 '"complete": true, "conformant": true' lockstep conform --port fast/sample.so --json
+expect 0 '"not_applicable": 0, "complete": true, "conformant": true' \
+    lockstep conform --port "$1/ports/sample.so" --json
+
+# Arithmetic, comparisons and conversions on float64, and the x87's. Moves and masks carry any type.
+float64() {
+    objdump -d --no-show-raw-insn "$1" |
+        grep -cE '\s(v?(add|sub|mul|div|sqrt|min|max|u?comi|round|cmp\w*|fn?m\w*)[sp]d|v?cvt\w*[sp]d\w*|fi?(ld|st|add|mul)[plst]*)\s'
+}
+if [ "$(uname -m)" = x86_64 ]; then
+    expect 0 '' float64 "$1/ports/sample.so"
+    expect 1 0 float64 fast/sample.so
+fi
+# Nor does it leave any arithmetic to a library, but for a float's square root.
+expect 1 '' grep -E ' (__\w*df\w*|sqrt|exp|log|pow|fma|fabs|ldexp|l*rint)(@|$)' <(nm -D -u fast/sample.so)
