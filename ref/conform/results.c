@@ -27,6 +27,32 @@ static lks_status check_list(const json_t *declaration, const char *key, const j
     return LKS_OK;
 }
 
+static lks_status check_exclusions(json_t *excluded, lks_error *error)
+{
+    bool sound = !excluded || json_is_object(excluded);
+    for (void *at = json_object_iter(excluded); at; at = json_object_iter_next(excluded, at))
+        sound &= json_string_length(json_object_iter_value(at)) > 0;
+    return sound ? LKS_OK
+                 : lks_fail(error, LKS_BAD_INPUT,
+                            "excluded must be an object with a reason for each case's name");
+}
+
+/* Returns how many cases that takes out of the claim. */
+static size_t exclude(lks_suite *suite, const json_t *excluded)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < suite->results.count; i++) {
+        lks_case_result *result = &suite->results.at[i];
+        const char *reason = lks_field_text(excluded, result->name, NULL);
+        if (reason && result->verdict != LKS_NOT_APPLICABLE) {
+            result->verdict = LKS_NOT_APPLICABLE;
+            result->message = lks_suite_text(suite, reason);
+            count++;
+        }
+    }
+    return count;
+}
+
 static lks_status check_declaration(lks_suite *suite, const json_t *declaration, lks_error *error)
 {
     if (lks_field_real(declaration, "format", 0) != LKS_FIXTURES_FORMAT ||
@@ -40,6 +66,7 @@ static lks_status check_declaration(lks_suite *suite, const json_t *declaration,
         return lks_fail_memory(error);
     LKS_TRY(check_list(declaration, "profiles", json_array_get(known, 0), error));
     LKS_TRY(check_list(declaration, "dtypes", json_array_get(known, 1), error));
+    LKS_TRY(check_exclusions(json_object_get(declaration, "excluded"), error));
     const json_t *index = json_array_get(suite->kept, 0);
     return check_list(declaration, "chapters", json_object_get(index, "sections"), error);
 }
@@ -83,6 +110,10 @@ static lks_status take_declaration(lks_suite *suite, lks_error *error)
         lks_error_append(&proves, "%s%s", i ? ", " : "",
                          json_string_value(json_array_get(claim.chapters, i)));
     lks_error_append(&proves, "%s.", claim.chapters ? "" : "all of them");
+    const size_t excluded = exclude(suite, json_object_get(declaration, "excluded"));
+    if (excluded > 0)
+        lks_error_append(&proves, " Cases there that it excludes by name, uncertified: %zu.",
+                         excluded);
     suite->report.proves = lks_suite_text(suite, proves.message);
     return LKS_OK;
 }
