@@ -1,0 +1,1 @@
+"""Runs an export of the conformance suite through PyTorch: see docs/pytorch.md."""

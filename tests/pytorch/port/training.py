@@ -1,0 +1,153 @@
+"""Training cases (spec/training.md), in pipelining, FSDP2 and torch.optim.AdamW."""
+
+import math
+
+import torch
+from torch import Tensor, distributed, nn
+from torch.distributed.pipelining import PipelineStage
+from torch.distributed.tensor import DTensor
+
+from . import functions, layout, schedules
+from .cases import Case, Tensors
+from .layout import EMBEDDING, HEAD
+from .rank import Rank
+
+
+def whole(tensor: Tensor) -> Tensor:
+    return (tensor.full_tensor() if isinstance(tensor, DTensor) else tensor).detach().clone()
+
+
+def local(tensor: Tensor) -> Tensor:
+    return tensor.to_local() if isinstance(tensor, DTensor) else tensor
+
+
+def learning_rate(given: Case, step: int, steps: int) -> float:
+    """TRN-7."""
+    peak: float = given.get("lr", 0)
+    warmup: int = given.get("warmup", 0)
+    if step <= warmup:
+        return peak * step / warmup
+    done = min(1, (step - warmup - 1) / max(1, steps - warmup))
+    left = {"none": 1, "linear": 1 - done, "cosine": (1 + math.cos(math.pi * done)) / 2}
+    return peak * left[given.get("lr_decay", "none")]
+
+
+class Trainer:
+    def __init__(self, case: Case, inputs: Tensors, rank: Rank) -> None:
+        self.case, self.inputs, self.device = case, inputs, rank.device
+        given = case.get("layout", {})
+        self.pipeline = schedules.read(given)
+        mesh = rank.mesh(self.pipeline.ranks, given.get("replicas", 1), given.get("dp", 1))
+        self.group = mesh["pipeline"].get_group()
+        self.pipelines = mesh.size() // self.pipeline.ranks
+        self.place, self.share = divmod(rank.number, self.pipelines)
+        self.tied = case["config"].get("tie_word_embeddings", False)
+        self.seed = 0.0
+        self.modules, stages, count = [], [], len(self.pipeline.placement)
+        for index in self.pipeline.stages_of(self.place):
+            module = layout.make_stage(case, inputs, index, count, rank.device)
+            layout.shard(module, case, mesh)
+            self.modules.append(module)
+            stages.append(PipelineStage(module, index, count, rank.device, group=self.group))
+        self.schedule = schedules.build(self.pipeline, stages, self.loss)
+        self.parameters = {n: p for module in self.modules for n, p in module.named_parameters()}
+        self.trained = [p for p in self.parameters.values() if p.requires_grad]
+        adamw = case.get("optimizer", {})
+        self.optimizer = torch.optim.AdamW(
+            [{"params": self.trained}],
+            betas=(float(adamw.get("beta1", 0)), float(adamw.get("beta2", 0))),
+            eps=adamw.get("eps", 0),
+            weight_decay=adamw.get("weight_decay", 0),
+        )
+
+    def named_once(self) -> dict[str, nn.Parameter]:
+        """Without the second copy of a tied weight."""
+        return {n: p for n, p in self.parameters.items() if not (self.tied and n == HEAD)}
+
+    def loss(self, logits: Tensor, labels: Tensor) -> Tensor:
+        return functions.cross_entropy(logits, labels).sum() * self.seed
+
+    def microbatches(self, rows: Tensor, filler: int) -> Tensor:
+        """This pipeline's rows. PyTorch fixes the shapes at the first step, so they are padded."""
+        count = self.pipeline.microbatches
+        size = -(-self.case.get("rows", 1) // (self.case.get("calls", 1) * self.pipelines * count))
+        pieces = rows.tensor_split(self.pipelines)[self.share].tensor_split(count)
+        padded = [nn.functional.pad(p, (0, 0, 0, size - len(p)), value=filler) for p in pieces]
+        return torch.cat(padded).long().to(self.device)
+
+    def run_schedule(self, step: int, evaluate: bool) -> Tensor:
+        """The step's loss. Padding is unlabelled and on the right, so lengths are not needed."""
+        ids, labels = self.inputs["input_ids"][step - 1], self.inputs["labels"][step - 1]
+        labelled = int((labels != functions.IGNORED_LABEL).sum())
+        # FSDP2 averages the pipelines' gradients, where the spec sums them.
+        self.seed = self.pipelines / labelled if labelled else 0.0
+        total, calls = torch.zeros(1, device=self.device), self.case.get("calls", 1)
+        for rows, targets in zip(ids.tensor_split(calls), labels.tensor_split(calls), strict=True):
+            losses: list[Tensor] = []
+            arguments = [self.microbatches(rows, 0)] if self.modules[0].first else []
+            target = self.microbatches(targets, functions.IGNORED_LABEL)
+            call = self.schedule.eval if evaluate else self.schedule.step
+            call(*arguments, target=target if self.modules[-1].last else None, losses=losses)
+            total += sum(loss.detach() for loss in losses)
+        distributed.all_reduce(total)
+        return total / self.pipelines
+
+    def sum_tied_gradients(self) -> None:
+        """PyTorch does not tie weights across stages, so each end holds a copy (SHD-7)."""
+        copies = [self.parameters[name] for name in (EMBEDDING, HEAD) if name in self.parameters]
+        if not self.tied or not copies or not copies[0].requires_grad:
+            return
+        gradients = [local(copy.grad) for copy in copies]
+        total = torch.stack(gradients).sum(dim=0)
+        ends = {self.pipeline.placement[0], self.pipeline.placement[-1]}
+        for end in ends - {self.place}:
+            peer, other = distributed.get_global_rank(self.group, end), torch.empty_like(total)
+            send = distributed.P2POp(distributed.isend, total, peer, self.group)
+            receive = distributed.P2POp(distributed.irecv, other, peer, self.group)
+            for work in distributed.batch_isend_irecv([send, receive]):
+                work.wait()
+            total = total + other
+        for gradient in gradients:
+            gradient.copy_(total)
+
+    def gradient_norm(self) -> Tensor:
+        gradients = [p.grad for p in self.named_once().values() if p.requires_grad]
+        square = whole(nn.utils.get_total_norm(gradients)).to(self.device).square().view(1)
+        distributed.all_reduce(square, group=self.group)
+        return square.sqrt()
+
+    def update(self, step: int, norm: Tensor) -> None:
+        given = self.case.get("optimizer", {})
+        if given.get("clip"):
+            nn.utils.clip_grads_with_norm_(self.trained, given["clip"], norm[0])
+        self.optimizer.param_groups[0]["lr"] = learning_rate(given, step, self.case.get("steps", 1))
+        self.optimizer.step()
+        self.optimizer.zero_grad()
+
+
+def train(case: Case, inputs: Tensors, rank: Rank) -> Tensors:
+    trainer, evaluate = Trainer(case, inputs, rank), case.get("evaluate", False)
+    tensors_wanted = case.get("dtype", "f32") == "f32" and not evaluate
+    results: Tensors = {}
+    for step in range(1, case.get("steps", 1) + 1):
+        results[f"step{step}/loss"] = trainer.run_schedule(step, evaluate)
+        if evaluate:
+            continue
+        trainer.sum_tied_gradients()
+        for name, parameter in trainer.named_once().items():
+            if step == 1 and tensors_wanted and parameter.requires_grad:
+                results[f"step1/gradient/{name}"] = whole(parameter.grad)
+        norm = results[f"step{step}/grad_norm"] = trainer.gradient_norm()
+        trainer.update(step, norm)
+    if tensors_wanted:
+        results |= {f"weight/{name}": whole(p) for name, p in trainer.named_once().items()}
+    return results
+
+
+def run(case: Case, inputs: Tensors, rank: Rank) -> Tensors:
+    results = train(case, inputs, rank)
+    if case.get("repeat"):
+        for name, again in train(case, inputs, rank).items():
+            if not torch.equal(again, results[name]):
+                raise RuntimeError(f"a second run gave other bits in {name} (NUM-44)")
+    return results
