@@ -15,7 +15,8 @@ typedef struct lks_conform_view {
 } lks_conform_view;
 
 /* For lks_conform_options.progress, with a view as its context. */
-void lks_conform_show_result(void *view, const lks_case_result *result, size_t done, size_t total);
+void lks_conform_show_result(void *context, const lks_case_result *result, size_t done,
+                             size_t total);
 void lks_conform_show_summary(lks_conform_view *view, const lks_report *report);
 void lks_conform_show_list(const lks_conform_view *view, const lks_report *report);
 

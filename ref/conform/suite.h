@@ -24,7 +24,7 @@ typedef struct lks_suite {
 } lks_suite;
 
 /* Reads the cases that the options select. Free the suite with lks_report_free, even on failure. */
-lks_status lks_suite_load(const lks_conform_options *options, lks_suite **suite, lks_error *error);
+lks_status lks_suite_load(const lks_conform_options *options, lks_suite **loaded, lks_error *error);
 /* Marks the cases that lie outside the claim, or need too many ranks. */
 void lks_suite_claim(lks_suite *suite, const lks_claim *claim);
 /* The first case from `index` on that is still to run, or the count of all. */

@@ -78,9 +78,9 @@ static lks_array *add_storage(lks_trial *trial, lks_arrays *side, const kernel *
     const lks_operand *operand = &k->operands[i];
     lks_shape shape = {.rank = operand->rank};
     memcpy(shape.extent, operand->shape, sizeof shape.extent);
-    if (json_object_get(k->described[i], "strides"))
-        shape = lks_vector_shape(
-            (int64_t)(lks_operand_span_bytes(operand) / lks_type_bytes(operand->type)));
+    const uint64_t size = lks_type_bytes(operand->type);
+    if (size > 0 && json_object_get(k->described[i], "strides"))
+        shape = lks_vector_shape((int64_t)(lks_operand_span_bytes(operand) / size));
     return lks_array_add(&trial->pool, side, operand->type, shape, "%s", operand->name);
 }
 

@@ -22,10 +22,11 @@ enum { EXACT = 1, FAST = 2, ANY = 4, QUICK = 8, ENGINE = 16 };
 
 /* Sections run in the order in which they are begun. */
 void begin_section(generator *g, const char *section);
-/* Takes the description. `rules` are parted by spaces, the main one first. The case's seed comes
- * from its name, so adding a case changes no other. A repeated description is dropped. */
+/* Takes the description. `rules` are parted by spaces, the main one first. `format` gives the name
+ * within the section. The seed comes from the name, so adding a case changes no other. A repeated
+ * description is dropped. */
 void add_case(generator *g, json_t *description, unsigned flags, const char *rules,
-              const char *name, ...) LKS_PRINTF(5);
+              const char *format, ...) LKS_PRINTF(5);
 
 /* JSON with ' for ", after printf's formatting. */
 json_t *parse(const char *format, ...) LKS_PRINTF(1);
