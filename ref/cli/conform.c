@@ -28,7 +28,7 @@ static const lks_flag selection[] = {
      "only the cases whose name, or a folder of it, matches; repeatable", 0, 0},
     {"fixtures", LKS_FLAG_TEXT, AT(fixtures), "DIR", "the cases (those that came with the program)",
      0, 0},
-    {NULL}};
+    {0}};
 
 static const lks_flag subject[] = {
     {"port", LKS_FLAG_TEXT, AT(port), "cpu|cuda|FILE.so", "the port to test (cpu)", 0, 0},
@@ -45,14 +45,14 @@ static const lks_flag subject[] = {
     {"stop-at-first-failure", LKS_FLAG_SWITCH, AT(stop), NULL, "run nothing after a failure", 0, 0},
     {"in-process", LKS_FLAG_SWITCH, AT(in_process), NULL,
      "run the port in this process, for a debugger; a crash or a hang then ends the run", 0, 0},
-    {NULL}};
+    {0}};
 
 static const lks_flag reports[] = {
     {"list", LKS_FLAG_SWITCH, AT(list), NULL, "name the selected cases, and run nothing", 0, 0},
     {"json", LKS_FLAG_SWITCH, AT(json), NULL, "print one JSON object a line", 0, 0},
     {"junit", LKS_FLAG_TEXT, AT(junit), "FILE", "also write JUnit XML", 0, 0},
     {"html", LKS_FLAG_TEXT, AT(html), "FILE", "also write one HTML page", 0, 0},
-    {NULL}};
+    {0}};
 
 static const lks_syntax conform_syntax = {
     "conform",
@@ -60,7 +60,7 @@ static const lks_syntax conform_syntax = {
     "Runs the conformance suite in every profile that the port declares. The status is 0 if\n"
     "something ran, and nothing selected failed, was skipped or fell back.\n",
     (const lks_flag_group[]){
-        {"What is tested", subject}, {"Which cases", selection}, {"Reports", reports}, {NULL}},
+        {"What is tested", subject}, {"Which cases", selection}, {"Reports", reports}, {0}},
     0,
     "Examples:\n"
     "  lockstep conform --quick\n"
@@ -73,7 +73,7 @@ static const lks_syntax fixtures_syntax = {
     "Usage: lockstep fixtures export DIR [FLAGS]\n\n"
     "Writes the conformance cases as JSON and safetensors, for a program in any language to run.\n"
     "`lockstep conform --results` judges what it makes of them.\n",
-    (const lks_flag_group[]){{"Which cases", selection}, {NULL}}, 2,
+    (const lks_flag_group[]){{"Which cases", selection}, {0}}, 2,
     "Examples:\n"
     "  lockstep fixtures export cases\n"
     "  lockstep fixtures export cases --numerics fast --filter port/collectives\n"};

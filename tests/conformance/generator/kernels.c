@@ -150,7 +150,12 @@ static void add_size(generator *g, const operation *op, extents e, int turn)
     add_kernel(g, op, e, (choice){"ordinary", BF16, .ragged = turn % 2 == 1}, quick);
     if (e.rows * e.positions == 0 || (e.a == 0 && strpbrk(op->operands, "AN")))
         return;
-    add_kernel(g, op, e, (choice){"ordinary", mixes ? EVEN_BF16 + turn % 2 : F32, true, true, true},
+    add_kernel(g, op, e,
+               (choice){"ordinary",
+                        !mixes     ? F32
+                        : turn % 2 ? ODD_BF16
+                                   : EVEN_BF16,
+                        true, true, true},
                quick);
     add_kernel(g, op, e, (choice){"ordinary", F32, turn % 2 == 1, turn % 3 != 0, turn % 2 == 0}, 0);
     for (int i = 0; i < (int)LKS_COUNT(hard); i++) {
