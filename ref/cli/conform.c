@@ -1,8 +1,11 @@
 /* `lockstep conform` and `lockstep fixtures export`. */
+#define _GNU_SOURCE /* NOLINT(bugprone-reserved-identifier): for program_invocation_name */
+
 #include "commands.h"
 #include "conform_view.h"
 #include "flags.h"
 
+#include <errno.h>
 #include <limits.h>
 #include <math.h>
 #include <stdio.h>
@@ -101,7 +104,7 @@ static lks_conform_options selection_of(const conform_flags *flags, char path[PA
                                  .without_fast = flags->numerics == LKS_EXACT};
 }
 
-/* Adds `flag value` to a command, quoted for a shell where it must be. */
+/* Adds `flag` and then `value` to a command, quoted for a shell where it must be. */
 static void put_flag(FILE *command, const char *flag, const char *value)
 {
     static const char plain[] =
@@ -109,7 +112,7 @@ static void put_flag(FILE *command, const char *flag, const char *value)
     if (!value)
         return;
     const char *quote = value[strspn(value, plain)] ? "'" : "";
-    (void)fprintf(command, " %s %s", flag, quote);
+    (void)fprintf(command, "%s%s", flag, quote);
     for (; *value; value++)
         (void)(*value == '\'' ? fputs("'\\''", command) : fputc(*value, command));
     (void)fputs(quote, command);
@@ -120,12 +123,13 @@ static const char *replay_command(const conform_flags *flags, char *text, size_t
     FILE *command = fmemopen(text, room - 1, "w");
     if (!command)
         return NULL;
-    (void)fputs("lockstep conform", command);
-    put_flag(command, "--port", flags->port);
+    put_flag(command, "", program_invocation_name);
+    (void)fputs(" conform", command);
+    put_flag(command, " --port ", flags->port);
     for (size_t i = 0; i < flags->port_options.count; i++)
-        put_flag(command, "--port-option", flags->port_options.at[i]);
-    put_flag(command, "--results", flags->results);
-    put_flag(command, "--fixtures", flags->fixtures);
+        put_flag(command, " --port-option ", flags->port_options.at[i]);
+    put_flag(command, " --results ", flags->results);
+    put_flag(command, " --fixtures ", flags->fixtures);
     if (flags->timeout > 0)
         (void)fprintf(command, " --timeout %g", flags->timeout);
     (void)fclose(command);

@@ -76,8 +76,14 @@ static void find_first_wrong_launch(lks_examiner *examiner, const lks_trial *fai
     const lks_status status = lks_trial_run(&again, &bench, &examiner->reference_bench, &found);
     lks_trial_free(&again);
     lks_port_close(shadowed);
-    if (status == LKS_REJECTED && strstr(found.message, "shadow: "))
-        lks_error_append(cause, ". It first goes wrong at %s", found.message);
+    /* The engine adds the action that it was issuing when it heard, and a view of the schedule.
+     * The shadow's own words place the launch better. */
+    const char *finding = status == LKS_REJECTED ? strstr(found.message, "shadow: ") : NULL;
+    const char *step = finding ? strstr(found.message, "step ") : NULL;
+    if (step)
+        lks_error_append(cause, ". It first goes wrong at %.*s: %.*s",
+                         (int)(step + strcspn(step, ":") - found.message), found.message,
+                         (int)strcspn(finding, "\n"), finding);
     else if (status == LKS_OK)
         lks_error_append(cause, ". Each launch is right for the inputs that it gets, so look at "
                                 "copies, streams and communication");

@@ -223,6 +223,22 @@ static lks_status run_here(runner *r, lks_error *error)
     return status;
 }
 
+/* For a port that has not named its device. */
+static const char *describe_host(lks_suite *suite)
+{
+    char line[LKS_NAME_BYTES], model[LKS_NAME_BYTES] = "";
+    FILE *processors = fopen("/proc/cpuinfo", "r");
+    while (processors && !model[0] && fgets(line, sizeof line, processors))
+        (void)sscanf(line, "model name : %200[^\n]", model);
+    if (processors)
+        (void)fclose(processors);
+    struct utsname machine = {0};
+    (void)uname(&machine);
+    lks_error text;
+    lks_error_set(&text, "%s (the host's processor)", model[0] ? model : machine.machine);
+    return lks_suite_text(suite, text.message);
+}
+
 lks_status lks_suite_run_port(lks_suite *suite, lks_error *error)
 {
     runner r = {.suite = suite, .fell_back = {", "}};
@@ -235,12 +251,8 @@ lks_status lks_suite_run_port(lks_suite *suite, lks_error *error)
     const size_t length = strlen(r.fell_back.message);
     lks_error_set(&text, "%.*s", length > 2 ? (int)length - 4 : 0, r.fell_back.message + 2);
     report->fell_back = lks_suite_text(suite, text.message);
-    struct utsname machine = {0};
-    (void)uname(&machine);
-    lks_error_set(&text, "not named by the port; the host is %s %s", machine.sysname,
-                  machine.machine);
     if (!report->device[0])
-        report->device = lks_suite_text(suite, text.message);
+        report->device = describe_host(suite);
     report->proves = "A library port runs under Lockstep's engine, so a pass certifies the port on "
                      "the port cases. The engine cases say nothing of any other engine.";
     return status;

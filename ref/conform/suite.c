@@ -83,9 +83,12 @@ void lks_suite_claim(lks_suite *suite, const lks_claim *claim)
             !unwanted[profile] && (claim->supports[profile][0] || claim->supports[profile][1]);
     for (size_t i = 0; i < suite->results.count; i++) {
         lks_case_result *result = &suite->results.at[i];
+        /* The engine's own cases take none of a port's devices. */
+        const bool limited = suite->options.max_ranks > 0 &&
+                             (suite->options.results || !suite->cases.at[i].kind->gives_document);
         if (!is_claimed(suite, i, claim)) {
             result->verdict = LKS_NOT_APPLICABLE;
-        } else if (suite->options.max_ranks > 0 && result->ranks > suite->options.max_ranks) {
+        } else if (limited && result->ranks > suite->options.max_ranks) {
             result->verdict = LKS_SKIPPED;
             result->message = "it needs more ranks than --max-ranks allows";
         }

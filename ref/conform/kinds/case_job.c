@@ -4,7 +4,6 @@
 
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 enum { MOST = 4096 };
 
@@ -96,8 +95,7 @@ static void read_layout(lks_trial *trial, const json_t *layout, lks_job_config *
         (lks_recompute)lks_field_choice(fault, layout, "recompute", "none|selective|full");
 }
 
-static void read_offload(lks_trial *trial, const json_t *object, lks_case_job *made,
-                         lks_offload_config *offload)
+static void read_offload(lks_trial *trial, const json_t *object, lks_offload_config *offload)
 {
     lks_fault *fault = &trial->fault;
     const int32_t prefetch = count(fault, object, "prefetch", 2);
@@ -110,16 +108,10 @@ static void read_offload(lks_trial *trial, const json_t *object, lks_case_job *m
         .low_host_memory = lks_field_flag(object, "low_host_memory"),
         .wait_for_compute = lks_field_flag(object, "wait_for_compute"),
         .prefetch = prefetch ? prefetch : -1};
-    if (!lks_field_flag(object, "disk"))
-        return;
+    /* OFF-7: the files there have no names, so even a crash leaves nothing behind. */
     const char *temporary = getenv("TMPDIR");
-    char *folder =
-        lks_pool_print(&trial->pool, "%s/lockstep-XXXXXX", temporary ? temporary : "/tmp");
-    if (folder && !mkdtemp(folder))
-        lks_fault_set(fault, LKS_IO_ERROR, "cannot make %s: set TMPDIR to a writable folder",
-                      folder);
-    else
-        offload->directory = made->folder = folder;
+    if (lks_field_flag(object, "disk"))
+        offload->directory = temporary && *temporary ? temporary : "/tmp";
 }
 
 lks_status lks_case_job_make(lks_trial *trial, bool laid_out, lks_case_job *made, lks_error *error)
@@ -136,7 +128,7 @@ lks_status lks_case_job_make(lks_trial *trial, bool laid_out, lks_case_job *made
     read_layout(trial, layout, &config);
     lks_offload_config offload;
     if (json_object_get(layout, "offload")) {
-        read_offload(trial, json_object_get(layout, "offload"), made, &offload);
+        read_offload(trial, json_object_get(layout, "offload"), &offload);
         config.offload = &offload;
     }
     LKS_TRY(lks_fault_report(&trial->fault, error));
@@ -153,6 +145,4 @@ void lks_case_job_free(lks_case_job *made)
 {
     lks_job_free(made->job);
     lks_model_free(made->model);
-    if (made->folder)
-        (void)rmdir(made->folder);
 }

@@ -11,7 +11,6 @@ typedef struct lks_case_job {
     lks_llama_config config;
     lks_model *model;
     lks_job *job;
-    char *folder; /* a temporary one, for offloading to disk */
 } lks_case_job;
 
 /* Without `laid_out`, the job has one rank. Free it whether or not this succeeds. */

@@ -20,7 +20,7 @@ static const struct {
     /* CNF-5, CNF-6, CNF-7 */
     {ZEROES_AN_ELEMENT, SWIGLU, "y[0, 0, 2] is 0x00000000 (0), expected 0x"},
     {DROPS_THE_LAUNCH, SWIGLU, "y[0, 0, 0] is 0x7fc00000 (nan)"},
-    {ZEROES_AN_ELEMENT, "training/features/plain", "first goes wrong at step 1: "},
+    {ZEROES_AN_ELEMENT, "training/features/plain", "first goes wrong at step 1: shadow: swiglu"},
     {ZEROES_AN_ELEMENT, "training/features/sharded",
      "(stage 0, microbatch 0, module model.layers.0"},
     {DROPS_THE_LAUNCH, "training/features/plain", "shadow: swiglu is wrong"},

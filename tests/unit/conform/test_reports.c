@@ -141,8 +141,8 @@ START_TEST(the_replay_command_runs_the_failed_case_alone)
     assert_holds(all.out, "FAILED " SWIGLU " (fast; NUM-38)");
     assert_holds(all.out, "Verdict: not conformant");
     assert_holds(file_contents(scratch_path("r.xml"), NULL), "failures=\"1\"");
-    const char *replay = strstr(all.out, "replay: lockstep ") + strlen("replay: lockstep ");
-    const outcome alone = run_lockstep("%.*s", (int)strcspn(replay, "\n"), replay);
+    const char *replay = strstr(all.out, "replay: ") + strlen("replay: ");
+    const outcome alone = run_shell("%.*s", (int)strcspn(replay, "\n"), replay);
     assert_holds(alone.out, "0 passed, 1 failed");
 }
 END_TEST
@@ -163,8 +163,7 @@ START_TEST(the_summary_lists_what_kept_a_port_from_conforming)
     outcome result =
         run_lockstep("conform --port text.so --port-option a=1 --filter numerics/fill");
     ck_assert_int_eq(result.status, 1);
-    assert_holds(result.out,
-                 "replay: lockstep conform --port text.so --port-option a=1 --numerics exact");
+    assert_holds(result.out, " conform --port text.so --port-option a=1 --numerics exact");
     ck_assert_ptr_null(strstr(strstr(result.out, "FAILED") + 1, "FAILED")); /* one cause, once */
     result = run_lockstep("conform --fixtures own --results . --stop-at-first-failure");
     assert_holds(result.out, "1 failed, 0 skipped, 0 fell back, 0 not applicable, 2 not run");
