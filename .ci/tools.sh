@@ -5,20 +5,28 @@ cores=$(nproc 2>/dev/null || getconf _NPROCESSORS_ONLN)
 
 # build PRESET [TARGET...]
 build() {
-    local preset=$1 log
+    local preset=$1
     shift
     case $preset in
     asan | clang*) "$root/.ci/install" build clang ;;
     *) "$root/.ci/install" build ;;
     esac
-    (
-        cd "$root" || exit
-        if ! log=$(cmake --preset "$preset" ${LKS_WERROR:+"-DLKS_WERROR=$LKS_WERROR"} 2>&1); then
-            echo "$log"
-            exit 1
-        fi
-        cmake --build "$(build_folder "$preset")" --target "${@:-all}"
-    ) >&2
+    configure "$preset"
+    cmake --build "$(build_folder "$preset")" --target "${@:-all}" >&2
+}
+
+# configure PRESET: silent unless it fails.
+configure() {
+    local log
+    if ! log=$(cd "$root" && cmake --preset "$1" ${LKS_WERROR:+"-DLKS_WERROR=$LKS_WERROR"} 2>&1); then
+        echo "$log" >&2
+        return 1
+    fi
+    # When a compiler changes, CMake starts again without the preset: no sanitizer would be on.
+    if [[ $log == *"require your cache to be deleted"* ]]; then
+        rm -r "$(build_folder "$1")"/{CMakeCache.txt,CMakeFiles}
+        configure "$1"
+    fi
 }
 
 build_folder() {
