@@ -20,7 +20,7 @@ template <class T> std::vector<T> gather(const lks_host &host, const T *mine, si
     failure.status =
         host.all_gather(host.context, mine, count * sizeof(T), all.data(), &failure.error);
     if (failure.status != LKS_OK)
-        throw failure;
+        throw Failure(failure);
     return all;
 }
 

@@ -14,7 +14,7 @@ void fail(lks_status status, const char *format, ...)
     va_start(arguments, format);
     (void)vsnprintf(failure.error.message, sizeof failure.error.message, format, arguments);
     va_end(arguments);
-    throw failure;
+    throw Failure(failure);
 }
 
 void check(cudaError_t status, const char *doing)

@@ -71,8 +71,8 @@ class NcclLink final : public lks_communicator
     void collective(lks_collective kind, Span from, Span to) override
     {
         std::vector<Message> everyone;
-        for (int32_t i = 0; i < 2 * members; i++)
-            everyone.push_back({i / 2, i % 2 == 0, {}});
+        for (int32_t peer = 0; peer < members; peer++)
+            everyone.insert(everyone.end(), {{peer, true, {}}, {peer, false, {}}});
         if (from.count > 0)
             take_turn(everyone, [&] { launch_collective(kind, from, to); });
     }

@@ -194,7 +194,7 @@ lks_status queue_host_call(lks_device *, lks_stream *stream, lks_host_function f
             Failure failure{};
             failure.status = function(context, data.data(), &failure.error);
             if (failure.status != LKS_OK)
-                throw failure;
+                throw Failure(failure);
         });
     });
 }

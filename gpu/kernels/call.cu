@@ -19,6 +19,12 @@ __global__ void store_lengths(int32_t *to, const SomeLengths lengths, int64_t co
         to[threadIdx.x] = lengths.at[threadIdx.x];
 }
 
+/* While a call is measured, this is where its operands and scratch are. Nothing is read there. */
+char *nowhere()
+{
+    return reinterpret_cast<char *>(alignment); /* NOLINT(performance-no-int-to-ptr) */
+}
+
 uint64_t aligned(uint64_t bytes)
 {
     return (bytes + alignment - 1) / alignment * alignment;
@@ -26,16 +32,15 @@ uint64_t aligned(uint64_t bytes)
 
 } // namespace
 
-/* While measuring, what is present has an address that is never read. */
 Call::Call(const lks_launch &launch, const Settings &port_settings)
     : op(launch.op), profile(launch.profile), scalars(launch.scalars), settings(port_settings),
-      scratch_start(alignment)
+      scratch_start(nowhere())
 {
     for (uint32_t i = 0; i < launch.operand_count; i++) {
         operands[i] = launch.operands[i];
         operands[i].name = nullptr;
         if (operands[i].type != LKS_NO_TYPE)
-            addresses[i] = reinterpret_cast<char *>(alignment);
+            addresses[i] = nowhere();
     }
 }
 
@@ -43,7 +48,8 @@ void Call::bind(cudaStream_t on, Blas &device_blas, char *scratch)
 {
     stream = on;
     blas = &device_blas;
-    scratch_start = aligned(reinterpret_cast<uintptr_t>(scratch));
+    const auto address = reinterpret_cast<uintptr_t>(scratch);
+    scratch_start = scratch + (aligned(address) - address);
 }
 
 Floats Call::floats(int operand) const
@@ -106,7 +112,7 @@ char *Call::take_bytes(int64_t wanted, size_t size)
     const uint64_t start = taken;
     taken += aligned(static_cast<uint64_t>(wanted) * size);
     most_taken = taken > most_taken ? taken : most_taken;
-    return reinterpret_cast<char *>(scratch_start + start);
+    return scratch_start + start;
 }
 
 Floats Call::take_floats(int64_t wanted)

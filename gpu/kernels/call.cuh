@@ -74,7 +74,7 @@ class Call
     char *take_bytes(int64_t wanted, size_t size);
 
     Blas *blas = nullptr;
-    uintptr_t scratch_start;
+    char *scratch_start;
 };
 
 /* Calls visit(first, count) for each stretch of live positions that no padding interrupts. */

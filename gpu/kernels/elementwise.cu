@@ -31,15 +31,12 @@ __global__ void rotate(Floats y, Floats x, Floats table, int positions, int widt
 }
 
 /* NUM-43 */
-__global__ void update_adamw(char *gradient, bool fixed, float *weight, float *first_moment,
-                             float *second_moment, int64_t count, lks_scalars scalars)
+__global__ void update_adamw(char *gradient, bool fixed, Floats weights, Floats means,
+                             Floats squares, int64_t count, lks_scalars scalars)
 {
     const int64_t first = thread_index() * pack_size;
     if (first >= count)
         return;
-    const Floats weights{reinterpret_cast<char *>(weight), false};
-    const Floats means{reinterpret_cast<char *>(first_moment), false};
-    const Floats squares{reinterpret_cast<char *>(second_moment), false};
     const Pack read = fixed ? load_fixed(reinterpret_cast<const int64_t *>(gradient), first, count)
                             : Floats{gradient, false}.load(first, count);
     Pack w = weights.load(first, count), m = means.load(first, count);
@@ -73,8 +70,8 @@ void rotary(Call &call)
 void adamw(Call &call)
 {
     call.run(update_adamw, a_thread_a_pack(call.count(0)), call.addresses[0],
-             call.profile == LKS_EXACT, call.pointer<float>(1), call.pointer<float>(2),
-             call.pointer<float>(3), call.count(0), call.scalars);
+             call.profile == LKS_EXACT, call.floats(1), call.floats(2), call.floats(3),
+             call.count(0), call.scalars);
 }
 
 } // namespace lks::gpu
