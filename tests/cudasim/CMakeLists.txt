@@ -62,6 +62,8 @@ function(lks_simulate target)
   target_compile_options(${target} PRIVATE -fno-strict-aliasing -Wno-unknown-pragmas -g1
     # Unrolling is for a GPU's registers, and with sanitizers it takes minutes.
     $<$<CXX_COMPILER_ID:Clang>:-mllvm -pragma-unroll-threshold=0 -Wno-pass-failed>
+    # These two need a C++ runtime of the sanitizer, which the C programs that load the port lack.
+    $<$<CXX_COMPILER_ID:Clang>:-fno-sanitize=vptr -fno-sanitize=function>
     "SHELL:-include ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/include/cudasim_language.h")
 endfunction()
 
