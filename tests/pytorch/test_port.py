@@ -121,6 +121,9 @@ class PortTest(unittest.TestCase):
         self.assertTrue((self.results / "fast").exists())
         self.export = self.results
         self.assertIn("lockstep fixtures export", self.port(status=2))
+        (self.export / "export.json").write_text('{"format": 1, "spec": "1.0"}')
+        (self.export / "cases.jsonl").write_text('{"name": "a"}\n')
+        self.assertIn("a case has no kind", self.port(status=2))
 
 
 if __name__ == "__main__":

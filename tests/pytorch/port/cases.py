@@ -10,6 +10,7 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 FORMAT = 1
+KEYS = ("name", "kind", "profile", "chapter", "section", "ranks", "result")
 TYPES = {
     "f32": torch.float32,
     "bf16": torch.bfloat16,
@@ -32,11 +33,15 @@ class BadInput(Exception):
 def read_export(folder: Path) -> tuple[str, list[Case]]:
     """The spec's version, and the cases."""
     try:
-        header = json.loads((folder / "export.json").read_text(encoding="utf-8"))
+        header = json.loads((folder / "export.json").read_text(encoding="utf-8-sig"))
         if header["format"] != FORMAT:
             raise BadInput(f"{folder} has format {header['format']}, but this port reads {FORMAT}")
-        with (folder / "cases.jsonl").open(encoding="utf-8") as lines:
-            return header["spec"], [json.loads(line) for line in lines]
+        with (folder / "cases.jsonl").open(encoding="utf-8-sig") as lines:
+            cases = [json.loads(line) for line in lines if line.strip()]
+        for case in cases:
+            if lacking := [key for key in KEYS if key not in case]:
+                raise ValueError(f"a case has no {lacking[0]}")
+        return header["spec"], cases
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise BadInput(
             f"{folder} is not a whole export ({error}): run `lockstep fixtures export DIR`"
