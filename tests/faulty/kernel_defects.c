@@ -139,7 +139,7 @@ static void tf32_inputs(call *c)
 static void accumulation_in_bf16(call *c)
 {
     run_right(c);
-    for (int64_t i = 0; c->operands[1].type == LKS_F32 && i < count_of(c, 1); i++)
+    for (int64_t i = 0; i < count_of(c, 1); i++)
         put(c, 1, i, lks_bf16_to_float(lks_bf16_from_float(get(c, 1, i))));
 }
 
@@ -367,7 +367,7 @@ const defect *kernel_defects(void)
         NAMED(truncation_to_bf16, CONVERT, "convert", "1 ulp apart", BOTH),
         NAMED(ties_away_from_zero, CONVERT, "convert", "1 ulp apart", BOTH),
         NAMED(tf32_inputs, LINEAR, "linear", "y[", BOTH),
-        NAMED(accumulation_in_bf16, ACCUMULATE, "accumulate", "y[", BOTH),
+        NAMED(accumulation_in_bf16, LINEAR_GRAD_BIAS, "linear_grad_bias", "gradient[", BOTH),
         NAMED(rotary_table_in_bf16, ROTARY, "rotary", "y[", BOTH),
         NAMED(counter_of_32_bits, RANDOM_NORMAL, "random_normal", "y[", BOTH),
         NAMED(dropped_tail, ADD, "add", "y[", BOTH),

@@ -194,7 +194,7 @@ const defect *runtime_defects(void)
 {
 #define IN(part, function, section, says) #function, "port/" section, says, .calls.part = function
     static const defect all[] = {
-        {IN(stream_wait, ignored_wait, "streams", "PORT-11")},
+        {IN(stream_wait, ignored_wait, "device", "event_wait gave status 0")},
         {IN(stream_wait, wait_for_later_work_too, "streams", "PORT-10")},
         {IN(event_wait, timeout_taken_for_done, "streams", "PORT-11")},
         {IN(event_wait, failure_without_its_cause, "device", "PORT-13")},
@@ -269,7 +269,7 @@ static void shards_start_alike(call *c)
     run_right(c);
 }
 
-COLLECTIVE(norm_of_one_stage)
+COLLECTIVE(norm_of_one_rank)
 {
     if (!is_named(to, "totals"))
         return RIGHT_COLLECTIVE;
@@ -287,10 +287,10 @@ COLLECTIVE(not_gathered_again)
     return kind == LKS_ALL_GATHER && has_updated() ? LKS_OK : RIGHT_COLLECTIVE;
 }
 
-COPY(update_not_written_home)
+COPY(moment_not_written_home)
 {
     const bool lost = has_updated() && to->buffer->extent.memory == LKS_MEMORY_LOCKED &&
-                      strcmp(stream->name, "download") == 0 && !is_named(to, "gradient");
+                      strcmp(stream->name, "download") == 0 && is_named(to, "second moment");
     return lost ? LKS_OK : lks_cpu_copy(device, stream, from, to, error);
 }
 
@@ -306,12 +306,12 @@ const defect *engine_defects(void)
         {BY(FILL, gradients_never_cleared, "training/features", "step2/grad_norm")},
         {BY(LINEAR_GRAD_WEIGHT, weight_pass_lost, "training/pairs", "step1/grad")},
         {BY(RANDOM_NORMAL, shards_start_alike, "initialisation/weights", "weight/")},
-        {IN(collective, norm_of_one_stage, "training/pairs", "step1/grad_norm")},
+        {IN(collective, norm_of_one_rank, "training/features", "step1/grad_norm")},
         {IN(collective, copies_not_summed, "training/pairs", "step1/grad")},
         {"gradients_averaged", "training/features", "step1/gradient/",
          .calls.collective = average_for_a_sum},
         {IN(collective, not_gathered_again, "training/features", "step")},
-        {IN(copy, update_not_written_home, "training/pairs", " is 0x")},
+        {IN(copy, moment_not_written_home, "training/pairs", " is 0x")},
         {0}};
     return all;
 }

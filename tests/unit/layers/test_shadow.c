@@ -76,8 +76,9 @@ static void sum_a_column(rig *on)
     lks_operand operands[] = {new_tensor(on, LKS_MEMORY_DEVICE, LKS_F32, 5, "dy"),
                               new_tensor(on, LKS_MEMORY_DEVICE, LKS_F32, 1, "gradient"),
                               new_tensor(on, LKS_MEMORY_DEVICE, LKS_I32, 1, "status")};
-    for (int i = 0; i < 3; i++)
-        ASSERT_OK(fill(on, on->compute, operands[i], i == 0 ? given->dy : 0, &error));
+    write_tensor(on, operands[0], (float[]){given->dy, given->dy, given->dy, given->dy, NAN});
+    for (int i = 1; i < 3; i++)
+        ASSERT_OK(fill(on, on->compute, operands[i], 0, &error));
     lks_buffer *dy = operands[0].buffer;
     operands[0] = lks_operand_dense(LKS_F32, LKS_READ, (int64_t[]){1, 5, 1}, 3);
     operands[0].buffer = dy;
