@@ -46,6 +46,18 @@ START_TEST(what_a_port_says_stays_text)
 }
 END_TEST
 
+/* CNF-18 */
+START_TEST(what_a_port_prints_goes_to_standard_error)
+{
+    ck_assert(freopen(scratch_path("out"), "w", stdout) &&
+              freopen(scratch_path("err"), "w", stderr));
+    (void)fputs("pending", stdout);
+    lks_report_free(must_report(flawed_options(MISREPORTS, PAIR)));
+    ck_assert_str_eq(file_contents(scratch_path("out"), NULL), "pending");
+    assert_holds(file_contents(scratch_path("err"), NULL), "chatter");
+}
+END_TEST
+
 /* CNF-21 */
 START_TEST(only_printable_utf8_survives)
 {
@@ -211,6 +223,7 @@ END_TEST
 void add_tests(TCase *tests)
 {
     tcase_add_test(tests, what_a_port_says_stays_text);
+    tcase_add_test(tests, what_a_port_prints_goes_to_standard_error);
     tcase_add_test(tests, only_printable_utf8_survives);
     tcase_add_test(tests, a_page_gives_each_verdict_and_stays_short);
     tcase_add_test(tests, json_ends_with_the_verdict_and_the_status_follows_it);
