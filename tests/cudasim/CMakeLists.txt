@@ -46,7 +46,7 @@ target_link_libraries(cudasim_machine PUBLIC PkgConfig::OPENBLAS Threads::Thread
 target_compile_options(cudasim_machine PRIVATE -O2 -g0 -fno-sanitize=all
   $<$<STREQUAL:${CMAKE_SYSTEM_PROCESSOR},x86_64>:-fcf-protection=none>)
 if(CMAKE_CXX_FLAGS MATCHES "-fsanitize=[^ ]*address")
-  target_compile_definitions(cudasim_machine PRIVATE CUDASIM_ASAN)
+  target_compile_definitions(cudasim_machine PUBLIC CUDASIM_ASAN)
 endif()
 
 # Compiles a target's sources as CUDA for the host, and links it with the simulator.

@@ -13,6 +13,9 @@
 #include <type_traits>
 #include <utility>
 
+// After the toolkit's header, because it renames types.
+#include "cudasim_vectors.h"
+
 // NOLINTBEGIN(bugprone-reserved-identifier)
 
 // The tag lets device/shared_memory.cpp find these variables in the symbol table.

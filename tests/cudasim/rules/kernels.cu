@@ -269,6 +269,53 @@ START_TEST(overruns_end_the_process)
 }
 END_TEST
 
+__global__ void move_vector(float *data, int from, int to)
+{
+    const float4 vector = *reinterpret_cast<const float4 *>(data + from);
+    *reinterpret_cast<float4 *>(data + to) = {vector.w, vector.z, vector.y, vector.x};
+}
+
+template <int From, int To> void move_vector_at()
+{
+    configure("violations=abort");
+    (void)run(move_vector, 1, 1, 0, on_device<float>(8), From, To);
+}
+
+START_TEST(vectors_must_be_aligned)
+{
+    ck_assert(!crashes(move_vector_at<0, 4>));
+    ck_assert(crashes(move_vector_at<2, 4>));
+    ck_assert(crashes(move_vector_at<0, 1>));
+#ifndef CUDASIM_ASAN // the sanitizers would end this process first
+    ASSERT_REFUSED(run(move_vector, 1, 1, 0, on_device<float>(8), 2, 4), "alignment");
+    ASSERT_REFUSED(run(move_vector, 1, 1, 0, on_device<float>(8), 0, 1), "alignment");
+#endif
+}
+END_TEST
+
+#ifdef CUDASIM_ASAN
+__global__ void copy_vector(float *data, int from, int to)
+{
+    __shared__ float4 tile[2];
+    float4 *anywhere = tile;
+    anywhere[to] = *reinterpret_cast<const float4 *>(data + from);
+    data[0] = tile[1].x;
+}
+
+template <int From, int To> void copy_vector_at()
+{
+    (void)run(copy_vector, 1, 1, 0, on_device<float>(8), From, To);
+}
+
+START_TEST(the_sanitizers_see_into_kernels)
+{
+    ck_assert(!crashes(copy_vector_at<4, 1>));
+    ck_assert(crashes(copy_vector_at<8, 1>));
+    ck_assert(crashes(copy_vector_at<4, 2>));
+}
+END_TEST
+#endif
+
 } // namespace
 
 void add_kernel_tests(TCase *tests)
@@ -285,4 +332,8 @@ void add_kernel_tests(TCase *tests)
     tcase_add_test(tests, shared_memory_has_limits);
     tcase_add_test(tests, a_kernel_gets_only_memory_of_its_device);
     tcase_add_test(tests, overruns_end_the_process);
+    tcase_add_test(tests, vectors_must_be_aligned);
+#ifdef CUDASIM_ASAN
+    tcase_add_test(tests, the_sanitizers_see_into_kernels);
+#endif
 }
