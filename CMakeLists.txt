@@ -20,6 +20,11 @@ add_compile_options(-ffp-contract=off -fno-math-errno)
 add_compile_options(-Wall -Wextra -Wconversion $<$<BOOL:${LKS_WERROR}>:-Werror>)
 add_compile_definitions(_XOPEN_SOURCE=700 _DEFAULT_SOURCE _FILE_OFFSET_BITS=64)
 
+# AddressSanitizer can follow a C++ port's exceptions only if the C++ library is there at the start.
+if(CMAKE_C_FLAGS MATCHES "-fsanitize=[^ ]*address")
+  string(APPEND CMAKE_EXE_LINKER_FLAGS " -Wl,--no-as-needed -l:libstdc++.so.6")
+endif()
+
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(OPENBLAS REQUIRED IMPORTED_TARGET openblas)

@@ -64,6 +64,8 @@ function(lks_simulate target)
     $<$<CXX_COMPILER_ID:Clang>:-mllvm -pragma-unroll-threshold=0 -Wno-pass-failed>
     # These two need a C++ runtime of the sanitizer, which the C programs that load the port lack.
     $<$<CXX_COMPILER_ID:Clang>:-fno-sanitize=vptr -fno-sanitize=function>
+    # The interface's enumerations are C's, which may hold any value: the port checks them itself.
+    -fno-sanitize=enum
     "SHELL:-include ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/include/cudasim_language.h")
 endfunction()
 
