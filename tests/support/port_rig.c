@@ -119,7 +119,8 @@ static void move_tensor(rig *on, lks_operand tensor, host_bytes bytes)
 {
     lks_error error;
     bytes.count = lks_operand_span_bytes(&tensor);
-    lks_operand staging = new_tensor(on, LKS_MEMORY_LOCKED, LKS_U8, (int64_t)bytes.count, "staging");
+    lks_operand staging =
+        new_tensor(on, LKS_MEMORY_LOCKED, LKS_U8, (int64_t)bytes.count, "staging");
     staging.access = LKS_ACCUMULATE;
     if (bytes.to)
         ASSERT_OK(ON(on, copy, on->compute, &tensor, &staging));

@@ -20,7 +20,8 @@ static void store(void *values, lks_type type, int64_t index, uint64_t value)
     if (type == LKS_F32)
         ((float *)values)[index] = (float)value;
     else
-        memcpy((char *)values + (uint64_t)index * lks_type_bytes(type), &value, lks_type_bytes(type));
+        memcpy((char *)values + (uint64_t)index * lks_type_bytes(type), &value,
+               lks_type_bytes(type));
 }
 
 static uint64_t expected(const rig *on, lks_collective kind, lks_type type, int64_t count,
@@ -48,7 +49,8 @@ static void check_collective(rig *on, lks_communicator *all, lks_collective kind
         store(values, type, i, term(type, on->host->rank, i));
     const lks_operand padded = new_tensor(on, LKS_MEMORY_DEVICE, type, outputs + 2, "to");
     const lks_operand to = part_of(padded, 1, outputs, LKS_WRITE);
-    const lks_operand from = in_place ? to : new_tensor(on, LKS_MEMORY_DEVICE, type, inputs, "from");
+    const lks_operand from =
+        in_place ? to : new_tensor(on, LKS_MEMORY_DEVICE, type, inputs, "from");
     write_tensor(on, from, values);
     ASSERT_OK(ON(on, collective, on->compute, all, kind, &from, &to));
     ASSERT_OK(finish(on, on->compute, &error));
@@ -283,7 +285,10 @@ typedef struct mismatch {
 } mismatch;
 
 static const mismatch mismatches[] = {
-    {{0, 0}, LKS_F32, 3, "transfer of x on stream compute: rank 0 sends 16 bytes, but rank 1 expects 12"},
+    {{0, 0},
+     LKS_F32,
+     3,
+     "transfer of x on stream compute: rank 0 sends 16 bytes, but rank 1 expects 12"},
     {{0, 0}, LKS_I32, 4, "transfer of i32[4] here, but transfer of f32[4] on rank 0"},
     {{0, 0}, LKS_BF16, 8, "bf16[8]"},
     {{LKS_ALL_REDUCE, LKS_ALL_REDUCE}, LKS_I32, 4, "all_reduce of i32[4]"},
@@ -301,8 +306,8 @@ static void disagree(rig *on)
     const int64_t count = rank ? wrong->count : 4;
     lks_communicator *all = join_all(on);
     const lks_operand x = new_tensor(on, LKS_MEMORY_DEVICE, type, count, "x");
-    const lks_operand y =
-        new_tensor(on, LKS_MEMORY_DEVICE, type, kind == LKS_REDUCE_SCATTER ? count / 2 : count, "y");
+    const lks_operand y = new_tensor(on, LKS_MEMORY_DEVICE, type,
+                                     kind == LKS_REDUCE_SCATTER ? count / 2 : count, "y");
     const lks_transfer one = {1 - rank, part_of(x, 0, count, rank ? LKS_WRITE : LKS_READ)};
     ASSERT_OK(kind ? ON(on, collective, on->compute, all, kind, &x, &y)
                    : ON(on, transfer, on->compute, all, &one, 1));

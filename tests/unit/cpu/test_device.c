@@ -57,7 +57,8 @@ START_TEST(queries_need_no_device_and_a_device_needs_a_host)
     lks_host host = {0};
     ASSERT_FAILS(calls->device_open(state, &host, &device, &error), LKS_BAD_INPUT, "`size`");
     host.size = sizeof host;
-    ASSERT_FAILS(calls->device_open(state, &host, &device, &error), LKS_BAD_INPUT, "four functions");
+    ASSERT_FAILS(calls->device_open(state, &host, &device, &error), LKS_BAD_INPUT,
+                 "four functions");
     lks_port_close(port);
 }
 END_TEST
@@ -132,8 +133,14 @@ static void copy_badly(rig *on)
     bad[8].offset = 4;
     bad[9] = new_tensor(on, LKS_MEMORY_PAGEABLE, LKS_F32, 2, NULL);
     const char *texts[] = {"copy: x, 8 bytes from byte 28, leaves its buffer of 32 bytes",
-                           "leaves its buffer", "not aligned for f32", "has no buffer", "malformed",
-                           "malformed", "must be dense", "bytes, but x has", "x overlaps x",
+                           "leaves its buffer",
+                           "not aligned for f32",
+                           "has no buffer",
+                           "malformed",
+                           "malformed",
+                           "must be dense",
+                           "bytes, but x has",
+                           "x overlaps x",
                            "an unnamed tensor may not be in pageable memory"};
     for (size_t i = 0; i < LKS_COUNT(bad); i++) {
         ASSERT_FAILS(ON(on, copy, on->compute, &good, &bad[i]), LKS_BAD_INPUT, texts[i]);
@@ -162,7 +169,8 @@ START_TEST(operands_stay_inside_buffers_of_the_right_kind)
 }
 END_TEST
 
-static lks_operand shaped(lks_operand vector, lks_access access, const int64_t *shape, uint32_t rank)
+static lks_operand shaped(lks_operand vector, lks_access access, const int64_t *shape,
+                          uint32_t rank)
 {
     lks_operand tensor = lks_operand_dense(vector.type, access, shape, rank);
     tensor.buffer = vector.buffer;

@@ -87,7 +87,8 @@ START_TEST(running_out_of_threads_is_an_error)
     lks_port *alone = open_cpu(1, NULL);
     lks_port *with_workers = open_cpu(2, NULL);
     set_default_stack((size_t)1 << 60);
-    ASSERT_FAILS(run_rigs(alone, 3, never_runs, NULL, &error), LKS_NO_MEMORY, "rank 1: cannot start its thread");
+    ASSERT_FAILS(run_rigs(alone, 3, never_runs, NULL, &error), LKS_NO_MEMORY,
+                 "rank 1: cannot start its thread");
     ASSERT_FAILS(run_rigs(alone, 1, never_runs, NULL, &error), LKS_NO_MEMORY, "fewer ranks");
     ASSERT_FAILS(run_rigs(with_workers, 1, never_runs, NULL, &error), LKS_NO_MEMORY, "fewer ranks");
     set_default_stack((size_t)8 << 20);

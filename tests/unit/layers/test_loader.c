@@ -28,8 +28,8 @@ START_TEST(what_is_not_a_port_is_named)
     ASSERT_FAILS(lks_port_open("gpu", NULL, &port, &error), LKS_BAD_INPUT,
                  "no port \"gpu\": give cpu, cuda or the path");
     ASSERT_FAILS(lks_port_open(scratch_path(""), NULL, &port, &error), LKS_BAD_INPUT, "no port");
-    ASSERT_FAILS(lks_port_open(scratch_text("notes.so", "text"), NULL, &port, &error), LKS_BAD_INPUT,
-                 "notes.so");
+    ASSERT_FAILS(lks_port_open(scratch_text("notes.so", "text"), NULL, &port, &error),
+                 LKS_BAD_INPUT, "notes.so");
     ASSERT_FAILS(lks_port_open(LOCKSTEP_LIBRARY, NULL, &port, &error), LKS_BAD_INPUT,
                  "does not export lks_port_v1");
     const lks_port_options options = {.size = sizeof options, .threads = -2};

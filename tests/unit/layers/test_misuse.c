@@ -75,7 +75,8 @@ static void leave_buffers(rig *on)
 
     const lks_operand operands[] = {part_of(x, 0, 2, LKS_READ), part_of(x, 1, 2, LKS_WRITE)};
     lks_launch launch = {sizeof launch, LKS_OP_CONVERT, .operands = operands, .operand_count = 2};
-    ASSERT_FAILS(ON(on, launch, stream, &launch), LKS_BAD_INPUT, "convert writes x, which overlaps");
+    ASSERT_FAILS(ON(on, launch, stream, &launch), LKS_BAD_INPUT,
+                 "convert writes x, which overlaps");
     launch.op = 999;
     launch.operand_count = 13;
     ASSERT_FAILS(ON(on, launch, stream, &launch), LKS_BAD_INPUT, "launch: 13 operands");
@@ -162,7 +163,8 @@ static void read_new_memory(rig *on)
     for (size_t i = 0; i < LKS_COUNT(sizes); i++) {
         const lks_operand x = new_tensor(on, LKS_MEMORY_DEVICE, LKS_U8, sizes[i], "x");
         const lks_operand locked = new_tensor(on, LKS_MEMORY_LOCKED, LKS_U8, sizes[i], "locked");
-        const lks_operand pageable = new_tensor(on, LKS_MEMORY_PAGEABLE, LKS_U8, sizes[i], "pageable");
+        const lks_operand pageable =
+            new_tensor(on, LKS_MEMORY_PAGEABLE, LKS_U8, sizes[i], "pageable");
         ASSERT_OK(ON(on, host_call, on->compute, check_poison, &sizes[i], &pageable, 1));
         ASSERT_OK(ON(on, host_call, on->compute, check_poison, &sizes[i], &locked, 1));
         ASSERT_OK(ON(on, copy, on->compute, &x, &locked));
@@ -215,7 +217,8 @@ static lks_status underrun(void *context, void *const *data, lks_error *error)
 static void write_too_early(rig *on)
 {
     lks_error error;
-    const lks_operand x = part_of(new_tensor(on, LKS_MEMORY_PAGEABLE, LKS_U8, 5, "x"), 0, 5, LKS_READ);
+    const lks_operand x =
+        part_of(new_tensor(on, LKS_MEMORY_PAGEABLE, LKS_U8, 5, "x"), 0, 5, LKS_READ);
     ASSERT_OK(ON(on, host_call, on->compute, underrun, NULL, &x, 1));
     ASSERT_FAILS(finish(on, on->compute, &error), LKS_REJECTED,
                  "before the start of a pageable buffer of 5 bytes; its latest writer: none");

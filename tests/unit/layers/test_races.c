@@ -37,17 +37,19 @@ static void offload_by_hand(rig *on)
     ASSERT_OK(ON(on, annotate, on->compute, NULL));
     ASSERT_OK(ON(on, annotate, on->compute, "layers.0"));
     ASSERT_FAILS(convert(on, on->compute, weight, y, &error), LKS_REJECTED, "");
-    ck_assert_str_eq(error.message,
-                     "race: convert on stream compute (in PP:0F1 > layers.0) reads layers.0.weight, "
-                     "but does not wait until the earlier copy on stream upload (in fetch) writes "
-                     "layers.0.weight; they share byte 32 of a device buffer");
+    ck_assert_str_eq(
+        error.message,
+        "race: convert on stream compute (in PP:0F1 > layers.0) reads layers.0.weight, "
+        "but does not wait until the earlier copy on stream upload (in fetch) writes "
+        "layers.0.weight; they share byte 32 of a device buffer");
     order_after(on, on->compute, on->upload);
     ASSERT_OK(convert(on, on->compute, weight, y, &error));
 
-    ASSERT_FAILS(ON(on, copy, on->upload, &host, &next), LKS_REJECTED,
-                 "copy on stream upload writes layers.1.weight, but does not wait until the earlier "
-                 "convert on stream compute (in PP:0F1 > layers.0) reads layers.0.weight; they "
-                 "share byte 60");
+    ASSERT_FAILS(
+        ON(on, copy, on->upload, &host, &next), LKS_REJECTED,
+        "copy on stream upload writes layers.1.weight, but does not wait until the earlier "
+        "convert on stream compute (in PP:0F1 > layers.0) reads layers.0.weight; they "
+        "share byte 60");
     next.offset += 4;
     ASSERT_OK(ON(on, copy, on->upload, &host, &next));
     ASSERT_OK(finish(on, on->compute, &error));
@@ -84,8 +86,8 @@ static void race_every_kind(rig *on)
                  "all_reduce on stream compute writes x");
     ASSERT_OK(ON(on, copy, on->compute, &x, &host));
     const lks_operand absent_and_host[] = {{0}, part_of(host, 0, 1, LKS_ACCUMULATE)};
-    ASSERT_FAILS(ON(on, host_call, on->upload, count_call, &calls, absent_and_host, 2), LKS_REJECTED,
-                 "host_call on stream upload writes host");
+    ASSERT_FAILS(ON(on, host_call, on->upload, count_call, &calls, absent_and_host, 2),
+                 LKS_REJECTED, "host_call on stream upload writes host");
     ASSERT_OK(ON(on, collective, on->upload, all, LKS_ALL_GATHER, &y, &both));
     order_after(on, on->upload, on->compute);
     ASSERT_OK(ON(on, host_call, on->upload, count_call, &calls, absent_and_host, 2));
@@ -156,8 +158,10 @@ static void read_with_gaps(rig *on)
     }
     ASSERT_OK(fill(on, on->upload, part_of(x, 1, 0, LKS_WRITE), 0, &error));
     order_after(on, on->compute, on->upload);
-    ASSERT_OK(convert(on, on->compute, strided(x, 1, 1, 5000, 2), strided(y, 1, 1, 5000, 1), &error));
-    ASSERT_FAILS(fill(on, on->upload, part_of(x, 9998, 1, LKS_WRITE), 0, &error), LKS_REJECTED, "race");
+    ASSERT_OK(
+        convert(on, on->compute, strided(x, 1, 1, 5000, 2), strided(y, 1, 1, 5000, 1), &error));
+    ASSERT_FAILS(fill(on, on->upload, part_of(x, 9998, 1, LKS_WRITE), 0, &error), LKS_REJECTED,
+                 "race");
 }
 
 /* PORT-32 */
@@ -228,7 +232,8 @@ static void compare_with_model(rig *on)
             const uint64_t e = next_random(&random) % EVENTS;
             const uint64_t choice = next_random(&random) % 32;
             if (choice < 16) {
-                races += touch_at_random(on, &known, streams[s], &known.before_stream[s], arena, &random);
+                races += touch_at_random(on, &known, streams[s], &known.before_stream[s], arena,
+                                         &random);
             } else if (choice < 24) {
                 ASSERT_OK(ON(on, event_record, streams[s], events[e]));
                 known.before_event[e] = known.before_stream[s];
@@ -263,8 +268,10 @@ static void run_long_steps(rig *on)
     ASSERT_OK(ON(on, annotate, on->upload, memset(label, 'x', sizeof label - 1)));
     for (int step = 0; step < 2; step++) {
         for (int64_t i = 0; i < COMMANDS; i++)
-            ASSERT_OK(fill(on, i % 2 ? on->upload : on->compute, part_of(arena, i, 1, LKS_WRITE), 1, &error));
-        ASSERT_FAILS(fill(on, on->compute, arena, 0, &error), LKS_REJECTED, "xxx; they share byte 4 ");
+            ASSERT_OK(fill(on, i % 2 ? on->upload : on->compute, part_of(arena, i, 1, LKS_WRITE), 1,
+                           &error));
+        ASSERT_FAILS(fill(on, on->compute, arena, 0, &error), LKS_REJECTED,
+                     "xxx; they share byte 4 ");
         order_after(on, on->compute, on->upload);
         ASSERT_OK(fill(on, on->compute, arena, 0, &error));
         ASSERT_OK(finish(on, on->compute, &error));

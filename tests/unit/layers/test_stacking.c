@@ -20,7 +20,8 @@ static uint64_t product_scratch(const lks_port *port)
     const lks_launch launch = {sizeof launch, LKS_OP_LINEAR, LKS_EXACT, .operands = operands,
                                .operand_count = 4};
     uint64_t bytes = 0;
-    ASSERT_OK(lks_port_functions(port)->scratch_bytes(lks_port_instance(port), &launch, &bytes, &error));
+    ASSERT_OK(
+        lks_port_functions(port)->scratch_bytes(lks_port_instance(port), &launch, &bytes, &error));
     return bytes;
 }
 
@@ -133,7 +134,8 @@ START_TEST(each_call_on_the_inner_port_may_fail)
 }
 END_TEST
 
-static lks_status open_plain_device(lks_port_state *layer, const lks_host *host, lks_device **device, lks_error *error)
+static lks_status open_plain_device(lks_port_state *layer, const lks_host *host,
+                                    lks_device **device, lks_error *error)
 {
     return lks_layer_device_open(layer, host, sizeof(lks_layer_device), device, error);
 }
@@ -167,7 +169,8 @@ START_TEST(the_test_wrapper_counts_calls_and_drops_a_wait)
     const port_counts *counts = wrapped_counts(wrapped, 1);
     ck_assert(counts->launches[LKS_OP_FILL] == 2 && counts->collectives[LKS_ALL_REDUCE] == 1);
     ck_assert(counts->sends == 1 && counts->receives == 0 && !counts->dropped);
-    ASSERT_FAILS(use_every_call(wrapped, &error), LKS_REJECTED, "rank 1: race: copy on stream upload");
+    ASSERT_FAILS(use_every_call(wrapped, &error), LKS_REJECTED,
+                 "rank 1: race: copy on stream upload");
     ck_assert(counts->dropped);
     lks_port_close(wrapped);
     lks_port_close(validate);
