@@ -28,6 +28,7 @@ static bool run_with(port_mischief mischief, trial plan, lks_status *status, lks
               lks_layer_validate(cpu, &validated, error) == LKS_OK);
     lks_port *wrapped = wrap_port(validated, mischief);
     plan.port = wrapped;
+    plan.unvalidated = true; /* the layer is beneath the mischief, where it can see it */
     *status = run_trial(&plan, &result, error);
     const port_counts *counts = wrapped_counts(wrapped, mischief.rank);
     const bool happened = counts->failed || counts->dropped;

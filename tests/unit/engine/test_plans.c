@@ -7,7 +7,7 @@ static trial random_trial(const lks_model *model, lks_offload_config *offload, u
 {
     static const char *const schedules[] = {"1F1B", "GPipe", "DualPipeV", "InterleavedZeroBubble"};
 #define PICK(count) ((int32_t)(next_random(&seed) % (count)))
-    trial plan = {.model = model, .rows = 9, .unvalidated = true};
+    trial plan = {.model = model, .rows = 9};
     plan.schedule_name = schedules[PICK(4)];
     plan.pp = 1 + PICK(2);
     plan.microbatches = 1 + PICK(4);

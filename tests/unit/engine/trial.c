@@ -119,12 +119,12 @@ static lks_status prepare(running *run, lks_error *error)
                                       .setting_count = plan->port_setting != NULL};
     *run->result = (outcome){0};
     LKS_TRY(make_job(plan, &run->job, error));
-    run->port = plan->port;
-    if (!run->port) {
+    if (!plan->port)
         LKS_TRY(lks_port_open("cpu", &options, &run->cpu, error));
-        if (!plan->unvalidated)
-            LKS_TRY(lks_layer_validate(run->cpu, &run->validated, error));
-        run->port = plan->unvalidated ? run->cpu : run->validated;
+    run->port = plan->port ? plan->port : run->cpu;
+    if (!plan->unvalidated) {
+        LKS_TRY(lks_layer_validate(run->port, &run->validated, error));
+        run->port = run->validated;
     }
     token_batch *full = tokens_of(plan, 0, false);
     const lks_status status = lks_job_fit(run->job, run->port, &full->batch, error);

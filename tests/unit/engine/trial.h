@@ -52,7 +52,7 @@ struct trial {
     int64_t steps, rows, positions;
     bool ragged, evaluates, unvalidated;
     const char *port_setting;
-    const lks_port *port; /* used as it is, in place of the CPU port */
+    const lks_port *port; /* in place of the CPU port */
     rank_script script;   /* in place of the steps */
     void *context;
 };
