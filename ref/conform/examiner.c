@@ -62,6 +62,26 @@ void lks_examiner_open(lks_examiner *examiner, const lks_suite *suite, lks_answe
             lks_port_instance(examiner->port), (lks_profile)(i / 2), i % 2 ? LKS_BF16 : LKS_F32);
 }
 
+static lks_status open_one_device(const lks_host *host, void *context, lks_error *error)
+{
+    const lks_port *port = context;
+    lks_device *device = NULL;
+    LKS_TRY(lks_port_functions(port)->device_open(lks_port_instance(port), host, &device, error));
+    lks_port_functions(port)->device_close(device);
+    return LKS_OK;
+}
+
+/* Any other failure is the port's, and is left for the cases to report. */
+void lks_examiner_find_device(const lks_examiner *examiner, lks_answer *answer)
+{
+    lks_error cause;
+    if (answer->status != LKS_OK ||
+        lks_run_threads(1, open_one_device, examiner->port, &cause) != LKS_BAD_INPUT)
+        return;
+    answer->status = LKS_BAD_INPUT;
+    answer->cause = cause;
+}
+
 /* CNF-7. A wrong run is repeated with the reference beside each launch. */
 static void find_first_wrong_launch(lks_examiner *examiner, const lks_trial *failed,
                                     lks_error *cause)

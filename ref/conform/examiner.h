@@ -31,6 +31,8 @@ typedef struct lks_examiner {
 
 /* The answer has the status, and the port's name and claims. Close the examiner in either case. */
 void lks_examiner_open(lks_examiner *examiner, const lks_suite *suite, lks_answer *answer);
+/* Turns an opening's answer into LKS_BAD_INPUT if the port says that it has no device (CNF-18). */
+void lks_examiner_find_device(const lks_examiner *examiner, lks_answer *answer);
 void lks_examiner_run(lks_examiner *examiner, size_t index, lks_answer *answer);
 void lks_examiner_close(lks_examiner *examiner);
 

@@ -17,8 +17,9 @@
 
 enum { DEFAULT_TIMEOUT_MS = 60000, LEAST_OPENING_MS = 5000, MOST_HANGS = 3 };
 
-/* In place of a case's index: only open the port. */
+/* In place of a case's index: only open the port, or the port and one device. */
 #define PROBE SIZE_MAX
+#define DEVICE_PROBE (SIZE_MAX - 1)
 
 typedef struct runner {
     lks_suite *suite;
@@ -37,7 +38,9 @@ static void work(const lks_suite *suite, size_t index, int socket)
     lks_examiner examiner;
     lks_answer answer;
     lks_examiner_open(&examiner, suite, &answer);
-    answer.last = index == PROBE || answer.status != LKS_OK;
+    if (index == DEVICE_PROBE)
+        lks_examiner_find_device(&examiner, &answer);
+    answer.last = index >= DEVICE_PROBE || answer.status != LKS_OK;
     if (answer.last)
         (void)send(socket, &answer, sizeof answer, MSG_NOSIGNAL);
     while (!answer.last) {
@@ -126,7 +129,7 @@ static lks_status ask(runner *r, size_t index, lks_answer *answer, bool *hung, l
     const double start = lks_suite_clock();
     if (r->child == 0)
         LKS_TRY(start_child(r, index, error));
-    heard got = listen_to(r, index != PROBE, answer);
+    heard got = listen_to(r, index < DEVICE_PROBE, answer);
     const bool answered = got == ANSWER;
     if (answered && answer->last)
         got = listen_to(r, false, &(lks_answer){0});
@@ -198,6 +201,12 @@ static lks_status run_apart(runner *r, lks_error *error)
     lks_answer answer;
     bool hung = false;
     LKS_TRY(ask(r, PROBE, &answer, &hung, error));
+    if (answer.status == LKS_OK) {
+        /* Apart, since a device that crashes or hangs is for the cases to report. */
+        lks_answer device;
+        LKS_TRY(ask(r, DEVICE_PROBE, &device, &hung, error));
+        answer = device.status == LKS_BAD_INPUT ? device : answer;
+    }
     LKS_TRY(take_claim(suite, &answer, error));
     for (size_t i = 0; (i = lks_suite_next(suite, i)) < suite->results.count;) {
         LKS_TRY(ask(r, i, &answer, &hung, error));
@@ -214,6 +223,7 @@ static lks_status run_here(runner *r, lks_error *error)
     lks_examiner examiner;
     lks_answer answer;
     lks_examiner_open(&examiner, suite, &answer);
+    lks_examiner_find_device(&examiner, &answer);
     const lks_status status = take_claim(suite, &answer, error);
     for (size_t i = 0; status == LKS_OK && (i = lks_suite_next(suite, i)) < suite->results.count;) {
         lks_examiner_run(&examiner, i, &answer);

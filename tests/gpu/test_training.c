@@ -67,6 +67,10 @@ START_TEST(with_no_device_it_plans_but_does_not_train)
     const outcome train = run_lockstep(RUN "1 --pp 2 --port '%s'", port);
     ck_assert_int_eq(train.status, 2);
     assert_holds(train.err, "no CUDA device");
+    /* CNF-18 */
+    const outcome conform = run_lockstep("conform --quick --port '%s'", port);
+    ck_assert_int_eq(conform.status, 2);
+    assert_holds(conform.err, "no CUDA device");
 }
 END_TEST
 
