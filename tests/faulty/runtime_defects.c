@@ -194,7 +194,7 @@ const defect *runtime_defects(void)
 {
 #define IN(part, function, section, says) #function, "port/" section, says, .calls.part = function
     static const defect all[] = {
-        {IN(stream_wait, ignored_wait, "device", "event_wait gave status 0")},
+        {IN(stream_wait, ignored_wait, "streams", "PORT-11")},
         {IN(stream_wait, wait_for_later_work_too, "streams", "PORT-10")},
         {IN(event_wait, timeout_taken_for_done, "streams", "PORT-11")},
         {IN(event_wait, failure_without_its_cause, "device", "PORT-13")},

@@ -52,7 +52,8 @@ static void expect_caught(const defect *one, bool of_an_engine)
         options.setting_count = 1;
         options.quick = passes && !long_run();
         options.timeout_ms = strcmp(one->name, "hang") == 0 && !long_run() ? 2000 : 0;
-        if (long_run() && !passes)
+        /* An earlier section may meet an ignored wait too, but only by the luck of timing. */
+        if (long_run() && !passes && strcmp(one->name, "ignored_wait") != 0)
             options.filters = (lks_globs){whole_runs, of_an_engine ? 3 : 0};
         expect(one->name, &options, passes ? NULL : one->section, one->says);
     }
