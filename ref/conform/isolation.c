@@ -203,7 +203,7 @@ static lks_status run_apart(runner *r, lks_error *error)
     LKS_TRY(ask(r, PROBE, &answer, &hung, error));
     if (answer.status == LKS_OK) {
         /* Apart, since a device that crashes or hangs is for the cases to report. */
-        lks_answer device;
+        lks_answer device = {0};
         LKS_TRY(ask(r, DEVICE_PROBE, &device, &hung, error));
         answer = device.status == LKS_BAD_INPUT ? device : answer;
     }
