@@ -198,7 +198,7 @@ static lks_status take_claim(lks_suite *suite, const lks_answer *opened, lks_err
 static lks_status run_apart(runner *r, lks_error *error)
 {
     lks_suite *suite = r->suite;
-    lks_answer answer;
+    lks_answer answer = {0};
     bool hung = false;
     LKS_TRY(ask(r, PROBE, &answer, &hung, error));
     if (answer.status == LKS_OK) {
