@@ -27,6 +27,8 @@ typedef struct defect {
     lks_op op; /* whose launches go to `kernel` */
     void (*kernel)(call *c);
     lks_port_table calls; /* those that are set replace the port's */
+    bool hangs;
+    bool races; /* so which case meets it first is luck, and any failure may be the one that says */
 } defect;
 
 /* Each list ends with a defect that has no name. Those of the engine wrap what a right engine

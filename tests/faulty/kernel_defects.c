@@ -402,7 +402,7 @@ const defect *kernel_defects(void)
         NAMED(input_used_as_scratch, RMSNORM_GRAD_INPUT, "rmsnorm_grad_input", "may only read",
               BOTH),
         NAMED(crash, SUM_SQUARES, "sum_squares", "crashed", BOTH),
-        NAMED(hang, FILL, "fill", "hung", BOTH),
+        {"hang", "numerics/fill", "hung", BOTH, LKS_OP_FILL, hang, .hangs = true},
         {0}};
     return all;
 }

@@ -194,7 +194,7 @@ const defect *runtime_defects(void)
 {
 #define IN(part, function, section, says) #function, "port/" section, says, .calls.part = function
     static const defect all[] = {
-        {IN(stream_wait, ignored_wait, "streams", "PORT-11")},
+        {IN(stream_wait, ignored_wait, "streams", "PORT-11"), .races = true},
         {IN(stream_wait, wait_for_later_work_too, "streams", "PORT-10")},
         {IN(event_wait, timeout_taken_for_done, "streams", "PORT-11")},
         {IN(event_wait, failure_without_its_cause, "device", "PORT-13")},
@@ -209,7 +209,7 @@ const defect *runtime_defects(void)
         {IN(collective, i64_summed_in_float64, "collectives", " apart"), .shows = EXACT},
         {IN(collective, average_for_a_sum, "collectives", "to0[")},
         {IN(collective, members_sum_in_their_own_orders, "collectives", "to2[")},
-        {IN(collective, collective_on_its_own_stream, "collectives", "to0[")},
+        {IN(collective, collective_on_its_own_stream, "collectives", "to0["), .races = true},
         {0}};
 #undef IN
     return all;

@@ -1,6 +1,6 @@
-/* Every defect must fail the suite, at the operation that has it. Each run stops at its first
- * failure. A short test gives a defect just its own section; a long one gives it the whole suite,
- * in which nothing may fail before that section. */
+/* Every defect must fail the suite, at the operation that has it. A run stops at its first failure
+ * unless the defect is a race. A short test gives a defect just its own section; a long one gives
+ * it the whole suite, in which nothing may fail before that section. */
 #include "defects.h"
 #include "program.h"
 #include "testing.h"
@@ -31,6 +31,11 @@ static void expect(const char *name, const lks_conform_options *options, const c
     const lks_case_result *first = report->results, *end = first + report->result_count;
     while (first < end && first->verdict != LKS_WRONG)
         first++;
+    const bool any_may_say = section && !options->stop_at_first_failure;
+    for (const lks_case_result *later = first; any_may_say && later < end; later++) {
+        if (later->verdict == LKS_WRONG && !strstr(first->message, says))
+            first = later;
+    }
     if (first == end)
         ck_assert_msg(!section && report->total.conformant, "%s survives in %s", name, profile);
     else
@@ -51,9 +56,9 @@ static void expect_caught(const defect *one, bool of_an_engine)
         options.settings = (const char *[]){setting};
         options.setting_count = 1;
         options.quick = passes && !long_run();
-        options.timeout_ms = strcmp(one->name, "hang") == 0 && !long_run() ? 2000 : 0;
-        /* An earlier section may meet an ignored wait too, but only by the luck of timing. */
-        if (long_run() && !passes && strcmp(one->name, "ignored_wait") != 0)
+        options.stop_at_first_failure = !one->races;
+        options.timeout_ms = one->hangs && !long_run() ? 2000 : 0;
+        if (long_run() && !passes && !one->races)
             options.filters = (lks_globs){whole_runs, of_an_engine ? 3 : 0};
         expect(one->name, &options, passes ? NULL : one->section, one->says);
     }
