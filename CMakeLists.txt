@@ -1,19 +1,41 @@
 cmake_minimum_required(VERSION 3.21)
-project(lockstep VERSION 0.1.0 LANGUAGES C)
+
+# The release is written once, in version.h.
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS spec/include/lockstep/version.h)
+file(STRINGS spec/include/lockstep/version.h release REGEX "^#define LKS_RELEASE_")
+list(TRANSFORM release REPLACE ".* " "")
+list(JOIN release . release)
+project(lockstep VERSION ${release} LANGUAGES C
+  DESCRIPTION "reference and conformance kit for distributed training")
+include(GNUInstallDirs)
 
 option(LKS_WERROR "Treat compiler warnings in the source as errors" OFF)
-option(LKS_TESTS "Build the tests" ON)
-option(LKS_CUDA "Build the CUDA port, if nvcc, cuBLAS and NCCL are found" ON)
+option(LKS_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(LKS_CUDA "Build the CUDA port, if nvcc, cuBLAS and NCCL are found" ${PROJECT_IS_TOP_LEVEL})
 
-if(NOT CMAKE_BUILD_TYPE)
-  set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+if(PROJECT_IS_TOP_LEVEL)
+  if(NOT CMAKE_BUILD_TYPE)
+    set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+  endif()
+  set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+else()
+  # The build type is the other project's to choose, and without one the kernels would crawl.
+  add_compile_options($<$<STREQUAL:$<CONFIG>,>:-O3>)
 endif()
 set(CMAKE_C_STANDARD 11)
 set(CMAKE_C_STANDARD_REQUIRED ON)
 set(CMAKE_C_EXTENSIONS OFF)
 set(CMAKE_C_VISIBILITY_PRESET hidden)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
-set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+# What is installed keeps to the OpenBLAS and the CUDA libraries that it was linked with.
+set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
+
+string(TOUPPER "${CMAKE_BUILD_TYPE}" type)
+get_directory_property(inherited COMPILE_OPTIONS)
+if("${CMAKE_C_FLAGS} ${CMAKE_C_FLAGS_${type}} ${inherited}" MATCHES
+   "-Ofast|-ffast-math|-funsafe-math-optimizations|-ffinite-math-only")
+  message(FATAL_ERROR "${CMAKE_MATCH_0} would change Lockstep's bits: build it without that flag")
+endif()
 
 # A contracted multiply-add would change the bits.
 add_compile_options(-ffp-contract=off -fno-math-errno)
@@ -35,40 +57,37 @@ add_library(lks_spec INTERFACE)
 target_include_directories(lks_spec INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/spec/include>)
 
 add_subdirectory(ref)
-
-# The vendor's template, built here as it is outside: with and without float64.
-file(GLOB sample_sources CONFIGURE_DEPENDS docs/sample_port/*.c)
-foreach(name sample sample_fast)
-  add_library(${name} MODULE ${sample_sources})
-  set_target_properties(${name} PROPERTIES
-    PREFIX "" LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/ports)
-  target_compile_definitions(${name} PRIVATE SAMPLE_EXACT=$<STREQUAL:${name},sample>)
-  target_compile_options(${name} PRIVATE -O2)
-  target_link_libraries(${name} PRIVATE lks_spec lks_warnings Threads::Threads m)
-endforeach()
-add_library(one_kernel MODULE docs/example/one_kernel.c)
-target_link_libraries(one_kernel PRIVATE lks_spec lks_warnings)
-
-# find_package(lockstep) gives lockstep::headers, lockstep::lockstep and lockstep::program.
-include(GNUInstallDirs)
-set_target_properties(lks_spec PROPERTIES EXPORT_NAME headers)
-set_target_properties(lockstep_cli PROPERTIES
-  EXPORT_NAME program INSTALL_RPATH "$ORIGIN/../${CMAKE_INSTALL_LIBDIR}")
-install(TARGETS lks_spec lockstep lockstep_cli EXPORT lockstep
-  INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
-install(EXPORT lockstep NAMESPACE lockstep:: FILE lockstep-targets.cmake
-  DESTINATION ${CMAKE_INSTALL_LIBDIR}/cmake/lockstep)
-install(FILES ref/conform/lockstep-config.cmake ref/conform/lockstep-conformance.cmake
-  DESTINATION ${CMAKE_INSTALL_LIBDIR}/cmake/lockstep)
-install(DIRECTORY fixtures DESTINATION share/lockstep
-  FILES_MATCHING PATTERN suite.json PATTERN *.jsonl REGEX "/fixtures/(checkpoints|data|models)$" EXCLUDE)
-add_executable(lockstep::program ALIAS lockstep_cli)
-include(ref/conform/lockstep-conformance.cmake)
-install(DIRECTORY spec/include/ TYPE INCLUDE)
-install(DIRECTORY docs/sample_port DESTINATION ${CMAKE_INSTALL_DATADIR}/lockstep)
-install(FILES docs/example/one_kernel.c DESTINATION ${CMAKE_INSTALL_DATADIR}/lockstep)
+target_link_options(lockstep PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map)
+set_property(TARGET lockstep APPEND PROPERTY LINK_DEPENDS ${PROJECT_SOURCE_DIR}/cmake/exports.map)
 if(LKS_CUDA)
   add_subdirectory(gpu)
+endif()
+
+# A project that adds this one as a folder gets the names that find_package(lockstep) gives.
+add_library(lockstep::headers ALIAS lks_spec)
+add_library(lockstep::lockstep ALIAS lockstep)
+add_executable(lockstep::program ALIAS lockstep_cli)
+set(lockstep_DATA_DIR ${PROJECT_SOURCE_DIR} CACHE INTERNAL "")
+include(cmake/lockstep-conformance.cmake)
+
+include(cmake/install.cmake)
+if(PROJECT_IS_TOP_LEVEL)
+  include(cmake/deb.cmake)
+endif()
+
+if(PROJECT_IS_TOP_LEVEL OR LKS_TESTS)
+  # The vendor's template, built here as it is outside: with and without float64.
+  file(GLOB sample_sources CONFIGURE_DEPENDS docs/sample_port/*.c)
+  foreach(name sample sample_fast)
+    add_library(${name} MODULE ${sample_sources})
+    set_target_properties(${name} PROPERTIES
+      PREFIX "" LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/ports)
+    target_compile_definitions(${name} PRIVATE SAMPLE_EXACT=$<STREQUAL:${name},sample>)
+    target_compile_options(${name} PRIVATE -O2)
+    target_link_libraries(${name} PRIVATE lks_spec lks_warnings Threads::Threads m)
+  endforeach()
+  add_library(one_kernel MODULE docs/example/one_kernel.c)
+  target_link_libraries(one_kernel PRIVATE lks_spec lks_warnings)
 endif()
 
 if(LKS_TESTS)

@@ -62,6 +62,7 @@ file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.c)
 add_executable(lockstep_cli ${cli_sources})
 set_target_properties(lockstep_cli PROPERTIES
   OUTPUT_NAME lockstep RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
-target_compile_definitions(lockstep_cli PRIVATE LKS_RELEASE="${PROJECT_VERSION}"
-  LKS_SOURCE_FIXTURES="${PROJECT_SOURCE_DIR}/fixtures")
+# A link, and not a path in the program, which would hide an installation that lacks its fixtures.
+add_custom_command(TARGET lockstep_cli POST_BUILD VERBATIM COMMAND ${CMAKE_COMMAND} -E
+  create_symlink ${PROJECT_SOURCE_DIR}/fixtures $<TARGET_FILE_DIR:lockstep_cli>/lockstep-fixtures)
 target_link_libraries(lockstep_cli PRIVATE lockstep lks_warnings PkgConfig::JANSSON m)

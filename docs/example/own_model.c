@@ -7,7 +7,7 @@
  *   - shapes that change from step to step and from microbatch to microbatch;
  *   - a declared shape, host work with its own derivative, and a runner for OVERLAP_F_B.
  *
- *   cc own_model.c -I spec/include -L build -llockstep */
+ *   cc own_model.c $(pkg-config --cflags --libs lockstep) */
 #include <lockstep/engine.h>
 #include <lockstep/functions.h>
 #include <stdio.h>

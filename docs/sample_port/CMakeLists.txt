@@ -8,7 +8,9 @@ if(NOT CMAKE_BUILD_TYPE)
 endif()
 
 find_package(Threads REQUIRED)
-find_package(lockstep REQUIRED CONFIG)
+if(NOT TARGET lockstep::headers)
+  find_package(lockstep REQUIRED CONFIG)
+endif()
 
 add_library(sample MODULE port.c streams.c communication.c kernels.c attention.c sums.c)
 set_target_properties(sample PROPERTIES PREFIX "" C_STANDARD 11 C_VISIBILITY_PRESET hidden)

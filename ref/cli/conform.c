@@ -6,6 +6,7 @@
 #include "flags.h"
 
 #include <errno.h>
+#include <libgen.h>
 #include <limits.h>
 #include <math.h>
 #include <stdio.h>
@@ -81,16 +82,17 @@ static const lks_syntax fixtures_syntax = {
     "  lockstep fixtures export cases\n"
     "  lockstep fixtures export cases --numerics fast --filter port/collectives\n"};
 
-/* An installed program has them in share/lockstep/fixtures, and a built one in its source tree. */
+/* The build leaves a link beside the program. An installed one has them under its prefix. */
 static const char *default_fixtures(char path[PATH_MAX])
 {
-    static const char shared[] = "/../share/lockstep/fixtures";
-    const ssize_t length = readlink("/proc/self/exe", path, PATH_MAX - sizeof shared);
-    path[length > 0 ? length : 0] = '\0';
-    char *slash = strrchr(path, '/');
-    if (slash)
-        memcpy(slash, shared, sizeof shared);
-    return slash && access(path, F_OK) == 0 ? path : LKS_SOURCE_FIXTURES;
+    char program[PATH_MAX - sizeof "/lockstep-fixtures" - sizeof LKS_INSTALLED_FIXTURES] = "";
+    if (readlink("/proc/self/exe", program, sizeof program - 1) < 0)
+        (void)snprintf(program, sizeof program, "%s", program_invocation_name);
+    const char *folder = dirname(program);
+    (void)snprintf(path, PATH_MAX, "%s/lockstep-fixtures", folder);
+    if (access(path, F_OK) != 0)
+        (void)snprintf(path, PATH_MAX, "%s/%s", folder, LKS_INSTALLED_FIXTURES);
+    return path;
 }
 
 static lks_conform_options selection_of(const conform_flags *flags, char path[PATH_MAX])

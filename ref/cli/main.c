@@ -21,7 +21,7 @@ static const struct command {
     {"conform", "hold a port to the specification", lks_command_conform},
     {"fixtures", "export the conformance cases for another language", lks_command_fixtures},
     {"help", "show this page, or a command's flags and examples", show_help},
-    {"version", "show the release", show_version},
+    {"version", "show the release and the version of the specification", show_version},
 };
 
 enum { COMMAND_COUNT = sizeof commands / sizeof *commands };
@@ -65,7 +65,7 @@ static int show_help(int count, char *const *words)
 static int show_version(int count, char *const *words)
 {
     (void)count, (void)words;
-    (void)printf("lockstep %s (spec %s, port interface %d)\n", LKS_RELEASE, LKS_SPEC_VERSION,
+    (void)printf("lockstep %s (spec %s, port interface %d)\n", lks_release(), lks_spec_version(),
                  LKS_PORT_VERSION);
     return LKS_EXIT_OK;
 }

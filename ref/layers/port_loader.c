@@ -131,20 +131,26 @@ static bool is_file(const char *path)
     return stat(path, &info) == 0 && S_ISREG(info.st_mode);
 }
 
-/* ports/cuda.so, beside the file that holds this code. */
+/* From the file that holds this code, it is in ports/ in a build, and once installed in
+ * lockstep/ports/. */
 static lks_status open_cuda(const lks_port_options *options, lks_port **port, lks_error *error)
 {
     static const char anchor = 0;
+    static const char *const places[] = {"ports/cuda.so", "lockstep/ports/cuda.so"};
     Dl_info self = {.dli_fname = ""};
     (void)dladdr(&anchor, &self);
     const char *slash = strrchr(self.dli_fname, '/');
-    char path[PATH_MAX];
-    (void)snprintf(path, sizeof path, "%.*sports/cuda.so",
-                   slash ? (int)(slash + 1 - self.dli_fname) : 0, self.dli_fname);
-    if (!is_file(path))
-        return lks_fail(error, LKS_BAD_INPUT,
-                        "this build has no CUDA port (there is no %s): use the port \"cpu\"", path);
-    return open_library(path, options, port, error);
+    const int length = slash ? (int)(slash + 1 - self.dli_fname) : 0;
+    for (size_t i = 0; i < LKS_COUNT(places); i++) {
+        char path[PATH_MAX];
+        (void)snprintf(path, sizeof path, "%.*s%s", length, self.dli_fname, places[i]);
+        if (is_file(path))
+            return open_library(path, options, port, error);
+    }
+    return lks_fail(
+        error, LKS_BAD_INPUT,
+        "this build has no CUDA port (%.*s has neither %s nor %s): use the port \"cpu\"", length,
+        self.dli_fname, places[0], places[1]);
 }
 
 lks_status lks_port_open(const char *name, const lks_port_options *options, lks_port **port,

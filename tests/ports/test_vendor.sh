@@ -8,14 +8,14 @@ PATH=$PWD/lockstep/bin:$PATH
 
 # PORT-39, PORT-41
 expect 0 '' cc -shared -fPIC -O2 -ffp-contract=off -I lockstep/include \
-    lockstep/share/lockstep/one_kernel.c -o one_kernel.so -lm
+    lockstep/share/lockstep/docs/example/one_kernel.c -o one_kernel.so -lm
 expect 0 'Verdict: conformant' lockstep conform --port ./one_kernel.so --filter numerics/swiglu
 expect 1 'not conformant' lockstep conform --port ./one_kernel.so --quick --filter training/features
 expect 0 'the reference ran what the port declined: fill' lockstep train --port ./one_kernel.so --dp 2 \
     --model "$root/fixtures/models/tied" --data "$root/fixtures/data/text.txt" --steps 1 --seq-len 8
 
 # NUM-44
-expect 0 '' cmake -S lockstep/share/lockstep/sample_port -B fast -G Ninja -DSAMPLE_EXACT=OFF \
+expect 0 '' cmake -S lockstep/share/lockstep/docs/sample_port -B fast -G Ninja -DSAMPLE_EXACT=OFF \
     -DCMAKE_PREFIX_PATH="$PWD/lockstep"
 expect 0 '' cmake --build fast
 expect 0 '"complete": true, "conformant": true' lockstep conform --port fast/sample.so --json
