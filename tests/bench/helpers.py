@@ -27,14 +27,27 @@ def flops_per_token(model: Any, seq_len: int) -> float:
     return float(6 * (weights + attention))
 
 
-def train(
-    folder: str, steps: int, batch: int, seq_len: int, *, compiled: bool = False, bf16: bool = False
-) -> None:
-    """PyTorch at its best without a compiler: its fused attention and its fused AdamW."""
+def open_model(folder: str) -> Any:
+    """With PyTorch's fused attention. A config alone gives random weights."""
+    if any(Path(folder).glob("*.safetensors")):
+        return peer.load(Path(folder), torch.float32)
     config = transformers.AutoConfig.from_pretrained(folder)
-    model = transformers.AutoModelForCausalLM.from_config(
+    return transformers.AutoModelForCausalLM.from_config(
         config, dtype=torch.float32, attn_implementation="sdpa"
     )
+
+
+def train(
+    folder: str,
+    steps: int,
+    batch: int,
+    seq_len: int,
+    *,
+    microbatches: int = 1,
+    compiled: bool = False,
+    bf16: bool = False,
+) -> None:
+    model = open_model(folder)
     if compiled:
         model.compile()
     if bf16:
@@ -43,7 +56,7 @@ def train(
     batches = peer.batches(peer.read_rows(TEXT, seq_len), batch)
     for _ in range(steps):
         start = time.perf_counter()
-        loss = trainer.backward(next(batches))
+        loss = trainer.backward(next(batches), microbatches)
         trainer.update()  # which waits for a GPU, since it returns a number
         report(loss=loss, tokens_per_s=batch * seq_len / (time.perf_counter() - start))
     report(
@@ -83,14 +96,19 @@ def large_model(folder: Path) -> None:
 
 if __name__ == "__main__":
     match sys.argv[1:]:
-        case ["train" | "train-compiled" as job, folder, steps, batch, seq_len, cores]:
+        case ["train" | "train-compiled" as job, folder, steps, batch, seq_len, cores, parts]:
             torch.set_num_threads(int(cores))
-            train(folder, int(steps), int(batch), int(seq_len), compiled=job != "train")
+            sizes = int(steps), int(batch), int(seq_len)
+            train(folder, *sizes, microbatches=int(parts), compiled=job != "train")
         case ["train-on", device, "bf16" | "f32" as dtype, folder, steps, batch, seq_len]:
             torch.set_default_device(device)
             train(folder, int(steps), int(batch), int(seq_len), bf16=dtype == "bf16")
         case ["sgemm", cores]:
             sgemm(int(cores))
+        case ["copy-model", folder, copy]:
+            torch.manual_seed(0)
+            open_model(folder).save_pretrained(copy)
+            report(folder=copy)
         case ["large-model", folder]:
             large_model(Path(folder))
         case _:

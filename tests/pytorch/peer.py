@@ -68,11 +68,15 @@ class Trainer:
             fused=fused,
         )
 
-    def backward(self, rows: Sequence[Row]) -> float:
+    def backward(self, rows: Sequence[Row], microbatches: int = 1) -> float:
+        """Microbatches count alike, so each must have as many labels."""
         self.optimizer.zero_grad()
-        loss = loss_of(self.model, rows)
-        loss.backward()
-        return float(loss.detach())
+        total = 0.0
+        for first in range(microbatches):
+            loss = loss_of(self.model, rows[first::microbatches]) / microbatches
+            loss.backward()
+            total += float(loss.detach())
+        return total
 
     def update(self) -> float:
         """Returns the gradient's norm before clipping."""

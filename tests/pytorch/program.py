@@ -20,6 +20,7 @@ class Run:
     summary: dict[str, Any]
     # Linux counts the parent's memory at the fork too, so measure from a small process.
     peak_process_bytes: int
+    processor_seconds: float
 
 
 def run(command: Sequence[object]) -> Run:
@@ -35,7 +36,8 @@ def run(command: Sequence[object]) -> Run:
         if process.returncode != 0:
             messages.seek(0)
             raise SystemExit(f"{messages.read()}status {process.returncode}: {' '.join(words)}")
-    return Run([line for line in lines if "loss" in line], lines[-1], usage.ru_maxrss * 1024)
+    steps = [line for line in lines if "loss" in line]
+    return Run(steps, lines[-1], usage.ru_maxrss * 1024, usage.ru_utime + usage.ru_stime)
 
 
 def lockstep(command: str, flags: str, **paths: Path) -> Run:

@@ -1,0 +1,141 @@
+"""PyTorch's sharded and pipelined contestants: a process and a thread a rank, over Gloo.
+
+Each has one sequence in a microbatch, fused attention and fused AdamW. Rank 0 prints JSON lines.
+"""
+
+import os
+import resource
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from helpers import open_model, report
+from peer import Row, batches, loss_of, read_rows
+from program import TEXT
+from torch import Tensor, distributed, nn
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import fully_shard
+from torch.distributed.pipelining import PipelineStage
+from torch.distributed.pipelining.schedules import get_schedule_class
+
+# Leaves a batch's gradients, and returns this rank's share of its loss.
+Backward = Callable[[Sequence[Row]], float]
+
+
+def sharded(model: Any, held: bool) -> tuple[list[Any], Backward]:
+    """A group a layer. `held` gathers and reduces once a step, not once a microbatch."""
+    rank, ranks = distributed.get_rank(), distributed.get_world_size()
+    mesh = init_device_mesh("cpu", (ranks,))
+    for layer in model.model.layers:
+        fully_shard(layer, mesh=mesh, reshard_after_forward=not held)
+    fully_shard(model, mesh=mesh, reshard_after_forward=False)
+
+    def backward(rows: Sequence[Row]) -> float:
+        mine, total = rows[rank::ranks], 0.0
+        for number, row in enumerate(mine, 1):
+            lets_go = not held or number == len(mine)
+            model.set_requires_gradient_sync(lets_go)
+            model.set_reshard_after_backward(lets_go)
+            loss = loss_of(model, [row]) / len(mine)
+            loss.backward()
+            total += float(loss.detach())
+        return total / ranks
+
+    return list(model.parameters()), backward
+
+
+class Stage(nn.Module):  # type: ignore[misc]
+    """Some of the layers of transformers' model, split as evenly as Lockstep splits them."""
+
+    def __init__(self, model: Any, index: int, stages: int) -> None:
+        super().__init__()
+        inner = model.model
+        mine = torch.arange(len(inner.layers)).tensor_split(stages)[index]
+        self.rotary = inner.rotary_emb
+        self.before = inner.embed_tokens if index == 0 else nn.Identity()
+        self.layers = nn.ModuleList(inner.layers[int(layer)] for layer in mine)
+        self.after = nn.Sequential(*([inner.norm, model.lm_head] if index == stages - 1 else []))
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = self.before(x)
+        turns = self.rotary(x, torch.arange(x.shape[1]).unsqueeze(0))
+        for layer in self.layers:
+            x = layer(x, position_embeddings=turns)
+        return self.after(x)
+
+
+def pipelined(model: Any, name: str, microbatches: int) -> tuple[list[Any], Backward]:
+    rank, ranks = distributed.get_rank(), distributed.get_world_size()
+    mine = [rank] if name == "1F1B" else [rank, 2 * ranks - 1 - rank]
+    count = ranks * len(mine)
+    modules = nn.ModuleList(Stage(model, index, count) for index in mine)
+    stages = [
+        PipelineStage(module, index, count, torch.device("cpu"))
+        for module, index in zip(modules, mine, strict=True)
+    ]
+    schedule = get_schedule_class(name)(
+        stages[0] if name == "1F1B" else stages,
+        n_microbatches=microbatches,
+        loss_fn=lambda logits, ids: nn.functional.cross_entropy(logits[0], ids[0]),
+    )
+
+    def backward(rows: Sequence[Row]) -> float:
+        inputs, labels = (torch.tensor(column) for column in zip(*rows, strict=True))
+        losses: list[Tensor] = []
+        schedule.step(
+            *([inputs] if 0 in mine else []),
+            target=labels if count - 1 in mine else None,
+            losses=losses,
+            return_outputs=False,
+        )
+        return sum(float(loss.detach()) for loss in losses) / microbatches
+
+    return list(modules.parameters()), backward
+
+
+def total_of(value: float) -> float:
+    total = torch.tensor([value], dtype=torch.float64)
+    distributed.all_reduce(total)
+    return float(total)
+
+
+def run_rank(rank: int, meeting: Path, layout: str, folder: str, sizes: Sequence[int]) -> None:
+    steps, batch, seq_len, ranks = sizes
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    torch.set_num_threads(1)
+    store = distributed.FileStore(str(meeting), ranks)
+    distributed.init_process_group("gloo", store=store, rank=rank, world_size=ranks)
+    if layout.startswith("FSDP2"):
+        parameters, backward = sharded(open_model(folder).train(), held=layout != "FSDP2")
+    else:
+        parameters, backward = pipelined(open_model(folder).train(), layout, batch)
+    optimizer = torch.optim.AdamW(parameters, weight_decay=0, fused=True)
+    each_batch = batches(read_rows(TEXT, seq_len), batch)
+    for _ in range(steps):
+        start = time.perf_counter()
+        share = backward(next(each_batch))
+        nn.utils.get_total_norm([parameter.grad for parameter in parameters])
+        optimizer.step()
+        optimizer.zero_grad()
+        loss = total_of(share)
+        if rank == 0:
+            report(loss=loss, tokens_per_s=batch * seq_len / (time.perf_counter() - start))
+    peak = total_of(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024)
+    if rank == 0:
+        report(peak_process_bytes=peak)
+    distributed.destroy_process_group()
+
+
+def main(layout: str, folder: str, *numbers: str) -> None:
+    sizes = [int(number) for number in numbers]
+    with tempfile.TemporaryDirectory() as scratch:
+        arguments = Path(scratch, "meeting"), layout, folder, sizes
+        torch.multiprocessing.start_processes(run_rank, arguments, sizes[-1], start_method="fork")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
