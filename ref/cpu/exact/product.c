@@ -1,25 +1,22 @@
-/* The exact matrix product, on dgemm.
+/* The exact matrix product, from a float64 estimate.
  *
- * Products of floats are exact in float64, so whatever order dgemm adds them in, an element errs by
+ * Products of floats are exact in float64, so whatever order they are added in, an element errs by
  * at most n 2^-53 |a| |b|, where no term passes through more than n additions and |a| and |b| are
  * the lengths of its two lines. That settles all but a few elements in ten thousand; the rest are
  * summed again, one at a time. */
+#include "estimate.h"
 #include "exact_sums.h"
-#include "sizes.h"
 
-#include <cblas.h>
 #include <lockstep/wide.h>
 
-enum { TILE_ROWS = 256, TILE_COLUMNS = 768, BLOCK = 256, WIDTH = 4, AHEAD = 2 };
-
-typedef double doubles __attribute__((vector_size(WIDTH * sizeof(double))));
+enum { TILE_ROWS = 256, TILE_COLUMNS = 768, BLOCK = LKS_ESTIMATE_BLOCK };
 
 /* One of a tile's two matrices. */
 typedef struct side {
     lks_matrix matrix;
     int64_t lines;
-    double *block;   /* some depths of every line, laid out as in the matrix */
-    double *lengths; /* of each line; their squares until all blocks are in */
+    double *block;
+    double *lengths; /* of each line */
     int32_t *grains; /* each line's elements are multiples of 2^grain */
     float *line;
 } side;
@@ -27,15 +24,18 @@ typedef struct side {
 typedef struct tile {
     side a, b;
     double *sums, *block_sums;
-    int64_t open; /* elements so far that the bound did not settle */
+    int64_t stride; /* of the sums */
+    int64_t open;   /* elements so far that the bound did not settle */
+    void (*estimate)(const lks_estimate *estimate);
     float (*dot)(const float *a, const float *b, int64_t count);
 } tile;
 
 static side carve_side(lks_carver *carver, int64_t lines, int64_t depth)
 {
     side part = {.lines = lines};
-    part.block = lks_carve(carver, lines * lks_min(depth, BLOCK), sizeof(double));
-    part.lengths = lks_carve(carver, lines, sizeof(double));
+    part.block =
+        lks_carve(carver, lks_estimate_room(lines) * lks_min(depth, BLOCK), sizeof(double));
+    part.lengths = lks_carve(carver, lks_estimate_room(lines), sizeof(double));
     part.grains = lks_carve(carver, lines, sizeof(int32_t));
     part.line = lks_carve(carver, depth, sizeof(float));
     return part;
@@ -46,7 +46,9 @@ static tile carve(lks_carver *carver, int64_t rows, int64_t columns, int64_t dep
     tile work = {0};
     work.a = carve_side(carver, lks_min(rows, TILE_ROWS), depth);
     work.b = carve_side(carver, lks_min(columns, TILE_COLUMNS), depth);
-    const int64_t elements = work.a.lines * work.b.lines;
+    /* An odd number of cache lines spreads a column over the whole cache. */
+    work.stride = lks_estimate_room(work.b.lines) | 8;
+    const int64_t elements = lks_estimate_room(work.a.lines) * work.stride;
     work.sums = lks_carve(carver, elements, sizeof(double));
     work.block_sums = lks_carve(carver, depth > BLOCK ? elements : 0, sizeof(double));
     return work;
@@ -59,82 +61,9 @@ uint64_t lks_exact_product_bytes(int64_t rows, int64_t columns, int64_t depth)
     return carver.used;
 }
 
-/* Also asks for the run that lies `ahead` bytes on, since weights come from main memory. */
-static inline void widen(double *restrict to, lks_matrix from, int64_t count, int64_t ahead)
-{
-    const int64_t bytes = count * (int64_t)lks_type_bytes(from.type);
-    for (int64_t i = 0; ahead > 0 && i < bytes; i += LKS_CACHE_LINE)
-        __builtin_prefetch((const char *)from.data + ahead + i);
-    for (int64_t i = 0; i < count; i++)
-        to[i] = lks_matrix_element(from, i);
-}
-
-static inline double sum_of_squares(const double *x, int64_t count)
-{
-    doubles even = {0}, odd = {0};
-    int64_t i = 0;
-    for (; i + 2 * WIDTH <= count; i += 2 * WIDTH) {
-        doubles first, second;
-        memcpy(&first, x + i, sizeof first);
-        memcpy(&second, x + i + WIDTH, sizeof second);
-        even += first * first;
-        odd += second * second;
-    }
-    even += odd;
-    double sum = (even[0] + even[1]) + (even[2] + even[3]);
-    for (; i < count; i++)
-        sum += x[i] * x[i];
-    return sum;
-}
-
 static bool lines_are_dense(const side *part)
 {
     return part->matrix.depth_stride == 1;
-}
-
-static void widen_block(const side *part, int64_t first, int64_t depth)
-{
-    double *restrict squares = part->lengths;
-    const int64_t ahead = AHEAD * (int64_t)lks_type_bytes(part->matrix.type) *
-                          lks_max(part->matrix.line_stride, part->matrix.depth_stride);
-    if (lines_are_dense(part)) {
-        for (int64_t i = 0; i < part->lines; i++) {
-            double *to = part->block + i * depth;
-            widen(to, lks_matrix_from(part->matrix, i, first), depth,
-                  i + AHEAD < part->lines ? ahead : 0);
-            squares[i] += sum_of_squares(to, depth);
-        }
-        return;
-    }
-    for (int64_t k = 0; k < depth; k++) {
-        double *to = part->block + k * part->lines;
-        widen(to, lks_matrix_from(part->matrix, 0, first + k), part->lines,
-              k + AHEAD < depth ? ahead : 0);
-        for (int64_t i = 0; i < part->lines; i++)
-            squares[i] += to[i] * to[i];
-    }
-}
-
-/* Blocks are added here and not by dgemm, which could pass the earlier sum through every one of
- * its own additions. */
-static void multiply(const tile *work, int64_t depth)
-{
-    const side *a = &work->a, *b = &work->b;
-    const int64_t elements = a->lines * b->lines;
-    for (int64_t first = 0; first < depth; first += BLOCK) {
-        const int64_t block = lks_min(BLOCK, depth - first);
-        widen_block(a, first, block);
-        widen_block(b, first, block);
-        double *to = first == 0 ? work->sums : work->block_sums;
-        memset(to, 0, (size_t)elements * sizeof *to); /* sooner than dgemm clears it */
-        cblas_dgemm(CblasRowMajor, lines_are_dense(a) ? CblasNoTrans : CblasTrans,
-                    lines_are_dense(b) ? CblasTrans : CblasNoTrans, (blasint)a->lines,
-                    (blasint)b->lines, (blasint)block, 1.0, a->block,
-                    (blasint)(lines_are_dense(a) ? block : a->lines), b->block,
-                    (blasint)(lines_are_dense(b) ? block : b->lines), 1.0, to, (blasint)b->lines);
-        for (int64_t i = 0; first > 0 && i < elements; i++)
-            work->sums[i] += to[i];
-    }
 }
 
 /* The place of the lowest set bit, or a very high one for a zero. */
@@ -196,7 +125,7 @@ static const float *line_of(const side *part, int64_t index, lks_range range)
 /* The zeros outside a range leave a finite sum as it is, but may have made a NaN. */
 static float settle(tile *work, int64_t i, int64_t j, int64_t depth, lks_range range)
 {
-    const double sum = work->sums[i * work->b.lines + j];
+    const double sum = work->sums[i * work->stride + j];
     const int64_t terms = range.end - range.begin;
     if ((terms == depth && isnan(sum)) || nothing_rounded(work, i, j, depth))
         return (float)sum + 0.0F;
@@ -215,11 +144,11 @@ static inline bool certify_row(float *restrict out, const double *sums, const do
     return open != 0;
 }
 
-static void start_side(side *part, lks_matrix matrix, int64_t first, int64_t lines)
+static lks_estimate_side start_side(side *part, lks_matrix matrix, int64_t first, int64_t lines)
 {
     part->matrix = lks_matrix_from(matrix, first, 0);
     part->lines = lines;
-    memset(part->lengths, 0, (size_t)lines * sizeof *part->lengths);
+    return (lks_estimate_side){part->matrix, lines, .squares = part->lengths, part->block};
 }
 
 static void finish_side(const side *part)
@@ -231,9 +160,11 @@ static void finish_side(const side *part)
 static void run_tile(const lks_product *product, tile work, int64_t row, int64_t column)
 {
     const int64_t depth = product->depth;
-    start_side(&work.a, product->a, row, lks_min(TILE_ROWS, product->rows - row));
-    start_side(&work.b, product->b, column, lks_min(TILE_COLUMNS, product->columns - column));
-    multiply(&work, depth);
+    const lks_estimate_side a =
+        start_side(&work.a, product->a, row, lks_min(TILE_ROWS, product->rows - row));
+    const lks_estimate_side b =
+        start_side(&work.b, product->b, column, lks_min(TILE_COLUMNS, product->columns - column));
+    work.estimate(&(lks_estimate){a, b, depth, work.stride, work.sums, work.block_sums});
     finish_side(&work.a);
     finish_side(&work.b);
     /* Those in a block, those of the blocks, and the one that applies the bound. */
@@ -241,7 +172,7 @@ static void run_tile(const lks_product *product, tile work, int64_t row, int64_t
     for (int64_t i = 0; i < work.a.lines; i++) {
         float *out = product->out + (row + i) * product->out_stride + column;
         const double factor = work.a.lengths[i] * (double)additions * LKS_ERROR_OF_AN_ADDITION;
-        if (!certify_row(out, work.sums + i * work.b.lines, work.b.lengths, factor, work.b.lines))
+        if (!certify_row(out, work.sums + i * work.stride, work.b.lengths, factor, work.b.lines))
             continue;
         const lks_range range = product->ranges ? product->ranges[row + i] : (lks_range){0, depth};
         for (int64_t j = 0; j < work.b.lines; j++) {
@@ -259,6 +190,7 @@ static inline void run_tiles(const lks_product *product, void *scratch, bool avx
     }
     lks_carver carver = lks_carver_on(scratch);
     tile work = carve(&carver, product->rows, product->columns, product->depth);
+    work.estimate = avx2 ? lks_estimate_avx2 : lks_estimate_dgemm;
     work.dot = lks_exact_arithmetic(avx2).dot;
     for (int64_t row = 0; row < product->rows; row += TILE_ROWS) {
         for (int64_t column = 0; column < product->columns; column += TILE_COLUMNS)

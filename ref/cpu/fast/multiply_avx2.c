@@ -1,16 +1,16 @@
 /* A float32 product for AVX2 and FMA, after Goto and van de Geijn.
  *
  * A microbatch uses each weight only a few hundred times, so the wait for memory while sgemm packs
- * them counts. Here each panel of b is packed just before its use, and the
- * next is fetched during the arithmetic. */
+ * them counts. Here the next panel of b is packed between the tiles of this one. */
 #include "fast_product.h"
-#include "sizes.h"
+#include "kernels/panels.h"
 
 enum {
     ROWS = 6,     /* of the tile of results that the registers hold */
     COLUMNS = 16, /* likewise: two vectors */
     DEPTH = 256,  /* of a block: a panel of b fills half the first cache */
-    BLOCK_ROWS = 258
+    BLOCK_ROWS = 258,
+    LINES_AHEAD = 2
 };
 
 static int64_t packed_a_floats(int64_t rows, int64_t depth)
@@ -21,7 +21,7 @@ static int64_t packed_a_floats(int64_t rows, int64_t depth)
 
 uint64_t lks_multiply_avx2_bytes(int64_t rows, int64_t depth)
 {
-    return (uint64_t)(packed_a_floats(rows, depth) + COLUMNS * lks_min(depth, DEPTH)) *
+    return (uint64_t)(packed_a_floats(rows, depth) + 2 * COLUMNS * lks_min(depth, DEPTH)) *
            sizeof(float);
 }
 
@@ -30,27 +30,22 @@ uint64_t lks_multiply_avx2_bytes(int64_t rows, int64_t depth)
 
 #define VECTOR __attribute__((target("avx2,fma")))
 
-/* Lines that are ROWS or COLUMNS in number, or fewer at an edge, and one block deep. */
-typedef struct panel {
+/* A block of a, packed as panels of ROWS lines, each ROWS * depth floats. */
+typedef struct packed_rows {
     const float *data;
-    int64_t line_stride, depth_stride;
-    int64_t lines, depth;
-} panel;
+    int64_t line_stride, depth_stride, depth;
+} packed_rows;
 
-static inline panel panel_of(lks_matrix matrix, int64_t line, int64_t lines, int64_t first,
-                             int64_t depth)
+/* to[k * width + i] = element k of line i, for k from `first` to `end`; missing lines are zero. */
+static void pack_slowly(float *to, int64_t width, const lks_panel *panel, int64_t first,
+                        int64_t end)
 {
-    return (panel){lks_matrix_from(matrix, line, first).data, matrix.line_stride,
-                   matrix.depth_stride, lines, depth};
-}
-
-/* to[k * width + i] = element k of line i, for k from `first` on; missing lines are zero. */
-static void pack_slowly(float *to, int64_t width, const panel *from, int64_t first)
-{
-    for (int64_t k = first; k < from->depth; k++) {
-        for (int64_t i = 0; i < width; i++)
-            to[k * width + i] =
-                i < from->lines ? from->data[i * from->line_stride + k * from->depth_stride] : 0.0F;
+    const lks_matrix from = panel->matrix;
+    for (int64_t k = first; k < end; k++) {
+        for (int64_t i = 0; i < width; i++) {
+            const int64_t place = i * from.line_stride + k * from.depth_stride;
+            to[k * width + i] = i < panel->lines ? ((const float *)from.data)[place] : 0.0F;
+        }
     }
 }
 
@@ -69,50 +64,72 @@ static inline VECTOR void turn(float *to, const float *from, int64_t stride)
     _mm256_store_ps(to + 3 * COLUMNS, _mm256_shuffle_ps(high01, high23, 0xee));
 }
 
-static VECTOR void pack_b(float *to, const panel *from)
+static inline VECTOR void pack_slab_of_b(float *to, const lks_panel *panel, int64_t k)
 {
-    int64_t k = 0;
-    if (from->lines == COLUMNS && from->line_stride == 1) {
-        for (; k < from->depth; k++) {
-            const float *run = from->data + k * from->depth_stride;
+    const lks_matrix matrix = panel->matrix;
+    const float *from = matrix.data;
+    const int64_t end = lks_min(k + LKS_SLAB, panel->depth);
+    if (panel->lines == COLUMNS && matrix.line_stride == 1) {
+        for (; k < end; k++) {
+            const float *run = from + k * matrix.depth_stride;
             _mm256_store_ps(to + k * COLUMNS, _mm256_loadu_ps(run));
             _mm256_store_ps(to + k * COLUMNS + 8, _mm256_loadu_ps(run + 8));
         }
-    } else if (from->lines == COLUMNS) {
-        for (int64_t half = 0; half < COLUMNS; half += 8) {
-            for (k = 0; k + 4 <= from->depth; k += 4)
-                turn(to + k * COLUMNS + half, from->data + half * from->line_stride + k,
-                     from->line_stride);
+    } else if (panel->lines == COLUMNS) {
+        for (; k + 4 <= end; k += 4) {
+            turn(to + k * COLUMNS, from + k, matrix.line_stride);
+            turn(to + k * COLUMNS + 8, from + 8 * matrix.line_stride + k, matrix.line_stride);
         }
     }
-    pack_slowly(to, COLUMNS, from, k);
+    if (k < end)
+        pack_slowly(to, COLUMNS, panel, k, end);
 }
 
-/* Packs all of a block's panels of a, each ROWS * depth floats, and describes the first. Lines
- * that are dense stay so; otherwise a panel's elements at one depth stay together. */
-static VECTOR panel pack_a(float *to, const panel *from)
+static VECTOR void pack_rest_of_b(float *to, const lks_panel *panel, int64_t k)
 {
-    const int64_t depth = from->depth;
-    if (from->depth_stride == 1) {
-        for (int64_t i = 0; i < from->lines; i++)
-            memcpy(to + i * depth, from->data + i * from->line_stride, (size_t)depth * sizeof *to);
-        memset(to + from->lines * depth, 0,
-               (size_t)((lks_round_up(from->lines, ROWS) - from->lines) * depth) * sizeof *to);
-        return (panel){to, depth, 1, ROWS, depth};
+    for (; k < panel->depth; k += LKS_SLAB)
+        pack_slab_of_b(to, panel, k);
+}
+
+/* Lines that are dense stay so. */
+static VECTOR packed_rows pack_dense_a(float *to, const lks_panel *block)
+{
+    const int64_t depth = block->depth, stride = block->matrix.line_stride;
+    for (int64_t i = 0; i < block->lines; i++) {
+        const float *from = (const float *)block->matrix.data + i * stride;
+        const float *ahead = i + LINES_AHEAD < block->lines ? from + LINES_AHEAD * stride : from;
+        int64_t k = 0;
+        for (; k + LKS_SLAB <= depth; k += LKS_SLAB) {
+            __builtin_prefetch(ahead + k);
+            _mm256_storeu_ps(to + i * depth + k, _mm256_loadu_ps(from + k));
+            _mm256_storeu_ps(to + i * depth + k + 8, _mm256_loadu_ps(from + k + 8));
+        }
+        for (; k < depth; k++)
+            to[i * depth + k] = from[k];
     }
-    const int64_t whole = from->lines / ROWS * ROWS;
+    memset(to + block->lines * depth, 0,
+           (size_t)((lks_round_up(block->lines, ROWS) - block->lines) * depth) * sizeof *to);
+    return (packed_rows){to, depth, 1, depth};
+}
+
+/* A panel's elements at one depth stay together. */
+static VECTOR packed_rows pack_transposed_a(float *to, const lks_panel *block)
+{
+    const float *from = block->matrix.data;
+    const int64_t depth = block->depth, stride = block->matrix.depth_stride;
+    const int64_t whole = block->lines / ROWS * ROWS;
     for (int64_t first = 0; first < depth; first += 8) {
+        const int64_t end = lks_min(first + 8, depth), ahead = lks_min(8, depth - end) * stride;
         for (int64_t i = 0; i < whole; i += ROWS) {
-            for (int64_t k = first; k < lks_min(first + 8, depth); k++)
-                memcpy(to + i * depth + k * ROWS, from->data + k * from->depth_stride + i,
-                       ROWS * sizeof *to);
+            for (int64_t k = first; k < end; k++) {
+                __builtin_prefetch(from + k * stride + i + ahead, 0, 2);
+                memcpy(to + i * depth + k * ROWS, from + k * stride + i, ROWS * sizeof *to);
+            }
         }
     }
-    if (whole < from->lines) {
-        const panel edge = {from->data + whole, 1, from->depth_stride, from->lines - whole, depth};
-        pack_slowly(to + whole * depth, ROWS, &edge, 0);
-    }
-    return (panel){to, 1, ROWS, ROWS, depth};
+    const lks_panel edge = lks_panel_part(block, whole, ROWS, 0, depth);
+    pack_slowly(to + whole * depth, ROWS, &edge, 0, edge.depth);
+    return (packed_rows){to, 1, ROWS, depth};
 }
 
 static inline VECTOR void put(float *out, __m256 left, __m256 right, bool add)
@@ -134,7 +151,7 @@ static inline VECTOR void put(float *out, __m256 left, __m256 right, bool add)
 
 /* A whole tile of results, from one packed panel of each matrix. */
 static VECTOR __attribute__((noinline)) void multiply_tile(float *out, int64_t stride, bool add,
-                                                           const panel *rows, const float *b)
+                                                           const packed_rows *rows, const float *b)
 {
     const float *a = rows->data;
     const int64_t line_stride = rows->line_stride, depth_stride = rows->depth_stride;
@@ -165,26 +182,14 @@ static VECTOR __attribute__((noinline)) void multiply_tile(float *out, int64_t s
     put(out + 5 * stride, left5, right5, add);
 }
 
-/* Asks for cache lines `begin` to `end` of a panel, which has one for each unit of depth. */
-static inline void fetch(const panel *next, int64_t begin, int64_t end)
-{
-    for (int64_t n = begin; n < lks_min(end, next->depth); n++) {
-        const int64_t place =
-            next->line_stride == 1
-                ? n * next->depth_stride + next->lines - 1
-                : lks_min(n % COLUMNS, next->lines - 1) * next->line_stride + n / COLUMNS * COLUMNS;
-        __builtin_prefetch(next->data + place, 0, 2);
-    }
-}
-
 /* One packed panel of b against all the packed panels of a. */
-static VECTOR void multiply_panel(const lks_product *part, panel a, const float *b,
-                                  const panel *next)
+static VECTOR void multiply_panel(const lks_product *part, packed_rows a, const float *b,
+                                  const lks_panel *next, float *packing)
 {
-    const int64_t share = lks_ceil_div(next->depth, lks_ceil_div(part->rows, ROWS));
-    for (int64_t row = 0, fetched = 0; row < part->rows; row += ROWS, fetched += share) {
+    int64_t k = 0;
+    for (int64_t row = 0; row < part->rows; row += ROWS, k += LKS_SLAB) {
         float *out = part->out + row * part->out_stride;
-        fetch(next, fetched, fetched + share);
+        lks_panel_fetch(next, k);
         if (row + ROWS <= part->rows && part->columns == COLUMNS) {
             multiply_tile(out, part->out_stride, part->add, &a, b);
         } else {
@@ -195,42 +200,37 @@ static VECTOR void multiply_panel(const lks_product *part, panel a, const float 
                     out[j] = part->add ? out[j] + edge[i * COLUMNS + j] : edge[i * COLUMNS + j];
             }
         }
+        pack_slab_of_b(packing, next, k);
         a.data += ROWS * a.depth;
     }
-}
-
-/* The panel of b at a column of a block, or else the first of the next block, or else none. */
-static panel b_panel(const lks_product *product, int64_t column, int64_t first)
-{
-    if (column >= product->columns) {
-        column = 0;
-        first += DEPTH;
-    }
-    if (first >= product->depth)
-        return (panel){0};
-    return panel_of(product->b, column, lks_min(COLUMNS, product->columns - column), first,
-                    lks_min(DEPTH, product->depth - first));
+    pack_rest_of_b(packing, next, k);
 }
 
 VECTOR void lks_multiply_avx2(const lks_product *product, void *scratch)
 {
-    float *packed_a = scratch,
-          *packed_b = packed_a + packed_a_floats(product->rows, product->depth);
-    for (int64_t row = 0; row < product->rows; row += BLOCK_ROWS) {
-        lks_product part = {.rows = lks_min(BLOCK_ROWS, product->rows - row),
-                            .out_stride = product->out_stride};
-        for (int64_t first = 0; first < product->depth; first += DEPTH) {
-            const panel block =
-                panel_of(product->a, row, part.rows, first, lks_min(DEPTH, product->depth - first));
-            const panel a = pack_a(packed_a, &block);
-            part.add = product->add || first > 0;
-            for (int64_t column = 0; column < product->columns; column += COLUMNS) {
-                const panel b = b_panel(product, column, first);
-                const panel next = b_panel(product, column + COLUMNS, first);
-                pack_b(packed_b, &b);
-                part.columns = b.lines;
-                part.out = product->out + row * product->out_stride + column;
-                multiply_panel(&part, a, packed_b, &next);
+    const lks_panel a = {product->a, product->rows, product->depth};
+    const lks_panel b = {product->b, product->columns, product->depth};
+    float *packed_a = scratch, *packed_b = packed_a + packed_a_floats(a.lines, a.depth);
+    float *packing = packed_b + COLUMNS * lks_min(DEPTH, b.depth);
+    for (int64_t row = 0; row < a.lines; row += BLOCK_ROWS) {
+        lks_panel next = lks_panel_part(&b, 0, COLUMNS, 0, DEPTH);
+        pack_rest_of_b(packed_b, &next, 0);
+        for (int64_t first = 0; first < a.depth; first += DEPTH) {
+            const lks_panel block = lks_panel_part(&a, row, BLOCK_ROWS, first, DEPTH);
+            const packed_rows rows = a.matrix.depth_stride == 1
+                                         ? pack_dense_a(packed_a, &block)
+                                         : pack_transposed_a(packed_a, &block);
+            for (int64_t column = 0; column < b.lines; column += COLUMNS) {
+                const lks_product part = {.rows = block.lines,
+                                          .columns = next.lines,
+                                          .out = product->out + row * product->out_stride + column,
+                                          .out_stride = product->out_stride,
+                                          .add = product->add || first > 0};
+                next = lks_panel_next(&b, column, COLUMNS, first, DEPTH);
+                multiply_panel(&part, rows, packed_b, &next, packing);
+                float *const used = packed_b;
+                packed_b = packing;
+                packing = used;
             }
         }
     }

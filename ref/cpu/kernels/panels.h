@@ -1,0 +1,55 @@
+/* What the tuned products share. They pack a matrix one panel at a time, and a panel one slab at a
+ * time, so that each slab can be on its way from memory during some arithmetic. */
+#ifndef LKS_CPU_PANELS_H
+#define LKS_CPU_PANELS_H
+
+#include "arithmetic.h"
+#include "sizes.h"
+
+/* The depth of a slab: a cache line of floats. */
+enum { LKS_SLAB = 16 };
+
+/* Some lines of a matrix, to some depth. */
+typedef struct lks_panel {
+    lks_matrix matrix;
+    int64_t lines, depth;
+} lks_panel;
+
+/* At most `lines` by `depth` of a panel, from a line and a depth on. It is empty beyond the end. */
+static inline lks_panel lks_panel_part(const lks_panel *whole, int64_t line, int64_t lines,
+                                       int64_t first, int64_t depth)
+{
+    if (line >= whole->lines || first >= whole->depth)
+        return (lks_panel){0};
+    return (lks_panel){lks_matrix_from(whole->matrix, line, first),
+                       lks_min(lines, whole->lines - line), lks_min(depth, whole->depth - first)};
+}
+
+/* The part that follows that one: further across, or else at the start of the next depths. */
+static inline lks_panel lks_panel_next(const lks_panel *whole, int64_t line, int64_t lines,
+                                       int64_t first, int64_t depth)
+{
+    return line + lines < whole->lines ? lks_panel_part(whole, line + lines, lines, first, depth)
+                                       : lks_panel_part(whole, 0, lines, first + depth, depth);
+}
+
+/* Asks for the slab at a depth, of a panel no wider than a cache line. Each run's start came with
+ * the run before it, so only its end is asked for. gcc drops a call to a function that only
+ * prefetches, unless it is inlined first. */
+static inline __attribute__((always_inline)) void lks_panel_fetch(const lks_panel *panel,
+                                                                  int64_t first)
+{
+    const int64_t depth = lks_min(LKS_SLAB, panel->depth - first);
+    if (depth <= 0)
+        return;
+    const lks_matrix *matrix = &panel->matrix;
+    const bool dense = matrix->depth_stride == 1;
+    const int64_t size = matrix->type == LKS_F32 ? 4 : 2;
+    const int64_t step = size * (dense ? matrix->line_stride : matrix->depth_stride);
+    const char *end = (const char *)matrix->data +
+                      size * (first * matrix->depth_stride + (dense ? depth : panel->lines) - 1);
+    for (int64_t run = 0; run < (dense ? panel->lines : depth); run++)
+        __builtin_prefetch(end + run * step);
+}
+
+#endif
