@@ -3,7 +3,7 @@ cmake_minimum_required(VERSION 3.21)
 project(lockstep_examples LANGUAGES C)
 
 if(NOT TARGET lockstep::lockstep)
-  find_package(lockstep 0.1 REQUIRED CONFIG)
+  find_package(lockstep REQUIRED CONFIG)
 endif()
 
 add_executable(own_model own_model.c)
