@@ -1,6 +1,8 @@
 /* NUM-18. Loads widen and stores round, so that kernels see only float32. */
 #include "kernel_call.h"
 
+#include <string.h>
+
 int64_t lks_strided_place(const lks_operand *operand, int64_t index)
 {
     int64_t place = 0;
@@ -12,7 +14,9 @@ int64_t lks_strided_place(const lks_operand *operand, int64_t index)
 static inline void widen(float *to, lks_type type, const void *data, int64_t first, int64_t stride,
                          int64_t count)
 {
-    if (type == LKS_F32) {
+    if (type == LKS_F32 && stride == 1 && count > 0) {
+        memcpy(to, (const float *)data + first, (size_t)count * sizeof *to);
+    } else if (type == LKS_F32) {
         for (int64_t i = 0; i < count; i++)
             to[i] = ((const float *)data)[first + i * stride];
     } else if (type == LKS_BF16) {

@@ -1,0 +1,134 @@
+/* NUM-5, NUM-44: the tuned and the portable products, at every edge of their tiles, panels and
+ * blocks. Small whole numbers sum exactly in any order, so all must give the same answer. */
+#include "kernels/arithmetic.h"
+#include "sizes.h"
+#include "testing.h"
+
+#include <stdlib.h>
+
+enum { PADDING = 3, UNTOUCHED = 12345 };
+
+/* Rows, columns and depth. */
+static const int64_t extents[][3] = {{1, 1, 1},     {5, 7, 3},     {6, 8, 4},     {7, 9, 15},
+                                     {12, 16, 16},  {13, 17, 17},  {25, 33, 127}, {6, 24, 128},
+                                     {37, 25, 129}, {11, 48, 257}, {97, 17, 530}, {259, 9, 20},
+                                     {517, 3, 5},   {2, 777, 18}};
+
+/* Each matrix ends where its allocation does, so that the sanitizer sees a read beyond it. */
+static lks_matrix random_matrix(uint64_t *seed, lks_type type, int64_t lines, int64_t depth,
+                                bool dense)
+{
+    const int64_t runs = dense ? lines : depth, stride = (dense ? depth : lines) + PADDING;
+    const int64_t count = runs * stride - PADDING;
+    void *data = malloc((size_t)count * lks_type_bytes(type));
+    for (int64_t i = 0; i < count; i++) {
+        const float value =
+            i % stride < stride - PADDING ? (float)(next_random(seed) % 31) - 15 : NAN;
+        if (type == LKS_F32)
+            ((float *)data)[i] = value;
+        else
+            ((uint16_t *)data)[i] = lks_bf16_from_float(value);
+    }
+    return (lks_matrix){data, type, dense ? stride : 1, dense ? 1 : stride};
+}
+
+static float element(lks_matrix matrix, int64_t line, int64_t k)
+{
+    return lks_matrix_element(matrix, line * matrix.line_stride + k * matrix.depth_stride);
+}
+
+static float expected_at(const lks_product *product, int64_t i, int64_t j)
+{
+    float sum = product->add || j >= product->columns ? UNTOUCHED : 0;
+    for (int64_t k = 0; j < product->columns && k < product->depth; k++)
+        sum += element(product->a, i, k) * element(product->b, j, k);
+    return sum;
+}
+
+static bool runs_tuned(void)
+{
+#ifdef __x86_64__
+    return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+#else
+    return false;
+#endif
+}
+
+static void check_product(lks_product product, lks_profile profile, bool tuned)
+{
+    const lks_arithmetic math =
+        (profile == LKS_EXACT ? lks_exact_arithmetic : lks_fast_arithmetic)(tuned);
+    const uint64_t bytes = lks_product_bytes(profile, product.rows, product.columns, product.depth);
+    void *scratch = memset(aligned_alloc(LKS_CACHE_LINE, bytes), 0xff, bytes);
+    const int64_t count = product.rows * product.out_stride;
+    product.out = malloc((size_t)count * sizeof(float));
+    for (int64_t i = 0; i < count; i++)
+        product.out[i] = UNTOUCHED;
+    math.product(&product, scratch);
+    for (int64_t at = 0; at < count; at++) {
+        const float wanted =
+            expected_at(&product, at / product.out_stride, at % product.out_stride);
+        if (product.out[at] != wanted)
+            ck_abort_msg("profile %d, tuned %d: element %d is %g, not %g", profile, tuned, (int)at,
+                         product.out[at], wanted);
+    }
+    free(product.out);
+    free(scratch);
+}
+
+START_TEST(every_product_agrees_on_whole_numbers)
+{
+    const int64_t *extent = extents[_i];
+    uint64_t seed = (uint64_t)_i;
+    for (int variant = 0; variant < 8; variant++) {
+        const lks_type type = variant & 4 ? LKS_BF16 : LKS_F32;
+        lks_product product = {random_matrix(&seed, type, extent[0], extent[2], variant & 1),
+                               random_matrix(&seed, type, extent[1], extent[2], variant & 2),
+                               extent[0],
+                               extent[1],
+                               extent[2],
+                               .out_stride = extent[1] + PADDING};
+        for (int tuned = 0; tuned <= runs_tuned(); tuned++) {
+            product.add = false;
+            check_product(product, LKS_EXACT, tuned);
+            product.add = variant % 3 == 0;
+            check_product(product, LKS_FAST, tuned);
+        }
+        free((void *)product.a.data);
+        free((void *)product.b.data);
+    }
+}
+END_TEST
+
+/* 2^60 + 1 - 2^60 loses its 1 in float64. Only the lengths of the lines show that it might have, so
+ * a length that missed a block or a line would certify a wrong sum. */
+START_TEST(a_cancelling_sum_is_not_trusted_anywhere_in_a_tile)
+{
+    enum { LINES = 27, DEPTH = 300 };
+    static float a[LINES * DEPTH], b[LINES * DEPTH], out[LINES * LINES];
+    const uint64_t bytes = lks_exact_product_bytes(LINES, LINES, DEPTH);
+    void *scratch = aligned_alloc(LKS_CACHE_LINE, bytes);
+    const lks_matrix shape = {NULL, LKS_F32, _i & 1 ? DEPTH : 1, _i & 1 ? 1 : LINES};
+    for (int64_t line = 0; line < LINES; line++) {
+        const int64_t first = line * 11, at = line * shape.line_stride + first * shape.depth_stride;
+        memset(a, 0, sizeof a);
+        memset(b, 0, sizeof b);
+        for (int64_t k = 0; k < 3; k++) {
+            a[at + k * shape.depth_stride] = k == 1 ? 1 : 0x1p30F;
+            b[at + k * shape.depth_stride] = k == 1 ? 1 : k == 0 ? 0x1p30F : -0x1p30F;
+        }
+        lks_product product = {shape, shape, LINES, LINES, DEPTH, .out = out, LINES};
+        product.a.data = a;
+        product.b.data = b;
+        lks_exact_arithmetic(_i & 2 && runs_tuned()).product(&product, scratch);
+        ck_assert_float_eq(out[line * LINES + line], 1);
+    }
+    free(scratch);
+}
+END_TEST
+
+void add_tests(TCase *tests)
+{
+    tcase_add_loop_test(tests, every_product_agrees_on_whole_numbers, 0, (int)LKS_COUNT(extents));
+    tcase_add_loop_test(tests, a_cancelling_sum_is_not_trusted_anywhere_in_a_tile, 0, 4);
+}
