@@ -53,12 +53,13 @@ def long_sequences(options: argparse.Namespace) -> None:
 
 def many_ranks(options: argparse.Namespace) -> None:
     """A rank that spun while it waited would show as processor time."""
-    common = f"--numerics fast --batch {RANKS} --seq-len {options.seq_len} --threads 1"
+    length = options.batch * options.seq_len // RANKS
+    common = f"--numerics fast --batch {RANKS} --seq-len {length} --threads 1"
     layouts = f"--microbatches {RANKS}", f"--pp 8 --dp {RANKS // 8} --microbatches 8"
     contestants = {flags: partial(train, options, f"{common} {flags}") for flags in layouts}
     runs = take_turns(contestants, options.rounds)
     used = {name: median(one.processor_seconds for one in runs[name]) for name in runs}
-    print(f"\nOne rank and {RANKS}, on the same {RANKS} microbatches a step\n")
+    print(f"\nOne rank and {RANKS}, on the same {RANKS} microbatches of {length} tokens a step\n")
     table(
         ("", "tokens/s", "processor seconds", "of one rank's"),
         *(
