@@ -197,6 +197,9 @@ static lks_status conclude(saving *save, lks_status status, lks_error *error)
     const lks_host *host = lks_engine_host(save->engine);
     lks_fault *all = status == LKS_OK ? LKS_NEW(&save->pool, lks_fault, (size_t)host->ranks) : NULL;
     if (all) {
+        /* Whichever rank reports it, the disk or memory to look at is the writer's. */
+        if (save->fault.status != LKS_OK && host->ranks > 1)
+            lks_error_prefix(&save->fault.error, "saving on rank 0");
         status = host->all_gather(host->context, &save->fault, sizeof *all, all, error);
         if (status == LKS_OK)
             status = lks_fault_report(&all[0], error);

@@ -6,12 +6,19 @@
 #include <stdatomic.h>
 
 static atomic_long countdown = -1;
+static _Thread_local long own_countdown = -1;
 static atomic_bool failed;
 
 void fail_allocation_after(long count)
 {
     failed = false;
     countdown = count;
+    own_countdown = -1;
+}
+
+void fail_own_allocation_after(long count)
+{
+    own_countdown = count;
 }
 
 bool allocation_failed(void)
@@ -21,7 +28,8 @@ bool allocation_failed(void)
 
 static bool fails_now(void)
 {
-    if (countdown < 0 || atomic_fetch_sub(&countdown, 1) != 0)
+    const bool own = own_countdown >= 0 && own_countdown-- == 0;
+    if (!own && (countdown < 0 || atomic_fetch_sub(&countdown, 1) != 0))
         return false;
     failed = true;
     errno = ENOMEM;

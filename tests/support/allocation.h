@@ -6,7 +6,9 @@
 
 /* Lets `count` allocations pass, on any thread, and fails the next. A negative count disarms. */
 void fail_allocation_after(long count);
-/* Whether the failure has happened since it was armed. */
+/* The same for the calling thread's allocations alone, whose order does not vary between runs. */
+void fail_own_allocation_after(long count);
+/* Whether a failure has happened since the last call of fail_allocation_after. */
 bool allocation_failed(void);
 
 /* Runs `attempt` with each of its allocations failed in turn, and expects LKS_NO_MEMORY each time

@@ -74,7 +74,10 @@ static lks_status run_rank(const lks_host *host, void *context, lks_error *error
 {
     const parts *made = context;
     lks_engine *engine = NULL;
-    LKS_TRY(lks_engine_create(made->job, made->port, host, &engine, error));
+    if (made->run->rank_starts)
+        made->run->rank_starts(host->rank);
+    const lks_port *port = made->run->port ? made->run->port : made->port;
+    LKS_TRY(lks_engine_create(made->job, port, host, &engine, error));
     const lks_status status = use_engine(made, engine, error);
     lks_engine_free(engine);
     return status;
@@ -108,7 +111,8 @@ static lks_status make_and_run(parts *made, lks_error *error)
         LKS_TRY(lks_checkpoint_match(made->checkpoint, made->job, error));
     if (run->save)
         LKS_TRY(lks_saver_open(run->save, made->checkpoint, &made->saver, error));
-    LKS_TRY(lks_port_open("cpu", NULL, &made->port, error));
+    if (!run->port)
+        LKS_TRY(lks_port_open("cpu", NULL, &made->port, error));
     return lks_run_threads(lks_job_ranks(made->job), run_rank, made, error);
 }
 

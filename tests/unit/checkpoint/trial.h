@@ -16,6 +16,8 @@ typedef struct trial {
     const char *frozen;
     int64_t steps; /* to stop at */
     const char *save, *gradients;
+    const lks_port *port;              /* in place of the CPU port */
+    void (*rank_starts)(int32_t rank); /* if set, runs first on each rank's thread */
     /* If set, each rank calls this in place of lks_checkpoint_save. */
     lks_status (*save_with)(lks_engine *engine, lks_saver *saver, const lks_training *training,
                             lks_error *error);
