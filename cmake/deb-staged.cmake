@@ -13,7 +13,7 @@ list(TRANSFORM CPACK_LKS_NEEDED PREPEND ${staged}${CPACK_PACKAGING_INSTALL_PREFI
   OUTPUT_VARIABLE needed)
 # dpkg-shlibdeps wants a source package around it, and knows a package's own files by DEBIAN.
 file(WRITE ${CPACK_TOPLEVEL_DIRECTORY}/debian/control "")
-file(WRITE ${staged}/DEBIAN/shlibs "liblockstep ${CPACK_PACKAGE_VERSION_MAJOR} lockstep\n")
+file(COPY ${CPACK_DEBIAN_PACKAGE_CONTROL_EXTRA} DESTINATION ${staged}/DEBIAN)
 execute_process(COMMAND dpkg-shlibdeps -O -S${staged} -xlockstep ${needed}
   WORKING_DIRECTORY ${CPACK_TOPLEVEL_DIRECTORY}
   RESULT_VARIABLE status OUTPUT_VARIABLE found ERROR_VARIABLE complaints)

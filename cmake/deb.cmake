@@ -14,8 +14,15 @@ the MPI transport needs Open MPI. Nothing else needs any of them.")
 set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
 set(CPACK_DEBIAN_PACKAGE_SECTION science)
 set(CPACK_DEBIAN_PACKAGE_SUGGESTS openmpi-bin)
-set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS ON)
-set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS_POLICY ">=")
+
+set(control ${PROJECT_BINARY_DIR}/cmake/control)
+file(WRITE ${control}/shlibs "liblockstep ${PROJECT_VERSION_MAJOR} lockstep (>= ${PROJECT_VERSION})\n")
+file(WRITE ${control}/triggers "activate-noawait ldconfig\n")
+set(CPACK_DEBIAN_PACKAGE_CONTROL_EXTRA ${control}/shlibs ${control}/triggers)
+set(CPACK_DEBIAN_PACKAGE_CONTROL_STRICT_PERMISSION ON)
+
+# With no component named, CPack would overwrite the install_manifest.txt of a real installation.
+set(CPACK_INSTALL_CMAKE_PROJECTS ${PROJECT_BINARY_DIR} lockstep Unspecified /)
 
 set(CPACK_LKS_NEEDED
   ${CMAKE_INSTALL_BINDIR}/lockstep ${CMAKE_INSTALL_LIBDIR}/liblockstep.so.${PROJECT_VERSION})

@@ -21,15 +21,16 @@ install(DIRECTORY spec/include/ TYPE INCLUDE)
 target_compile_definitions(lockstep_cli PRIVATE LKS_INSTALLED_FIXTURES="${bin_to_data}/fixtures")
 install(FILES README.md DESTINATION ${data})
 install(DIRECTORY docs fixtures spec DESTINATION ${data}
-  REGEX "/spec/include$|/fixtures/checkpoints$|/(example|sample_port)/build$" EXCLUDE)
+  REGEX "/fixtures/checkpoints$|/(example|sample_port)/build$" EXCLUDE)
 install(FILES ref/tokenizer/make_tokens.py ref/tokenizer/requirements.txt
   DESTINATION ${data}/ref/tokenizer)
 
 # ---- find_package and pkg-config ----
 
 install(EXPORT lockstep NAMESPACE lockstep:: FILE lockstep-targets.cmake DESTINATION ${package})
-configure_package_config_file(cmake/lockstep-config.cmake.in cmake/lockstep-config.cmake
-  INSTALL_DESTINATION ${package} PATH_VARS data)
+file(RELATIVE_PATH package_to_data
+  ${CMAKE_INSTALL_FULL_LIBDIR}/cmake/lockstep ${CMAKE_INSTALL_FULL_DATADIR}/lockstep)
+configure_file(cmake/lockstep-config.cmake.in cmake/lockstep-config.cmake @ONLY)
 write_basic_package_version_file(cmake/lockstep-config-version.cmake
   COMPATIBILITY SameMajorVersion)
 install(FILES cmake/lockstep-conformance.cmake ${PROJECT_BINARY_DIR}/cmake/lockstep-config.cmake

@@ -27,6 +27,6 @@ expect 1 '' grep -E '(-O3|-Wall).* -c .*/own_model\.c' steps
 
 if [ -n "${LKS_LONG:-}" ]; then
     expect 0 '' cmake --build out
-    expect 0 '0 tests failed out of 3' ctest --test-dir out --output-on-failure
+    expect 0 'out of 3' ctest --test-dir out --output-on-failure
 fi
 expect 1 "-ffast-math would change Lockstep's bits" cmake out -DCMAKE_C_FLAGS=-ffast-math

@@ -3,7 +3,7 @@
 # shellcheck source=tests/scripts/testing.sh
 source "$(dirname "$0")/../scripts/testing.sh"
 
-expect 0 'lockstep/port.h' cmake --install "$1" --prefix "$PWD/lockstep"
+expect 0 'lockstep/port.h' cmake --install "$1" --component Unspecified --prefix "$PWD/lockstep"
 PATH=$PWD/lockstep/bin:$PATH
 
 # PORT-39, PORT-41
