@@ -11,6 +11,10 @@ build() {
     asan | clang*) "$root/.ci/install" build clang ;;
     *) "$root/.ci/install" build ;;
     esac
+    # These presets are built only to be tested.
+    case $preset in
+    asan | tsan | coverage) "$root/.ci/install" mpi ;;
+    esac
     configure "$preset"
     cmake --build "$(build_folder "$preset")" --target "${@:-all}" >&2
 }
