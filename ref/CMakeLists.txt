@@ -17,6 +17,7 @@ add_library(lks_internal INTERFACE)
 function(lks_folder name)
   cmake_parse_arguments(ARG "" "" "USES;LINKS" ${ARGN})
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${name}/*.c)
+  list(FILTER sources EXCLUDE REGEX "/transport/mpi/[^/]*$")
   if(NOT sources)
     add_library(lks_${name} INTERFACE)
     return()
@@ -41,7 +42,24 @@ lks_folder(schedule USES base)
 
 lks_folder(graph USES base)
 
-lks_folder(transport USES base LINKS Threads::Threads)
+lks_folder(transport USES base LINKS Threads::Threads ${CMAKE_DL_LIBS})
+
+# Only this module links MPI, and the library loads it on demand: see docs/clusters.md.
+option(LKS_MPI "Build the MPI transport, if MPI is found" ON)
+if(LKS_MPI)
+  find_package(MPI 3 QUIET COMPONENTS C)
+endif()
+if(LKS_MPI AND MPI_C_FOUND)
+  add_library(mpi_transport MODULE transport/mpi/mpi_wire.c)
+  target_include_directories(mpi_transport PRIVATE transport)
+  target_link_libraries(mpi_transport PRIVATE lks_base lks_warnings MPI::MPI_C)
+  set_target_properties(mpi_transport PROPERTIES
+    OUTPUT_NAME mpi PREFIX "" LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/transports)
+  add_dependencies(lockstep mpi_transport)
+  install(TARGETS mpi_transport DESTINATION ${CMAKE_INSTALL_LIBDIR}/lockstep/transports)
+elseif(LKS_MPI)
+  message(STATUS "No mpi.so: it needs MPI's headers and library")
+endif()
 
 lks_folder(io USES base LINKS PkgConfig::JANSSON PkgConfig::CRYPTO)
 

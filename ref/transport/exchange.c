@@ -2,7 +2,6 @@
  * receiver copies them. */
 #include "thread_world.h"
 
-#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -23,34 +22,6 @@ typedef struct exchange {
     lks_fault fault;
     posting postings[];
 } exchange;
-
-static bool is_send(const lks_parcel *parcel)
-{
-    return parcel->from != NULL;
-}
-
-static lks_status check_parcels(const lks_host *host, const lks_parcel *parcels, size_t count,
-                                lks_error *error)
-{
-    for (const lks_parcel *parcel = parcels; parcel < parcels + count; parcel++) {
-        if (parcel->peer < 0 || parcel->peer >= host->ranks)
-            return lks_fail(error, LKS_BAD_INPUT, "a parcel names rank %d, of %d ranks",
-                            parcel->peer, host->ranks);
-        if (is_send(parcel) == (parcel->to != NULL))
-            return lks_fail(error, LKS_BAD_INPUT, "a parcel must set one of `from` and `to`");
-        if (parcel->peer != host->rank)
-            continue;
-        int64_t unmatched = 0;
-        for (const lks_parcel *other = parcels; other < parcels + count; other++) {
-            if (other->peer == host->rank && other->lane == parcel->lane)
-                unmatched += is_send(other) ? 1 : -1;
-        }
-        if (unmatched != 0)
-            return lks_fail(error, LKS_BAD_INPUT,
-                            "a message from a rank to itself needs both its ends in one call");
-    }
-    return LKS_OK;
-}
 
 /* The link that holds `send` in its receiver's inbox, or else the inbox's end. */
 static posting **place_in_inbox(const posting *send)
@@ -95,9 +66,7 @@ static void deliver(posting *send, posting *receive)
             memmove(to->to, from->from, to->bytes);
         pthread_mutex_lock(lock);
     } else {
-        lks_fault_set(&receive->owner->fault, LKS_BAD_INPUT,
-                      "rank %d sends %" PRIu64 " bytes, but rank %d expects %" PRIu64, to->peer,
-                      from->bytes, from->peer, to->bytes);
+        lks_sizes_differ(&receive->owner->fault, to->peer, from->bytes, from->peer, to->bytes);
         send->owner->fault = receive->owner->fault;
     }
     finish(send);
@@ -108,7 +77,7 @@ static void deliver(posting *send, posting *receive)
 static bool is_second_in_line(const exchange *call, const posting *receive)
 {
     for (const posting *earlier = call->postings; earlier < receive; earlier++) {
-        if (earlier->progress == POSTED && !is_send(earlier->parcel) &&
+        if (earlier->progress == POSTED && !lks_is_send(earlier->parcel) &&
             earlier->parcel->peer == receive->parcel->peer &&
             earlier->parcel->lane == receive->parcel->lane)
             return true;
@@ -122,7 +91,7 @@ static bool receive_one(exchange *call)
     bool combine_waits = false;
     for (posting *receive = call->postings; receive < call->postings + call->count; receive++) {
         const lks_parcel *parcel = receive->parcel;
-        if (is_send(parcel) || receive->progress == DONE)
+        if (lks_is_send(parcel) || receive->progress == DONE)
             continue;
         const bool may_go =
             call->self->inbox[parcel->peer] &&
@@ -159,7 +128,7 @@ static void withdraw(exchange *call)
 {
     call->leaving = true;
     for (posting *send = call->postings; send < call->postings + call->count; send++) {
-        if (is_send(send->parcel) && send->progress == POSTED)
+        if (lks_is_send(send->parcel) && send->progress == POSTED)
             *place_in_inbox(send) = send->next;
     }
     for (const posting *send = call->postings; send < call->postings + call->count; send++) {
@@ -175,7 +144,7 @@ lks_status lks_world_exchange(void *context, const lks_parcel *parcels, size_t c
     lks_world *world = self->world;
     if (count == 0)
         return LKS_OK;
-    LKS_TRY(check_parcels(&self->host, parcels, count, error));
+    LKS_TRY(lks_check_parcels(&self->host, parcels, count, error));
     exchange *call = calloc(1, sizeof *call + count * sizeof(posting));
     if (!call)
         return lks_fail_memory(error);
@@ -186,7 +155,7 @@ lks_status lks_world_exchange(void *context, const lks_parcel *parcels, size_t c
     for (size_t i = 0; i < count; i++) {
         posting *end = &call->postings[i];
         *end = (posting){.parcel = &parcels[i], .owner = call};
-        if (is_send(end->parcel)) {
+        if (lks_is_send(end->parcel)) {
             *place_in_inbox(end) = end;
             pthread_cond_broadcast(&world->ranks[end->parcel->peer].wake);
         }

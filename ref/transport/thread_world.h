@@ -3,7 +3,7 @@
 #ifndef LKS_TRANSPORT_THREAD_WORLD_H
 #define LKS_TRANSPORT_THREAD_WORLD_H
 
-#include "fail.h"
+#include "host_rules.h"
 
 #include <lockstep/runtime.h>
 #include <pthread.h>
@@ -32,15 +32,11 @@ struct lks_world {
     void *context;
 
     atomic_bool aborted;
-    lks_fault fault;
-    int32_t faulty_rank;
+    lks_job_fault failure;
 
     int32_t gathering; /* ranks inside the current all-gather */
     uint64_t gathers;  /* all-gathers completed */
 };
-
-lks_status lks_world_aborted(lks_error *error);
-lks_status lks_world_deserted(int32_t by, lks_error *error);
 
 /* lks_host.exchange; `context` is the lks_thread_rank. */
 lks_status lks_world_exchange(void *context, const lks_parcel *parcels, size_t count,

@@ -8,44 +8,16 @@
 
 enum { MAX_RANKS = 4096 };
 
-lks_status lks_world_aborted(lks_error *error)
-{
-    return lks_fail(error, LKS_ABORTED, "stopped, because the job was aborted");
-}
-
-lks_status lks_world_deserted(int32_t by, lks_error *error)
-{
-    return lks_fail(error, LKS_FAILED,
-                    "waits for rank %d, which has finished: all ranks must make the same calls",
-                    by);
-}
-
 static void wake_all(lks_world *world)
 {
     for (int32_t rank = 0; rank < world->count; rank++)
         pthread_cond_broadcast(&world->ranks[rank].wake);
 }
 
-/* PORT-28. The first failure stands, unless it only says "aborted" or its rank now adds to it. */
-static bool replaces_fault(const lks_world *world, int32_t rank, lks_status status,
-                           const char *cause)
-{
-    if (world->fault.status == LKS_OK)
-        return true;
-    if (status == LKS_ABORTED)
-        return false;
-    return world->fault.status == LKS_ABORTED ||
-           (rank == world->faulty_rank && strstr(cause, world->fault.error.message));
-}
-
 static void raise_flag(lks_thread_rank *self, lks_status status, const char *cause)
 {
     lks_world *world = self->world;
-    if (replaces_fault(world, self->host.rank, status, cause)) {
-        world->fault.status = status == LKS_OK ? LKS_FAILED : status;
-        lks_error_set(&world->fault.error, "%s", cause);
-        world->faulty_rank = self->host.rank;
-    }
+    (void)lks_job_fault_offer(&world->failure, self->host.rank, status, cause);
     if (!atomic_exchange(&world->aborted, true))
         wake_all(world);
 }
@@ -54,7 +26,7 @@ static void host_abort(void *context, lks_status status, const char *cause)
 {
     lks_thread_rank *self = context;
     pthread_mutex_lock(&self->world->lock);
-    raise_flag(self, status, cause ? cause : "no cause was given");
+    raise_flag(self, status, cause);
     pthread_mutex_unlock(&self->world->lock);
 }
 
@@ -195,7 +167,5 @@ lks_status lks_run_threads(int32_t ranks, lks_rank_function function, void *cont
         pthread_cond_destroy(&world.ranks[rank].wake);
     pthread_mutex_destroy(&world.lock);
     lks_pool_free(&pool);
-    if (world.fault.status != LKS_OK && ranks > 1)
-        lks_error_prefix(&world.fault.error, "rank %d", world.faulty_rank);
-    return lks_fault_report(&world.fault, error);
+    return lks_job_fault_report(&world.failure, ranks, error);
 }

@@ -31,6 +31,9 @@ LKS_API lks_status lks_layer_validate(const lks_port *inner, lks_port **port, lk
 LKS_API lks_status lks_layer_trace(const lks_port *inner, lks_port **port, lks_error *error);
 /* Writes a trace layer's timeline for Perfetto, once its devices are closed. */
 LKS_API lks_status lks_trace_write(const lks_port *trace, const char *path, lks_error *error);
+/* Every rank of a job of processes calls this once its devices are closed. It adds the others'
+ * timelines to the trace of rank 0, on that rank's clock. */
+LKS_API lks_status lks_trace_gather(const lks_port *trace, const lks_host *host, lks_error *error);
 /* Has a trace layer also digest every tensor that a launch, a transfer or a collective writes.
  * Call it before any device opens. */
 LKS_API lks_status lks_trace_add_digests(const lks_port *trace, lks_error *error);
@@ -66,6 +69,25 @@ typedef lks_status (*lks_rank_function)(const lks_host *host, void *context, lks
  * failure, with its rank named. */
 LKS_API lks_status lks_run_threads(int32_t ranks, lks_rank_function function, void *context,
                                    lks_error *error);
+
+/* The processes of MPI_COMM_WORLD. One thread makes all the calls on it, and MPI is called on that
+ * thread alone, through a communicator of its own. */
+typedef struct lks_mpi lks_mpi;
+
+/* Every process calls these two. They initialise MPI and finalise it, unless the caller has
+ * initialised it already. LKS_BAD_INPUT means that this machine or this build has no MPI. */
+LKS_API lks_status lks_mpi_open(lks_mpi **mpi, lks_error *error);
+LKS_API void lks_mpi_close(lks_mpi *mpi);
+LKS_API int32_t lks_mpi_rank(const lks_mpi *mpi);
+LKS_API int32_t lks_mpi_ranks(const lks_mpi *mpi);
+
+/* Every process calls this, as often as it likes, and runs `function` on a new thread as one rank.
+ * If one fails, all are aborted, and all return the first failure, with its rank named. */
+LKS_API lks_status lks_run_mpi(lks_mpi *mpi, lks_rank_function function, void *context,
+                               lks_error *error);
+/* Whether a run has lost touch with the other processes, which may then not know its result.
+ * Report it and exit: closing no longer waits for them, and the launcher ends them. */
+LKS_API bool lks_mpi_is_broken(const lks_mpi *mpi);
 
 #ifdef __cplusplus
 }

@@ -1,15 +1,26 @@
+/* The rules of lks_host. Most tests run twice: on threads, and on processes (PORT-42). */
 #include "allocation.h"
 #include "fail.h"
 #include "sizes.h"
 #include "testing.h"
+#include "wires.h"
 
 #include <lockstep/runtime.h>
 #include <time.h>
 
-static void run_ok(int32_t ranks, lks_rank_function function, void *context)
+typedef struct transport {
+    lks_status (*run)(int32_t ranks, lks_rank_function function, void *context, lks_error *error);
+    int32_t many;
+    const char *unequal_gather;
+} transport;
+
+static const transport transports[] = {{lks_run_threads, 64, "3 bytes on rank 0, but 4 on rank 2"},
+                                       {run_on_wires, 13, "an all-gather's sizes differ: rank "}};
+
+static void run_ok(int way, int32_t ranks, lks_rank_function function, void *context)
 {
     lks_error error;
-    ASSERT_OK(lks_run_threads(ranks, function, context, &error));
+    ASSERT_OK(transports[way].run(ranks, function, context, &error));
 }
 
 static lks_status send_to(const lks_host *host, int32_t peer, uint32_t lane, int64_t value,
@@ -40,8 +51,8 @@ static lks_status barrier(const lks_host *host, lks_error *error)
 
 static lks_status gather_rounds(const lks_host *host, void *context, lks_error *error)
 {
-    (void)context;
-    ck_assert(host->local_rank == host->rank && host->local_ranks == host->ranks);
+    if (context)
+        ck_assert(host->local_rank == host->rank && host->local_ranks == host->ranks);
     for (int32_t round = 0; round < 20; round++) {
         int32_t all[64];
         const int32_t mine = 100 * round + host->rank;
@@ -65,10 +76,10 @@ static lks_status gather_unequal(const lks_host *host, void *context, lks_error 
 START_TEST(all_gather_gives_every_rank_all_bytes)
 {
     lks_error error;
-    run_ok(1, gather_rounds, NULL);
-    run_ok(64, gather_rounds, NULL);
-    ASSERT_FAILS(lks_run_threads(3, gather_unequal, NULL, &error), LKS_BAD_INPUT,
-                 "3 bytes on rank 0, but 4 on rank 2");
+    run_ok(_i, 1, gather_rounds, NULL);
+    run_ok(_i, transports[_i].many, gather_rounds, _i ? NULL : "on one machine");
+    ASSERT_FAILS(transports[_i].run(3, gather_unequal, NULL, &error), LKS_BAD_INPUT,
+                 transports[_i].unequal_gather);
 }
 END_TEST
 
@@ -113,10 +124,10 @@ static lks_status relay(const lks_host *host, void *context, lks_error *error)
 /* PORT-26 */
 START_TEST(parcels_pair_up_by_lane_and_advance_independently)
 {
-    run_ok(1, pair_up, NULL);
-    run_ok(2, pair_up, NULL);
-    run_ok(64, pair_up, NULL);
-    run_ok(3, relay, NULL);
+    run_ok(_i, 1, pair_up, NULL);
+    run_ok(_i, 2, pair_up, NULL);
+    run_ok(_i, transports[_i].many, pair_up, NULL);
+    run_ok(_i, 3, relay, NULL);
 }
 END_TEST
 
@@ -155,7 +166,7 @@ static lks_status combine_digits(const lks_host *host, void *context, lks_error 
 START_TEST(combining_receives_keep_their_listed_order)
 {
     for (int round = 0; round < 50; round++)
-        run_ok(3, combine_digits, NULL);
+        run_ok(_i, 3, combine_digits, NULL);
 }
 END_TEST
 
@@ -181,7 +192,7 @@ static lks_status malformed(const lks_host *host, void *context, lks_error *fail
 /* PORT-26 */
 START_TEST(malformed_parcels_are_refused_at_both_ends)
 {
-    run_ok(2, malformed, NULL);
+    run_ok(_i, 2, malformed, NULL);
 }
 END_TEST
 
@@ -207,10 +218,16 @@ static lks_status one_fails(const lks_host *host, void *context, lks_error *fail
 START_TEST(a_failure_stops_every_rank_and_is_named)
 {
     lks_error error;
-    ASSERT_FAILS(lks_run_threads(64, one_fails, NULL, &error), LKS_IO_ERROR, "");
-    ck_assert_str_eq(error.message, "rank 63: the disk is full");
-    ASSERT_FAILS(lks_run_threads(1, one_fails, NULL, &error), LKS_IO_ERROR, "");
+    ASSERT_FAILS(transports[_i].run(13, one_fails, NULL, &error), LKS_IO_ERROR, "");
+    ck_assert_str_eq(error.message, "rank 12: the disk is full");
+    ASSERT_FAILS(transports[_i].run(1, one_fails, NULL, &error), LKS_IO_ERROR, "");
     ck_assert_str_eq(error.message, "the disk is full");
+}
+END_TEST
+
+START_TEST(a_process_has_only_so_many_threads)
+{
+    lks_error error;
     ASSERT_FAILS(lks_run_threads(0, one_fails, NULL, &error), LKS_BAD_INPUT, "0 ranks");
     ASSERT_FAILS(lks_run_threads(1 << 20, one_fails, NULL, &error), LKS_BAD_INPUT, "1 to 4096");
 }
@@ -253,8 +270,8 @@ static lks_status end_so(const lks_host *host, void *context, lks_error *error)
 START_TEST(the_first_real_cause_is_the_result)
 {
     lks_error error;
-    ending end = endings[_i];
-    ck_assert_int_eq(lks_run_threads(2, end_so, &end, &error), end.result.status);
+    ending end = endings[_i / 2];
+    ck_assert_int_eq(transports[_i % 2].run(2, end_so, &end, &error), end.result.status);
     ck_assert_str_eq(error.message, end.result.text);
 }
 END_TEST
@@ -274,7 +291,7 @@ START_TEST(waiting_for_a_finished_rank_is_an_error)
 {
     lks_error error;
     for (int way = 0; way < 3; way++)
-        ASSERT_FAILS(lks_run_threads(2, leave_early, &way, &error), LKS_FAILED,
+        ASSERT_FAILS(transports[_i].run(2, leave_early, &way, &error), LKS_FAILED,
                      "rank 1: waits for rank 0, which has finished");
 }
 END_TEST
@@ -331,13 +348,14 @@ END_TEST
 
 void add_tests(TCase *tests)
 {
-    tcase_add_test(tests, all_gather_gives_every_rank_all_bytes);
-    tcase_add_test(tests, parcels_pair_up_by_lane_and_advance_independently);
-    tcase_add_test(tests, combining_receives_keep_their_listed_order);
-    tcase_add_test(tests, malformed_parcels_are_refused_at_both_ends);
-    tcase_add_test(tests, a_failure_stops_every_rank_and_is_named);
-    tcase_add_loop_test(tests, the_first_real_cause_is_the_result, 0, LKS_COUNT(endings));
-    tcase_add_test(tests, waiting_for_a_finished_rank_is_an_error);
+    tcase_add_loop_test(tests, all_gather_gives_every_rank_all_bytes, 0, 2);
+    tcase_add_loop_test(tests, parcels_pair_up_by_lane_and_advance_independently, 0, 2);
+    tcase_add_loop_test(tests, combining_receives_keep_their_listed_order, 0, 2);
+    tcase_add_loop_test(tests, malformed_parcels_are_refused_at_both_ends, 0, 2);
+    tcase_add_loop_test(tests, a_failure_stops_every_rank_and_is_named, 0, 2);
+    tcase_add_loop_test(tests, the_first_real_cause_is_the_result, 0, 2 * LKS_COUNT(endings));
+    tcase_add_loop_test(tests, waiting_for_a_finished_rank_is_an_error, 0, 2);
+    tcase_add_test(tests, a_process_has_only_so_many_threads);
     tcase_add_test(tests, an_aborted_sender_outlasts_its_reader);
     tcase_add_test(tests, each_allocation_may_fail);
 }

@@ -1,0 +1,260 @@
+/* Ranks as processes: the courier's loop, the abort flag, and agreeing on a result at the end. */
+#include "process_world.h"
+
+#include <errno.h>
+#include <fenv.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+#define MILLISECOND INT64_C(1000000)
+#define SECOND (1000 * MILLISECOND)
+
+/* PORT-44; and how often a rank that waits for nothing looks for another's failure. */
+enum { PATIENCE_MS = 20000, IDLE_REST_MS = 20 };
+
+/* ---- The rank's threads ---- */
+
+void lks_process_nudge(lks_process *self)
+{
+    self->has_news = true;
+    pthread_cond_signal(&self->wake_courier);
+}
+
+static void host_abort(void *context, lks_status status, const char *cause)
+{
+    lks_process *self = context;
+    struct timespec now;
+    (void)clock_gettime(CLOCK_REALTIME, &now);
+    pthread_mutex_lock(&self->lock);
+    const lks_status before = self->known.failure.fault.status;
+    /* A fuller message is no news: it keeps its date, and travels when the rank returns. */
+    if (lks_job_fault_offer(&self->known.failure, self->host.rank, status, cause) &&
+        (before == LKS_OK || before == LKS_ABORTED)) {
+        self->known.time = now.tv_sec * SECOND + now.tv_nsec;
+        self->to_announce = true;
+    }
+    self->aborted = true;
+    lks_process_nudge(self);
+    pthread_mutex_unlock(&self->lock);
+}
+
+static bool host_aborted(void *context)
+{
+    const lks_process *self = context;
+    return self->aborted;
+}
+
+static void end_rank(lks_process *self, lks_status status, const lks_error *error)
+{
+    if (status != LKS_OK)
+        host_abort(self, status, error->message);
+    pthread_mutex_lock(&self->lock);
+    self->returned = true;
+    lks_process_nudge(self);
+    pthread_mutex_unlock(&self->lock);
+}
+
+static void *run_rank(void *context)
+{
+    lks_process *self = context;
+    lks_error error = {"failed, and gave no cause"};
+    end_rank(self, self->function(&self->host, self->context, &error), &error);
+    return NULL;
+}
+
+/* ---- The courier ---- */
+
+/* PORT-43. Every rank weighs the same failures, so the order in which they come must not count. */
+static bool comes_before(const lks_dated_fault *a, const lks_dated_fault *b)
+{
+    const bool a_real = a->failure.fault.status != LKS_ABORTED;
+    if (b->failure.fault.status == LKS_OK)
+        return true;
+    if (a_real != (b->failure.fault.status != LKS_ABORTED))
+        return a_real;
+    return a->time != b->time ? a->time < b->time : a->failure.rank < b->failure.rank;
+}
+
+/* A rank that returns passes on what it has heard, so that nobody takes its leaving for a cause. */
+static void hear_fate(lks_process *self, const lks_letter *letter)
+{
+    const lks_dated_fault *told = letter->body;
+    const lks_job_fault *failure = &told->failure;
+    const bool last = letter->head.kind == LKS_LETTER_RETURNED;
+    self->peer_returned[letter->head.peer] = last;
+    self->peers_returned += last;
+    if (failure->fault.status == LKS_OK)
+        return;
+    if (last && failure->rank == letter->head.peer && comes_before(told, &self->result))
+        self->result = *told;
+    pthread_mutex_lock(&self->lock);
+    if (failure->rank != self->host.rank)
+        (void)lks_job_fault_offer(&self->known.failure, failure->rank, failure->fault.status,
+                                  failure->fault.error.message);
+    self->aborted = true;
+    pthread_mutex_unlock(&self->lock);
+}
+
+static lks_status tell_fate(lks_process *self, lks_error *error)
+{
+    lks_dated_fault known;
+    pthread_mutex_lock(&self->lock);
+    const bool returned = self->returned;
+    const bool tells = !self->said_returned && (returned || self->to_announce);
+    if (tells)
+        memcpy(&known, &self->known, sizeof known);
+    self->to_announce = false;
+    pthread_mutex_unlock(&self->lock);
+    self->said_returned = returned;
+    lks_letter letter = {
+        {returned ? LKS_LETTER_RETURNED : LKS_LETTER_ABORT, .length = sizeof known}, &known};
+    for (; tells && letter.head.peer < self->host.ranks; letter.head.peer++)
+        LKS_TRY(lks_link_send(self->link, &letter, error));
+    return LKS_OK;
+}
+
+static bool is_in_this_run(const void *context, int32_t peer)
+{
+    const lks_process *self = context;
+    return peer < self->host.ranks && !self->peer_returned[peer];
+}
+
+static lks_status make_round(lks_process *self, bool *moved, lks_error *error)
+{
+    lks_letter letter;
+    LKS_TRY(lks_calls_advance(self, moved, error));
+    LKS_TRY(tell_fate(self, error));
+    LKS_TRY(lks_link_take(self->link, is_in_this_run, self, &letter, error));
+    *moved |= letter.head.kind != LKS_NO_LETTER;
+    if (letter.head.kind == LKS_LETTER_ABORT || letter.head.kind == LKS_LETTER_RETURNED)
+        hear_fate(self, &letter);
+    else if (letter.head.kind != LKS_NO_LETTER)
+        return lks_calls_hear(self, &letter, error);
+    return LKS_OK;
+}
+
+/* Returns whether one of the rank's threads has asked for something. */
+static bool sleep_until(lks_process *self, int64_t time)
+{
+    const struct timespec until = {time / SECOND, time % SECOND};
+    pthread_mutex_lock(&self->lock);
+    if (!self->has_news && time > lks_link_clock())
+        (void)pthread_cond_timedwait(&self->wake_courier, &self->lock, &until);
+    const bool news = self->has_news;
+    self->has_news = false;
+    pthread_mutex_unlock(&self->lock);
+    return news;
+}
+
+static lks_status carry_letters(lks_process *self, lks_error *error)
+{
+    const lks_wire *wire = &self->link->wire;
+    const int64_t patience =
+        MILLISECOND * (self->link->patience_ms ? self->link->patience_ms : PATIENCE_MS);
+    for (int64_t quiet_since = lks_link_clock();;) {
+        bool moved = false;
+        LKS_TRY(make_round(self, &moved, error));
+        lks_calls_turn_over(self);
+        const bool sending = wire->unsent(wire->context, -1) > 0;
+        if (self->peers_returned == self->host.ranks && !sending)
+            return LKS_OK;
+        const int64_t now = lks_link_clock(), quiet = moved ? 0 : now - quiet_since;
+        if (self->said_returned && self->aborted && quiet > patience)
+            return lks_fail(error, LKS_TIMED_OUT, "a rank has fallen silent");
+        const bool waits = self->calls || sending || self->said_returned;
+        if (sleep_until(
+                self, now + (waits || moved ? lks_link_rest(quiet) : IDLE_REST_MS * MILLISECOND)) ||
+            moved)
+            quiet_since = lks_link_clock();
+    }
+}
+
+/* Without the link, the rank's calls are only handed back until it returns. */
+static void go_on_alone(lks_process *self, lks_status status, const lks_error *cause)
+{
+    self->link->broken = true;
+    host_abort(self, status, cause->message);
+    for (bool returned = false; !returned;) {
+        (void)sleep_until(self, lks_link_clock() + IDLE_REST_MS * MILLISECOND);
+        lks_calls_turn_over(self);
+        pthread_mutex_lock(&self->lock);
+        returned = self->returned;
+        self->result = self->known;
+        pthread_mutex_unlock(&self->lock);
+    }
+    for (int32_t peer = 0; status == LKS_TIMED_OUT && peer < self->host.ranks; peer++) {
+        if (!self->peer_returned[peer] && peer != self->host.rank) {
+            lks_error_append(&self->result.failure.fault.error, "; rank %d does not answer", peer);
+            break;
+        }
+    }
+}
+
+/* The caller's thread is the courier, since MPI may be bound to it. It also runs `combine`, whose
+ * sums must not depend on the caller's floating-point environment (PORT-5). */
+static void run_beside_courier(lks_process *self)
+{
+    lks_error error;
+    pthread_t thread;
+    const int failure = errno = pthread_create(&thread, NULL, run_rank, self);
+    if (failure != 0) {
+        lks_error_errno(&error, "cannot start its thread");
+        end_rank(self, LKS_NO_MEMORY, &error);
+    }
+    fenv_t callers;
+    (void)fegetenv(&callers);
+    (void)fesetenv(FE_DFL_ENV);
+    const lks_status status = carry_letters(self, &error);
+    if (status != LKS_OK)
+        go_on_alone(self, status, &error);
+    (void)fesetenv(&callers);
+    if (failure == 0)
+        pthread_join(thread, NULL);
+}
+
+static lks_host make_host(lks_process *self, const lks_wire *wire, int32_t ranks)
+{
+    lks_host host = {.size = sizeof host,
+                     .context = self,
+                     .rank = wire->rank,
+                     .ranks = ranks,
+                     .aborted = host_aborted,
+                     .abort = host_abort,
+                     .all_gather = lks_process_all_gather,
+                     .exchange = lks_process_exchange};
+    for (int32_t i = 0; i < wire->neighbour_count; i++) {
+        host.local_rank += wire->neighbours[i] < wire->rank;
+        host.local_ranks += wire->neighbours[i] < ranks;
+    }
+    return host;
+}
+
+lks_status lks_link_run(lks_link *link, int32_t ranks, lks_rank_function function, void *context,
+                        lks_error *error)
+{
+    if (link->broken)
+        return lks_fail(error, LKS_FAILED, "an earlier run lost touch with the other processes");
+    lks_process self = {.link = link, .function = function, .context = context};
+    self.host = make_host(&self, &link->wire, ranks);
+    self.peer_returned = calloc((size_t)ranks, sizeof(bool));
+    link->broken = !self.peer_returned;
+    if (!self.peer_returned)
+        return lks_fail_memory(error);
+    pthread_condattr_t monotonic;
+    pthread_condattr_init(&monotonic);
+    pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
+    pthread_cond_init(&self.wake_courier, &monotonic);
+    pthread_condattr_destroy(&monotonic);
+    pthread_cond_init(&self.wake_callers, NULL);
+    pthread_mutex_init(&self.lock, NULL);
+
+    run_beside_courier(&self);
+
+    pthread_mutex_destroy(&self.lock);
+    pthread_cond_destroy(&self.wake_callers);
+    pthread_cond_destroy(&self.wake_courier);
+    lks_calls_free(&self);
+    free(self.peer_returned);
+    return lks_job_fault_report(&self.result.failure, ranks, error);
+}
