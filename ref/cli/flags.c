@@ -8,6 +8,14 @@
 #include <string.h>
 #include <strings.h>
 
+/* Complaints are made all over the program, by one thread. */
+static lks_error *diverted;
+
+void lks_complaints_divert(lks_error *to)
+{
+    diverted = to;
+}
+
 int lks_complain(int exit_status, const char *format, ...)
 {
     char text[4 * sizeof(lks_error)];
@@ -20,7 +28,10 @@ int lks_complain(int exit_status, const char *format, ...)
         if ((unsigned char)*at < ' ' && *at != '\n')
             *at = '?';
     }
-    (void)fprintf(stderr, "lockstep: %s\n", text);
+    if (diverted)
+        (void)snprintf(diverted->message, sizeof diverted->message, "%.2047s", text);
+    else
+        (void)fprintf(stderr, "lockstep: %s\n", text);
     return exit_status;
 }
 

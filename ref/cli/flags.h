@@ -69,10 +69,22 @@ bool lks_flags_parse(const lks_syntax *syntax, int count, char *const *words, vo
 bool lks_flag_given(const lks_arguments *arguments, const char *name);
 void lks_flags_help(const lks_syntax *syntax);
 
+/* The flag's value in `options`, for the caller to free; NULL if memory ran out. */
+char *lks_flag_text(const lks_flag *flag, const void *options);
+
+typedef struct lks_value_text {
+    char text[256];
+} lks_value_text;
+
+/* The fewest digits that read back as the value. */
+lks_value_text lks_real_text(double value);
+
 /* Keeps in `*best` the candidate that is the likeliest meaning of `word`, if any is close. */
 void lks_suggest(const char *word, const char *candidate, const char **best);
 
 /* Prints "lockstep: <message>" on standard error, and returns `exit_status`. */
 int lks_complain(int exit_status, const char *format, ...) __attribute__((format(printf, 2, 3)));
+/* Until it is called with NULL, a complaint is kept in `to` and is not printed. */
+void lks_complaints_divert(lks_error *to);
 
 #endif

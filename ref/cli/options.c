@@ -96,7 +96,7 @@ static const lks_flag port_flags[] = {
     {"port-option", LKS_FLAG_TEXTS, AT(port_options), "K=V", "a setting of the port; repeatable", 0,
      0},
     {"transport", LKS_FLAG_CHOICE, AT(mpi), "threads|mpi",
-     "what ranks are; this release has threads only", 0, 0},
+     "a rank is a thread, or a process that mpirun or srun starts (threads)", 0, 0},
     {"threads", LKS_FLAG_INTEGER, AT(threads), "T",
      "compute threads a rank (cores / ranks, at least 1)", 1, 1024},
     {"timeout", LKS_FLAG_REAL, AT(timeout), "SECONDS", "fail if one action takes longer (no limit)",
@@ -155,7 +155,9 @@ static const lks_syntax syntaxes[] = {
          "  # Fine-tune with checkpoints, and go on later in another layout.\n"
          "  lockstep train --model MODEL --data chats.jsonl --steps 200 --lr 2e-5 "
          "--save out --save-every 50\n"
-         "  lockstep train --resume out --save out --pp 2 --schedule DualPipeV\n"},
+         "  lockstep train --resume out --save out --pp 2 --schedule DualPipeV\n"
+         "  # A process for each rank, on this machine or on several.\n"
+         "  mpirun -n 4 lockstep train --transport mpi --resume out --steps 400 --pp 2 --dp 2\n"},
     [LKS_EVAL] = {"eval",
                   "Usage: lockstep eval --model PATH --data FILE [FLAGS]\n\n"
                   "Prints a Llama's loss on each batch, and the mean over all labelled tokens.\n",
@@ -174,12 +176,14 @@ static const lks_syntax syntaxes[] = {
                   "  lockstep plan --model MODEL --dp 8 --batch 16 --seq-len 8192 --dtype bf16 "
                   "--device-memory 80GiB\n"}};
 
+const lks_flag_group *lks_options_flags(void)
+{
+    return syntaxes[LKS_TRAIN].groups;
+}
+
 static int check_together(const lks_options *options)
 {
     const char *command = syntaxes[options->command].command;
-    if (options->mpi)
-        return lks_complain(LKS_EXIT_BAD_INPUT,
-                            "this release has no --transport mpi; its ranks are threads");
     if (!options->model && !options->resume)
         return lks_complain(LKS_EXIT_BAD_INPUT,
                             "%s needs --model PATH or --resume DIR; see `lockstep %s --help`",

@@ -50,5 +50,7 @@ typedef struct lks_options {
 /* Parses the flags, and refuses those that make no sense together. Returns as lks_flags_parse. */
 bool lks_options_parse(lks_run_command command, int count, char *const *words, lks_options *options,
                        int *exit_status);
+/* Those of train and eval. */
+const lks_flag_group *lks_options_flags(void);
 
 #endif

@@ -92,6 +92,8 @@ int lks_outputs_prepare(lks_setup *setup)
     const lks_options *options = &setup->options;
     if (options->command == LKS_PLAN)
         return check_output(setup, "svg", options->svg, false);
+    if (!lks_processes_leads(setup->mpi))
+        return make_offload_folder(options->offload_dir);
     if (options->trace && options->save_grads && strcmp(options->trace, options->save_grads) == 0)
         return lks_complain(LKS_EXIT_BAD_INPUT, "--trace and --save-grads name the same file");
     /* First, since the other outputs may go into its folder. */

@@ -114,6 +114,8 @@ static int32_t threads_per_rank(const lks_setup *setup)
 {
     if (setup->options.threads)
         return (int32_t)setup->options.threads;
+    if (setup->mpi)
+        return setup->cores_a_rank;
     cpu_set_t cores;
     const int32_t count = sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : 1;
     return count > lks_job_ranks(setup->job) ? count / lks_job_ranks(setup->job) : 1;
@@ -197,8 +199,9 @@ static int make_plan(lks_setup *setup)
 
 /* ---- The whole ---- */
 
-static int prepare(lks_setup *setup)
+static int open_inputs(void *context)
 {
+    lks_setup *setup = context;
     const bool plans = setup->options.command == LKS_PLAN;
     LKS_OR_EXIT(open_model(setup));
     LKS_OR_EXIT(lks_training_from_flags(setup));
@@ -208,9 +211,26 @@ static int prepare(lks_setup *setup)
     LKS_OR_EXIT(open_data(setup));
     if (plans || setup->options.device_memory)
         LKS_OR_EXIT(make_plan(setup));
-    if (!plans)
-        LKS_OR_EXIT(lks_plan_check_limit(setup, LKS_EXIT_BAD_INPUT));
+    return plans ? LKS_EXIT_OK : lks_plan_check_limit(setup, LKS_EXIT_BAD_INPUT);
+}
+
+static int open_outputs(void *setup)
+{
     return lks_outputs_prepare(setup);
+}
+
+/* Claiming a folder may move its files, so all processes have opened theirs by then. */
+static int prepare(lks_setup *setup)
+{
+    const lks_options *options = &setup->options;
+    if (options->mpi && options->command != LKS_PLAN) {
+        LKS_OR_EXIT(lks_processes_open(&setup->mpi, options->evaluates ? "eval" : "train"));
+        LKS_OR_EXIT(lks_processes_share_cores(setup->mpi, &setup->cores_a_rank));
+    }
+    LKS_OR_EXIT(lks_processes_each(setup->mpi, open_inputs, setup));
+    if (setup->mpi)
+        LKS_OR_EXIT(lks_check_same_job(setup));
+    return lks_processes_each(setup->mpi, open_outputs, setup);
 }
 
 static void release(lks_setup *setup)
@@ -228,6 +248,7 @@ static void release(lks_setup *setup)
     lks_dataset_close(setup->dataset);
     lks_model_free(setup->model);
     lks_checkpoint_close(setup->checkpoint);
+    lks_mpi_close(setup->mpi);
     free(setup->note_text);
     free(setup);
 }
@@ -242,7 +263,8 @@ int lks_setup_and_run(lks_run_command command, int count, char *const *words,
     if (lks_options_parse(command, count, words, &setup->options, &status)) {
         setup->notes = open_memstream(&setup->note_text, &setup->note_bytes);
         status = prepare(setup);
-        if (setup->notes && fclose(setup->notes) == 0 && status == LKS_EXIT_OK)
+        if (setup->notes && fclose(setup->notes) == 0 && status == LKS_EXIT_OK &&
+            lks_processes_leads(setup->mpi))
             (void)fputs(setup->note_text, stderr);
         setup->notes = NULL;
         if (status == LKS_EXIT_OK)

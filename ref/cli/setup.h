@@ -5,6 +5,7 @@
 #define LKS_CLI_SETUP_H
 
 #include "options.h"
+#include "processes.h"
 
 #include <limits.h>
 #include <lockstep/checkpoint.h>
@@ -42,6 +43,8 @@ typedef struct lks_setup {
     bool one_pass;         /* an evaluation that ends with the data, on a short batch if need be */
     char data_path[PATH_MAX];
     lks_error error;
+    lks_mpi *mpi;         /* NULL where the ranks are threads */
+    int32_t cores_a_rank; /* with `mpi` */
 
     /* Notes wait here until the input is known to be good, so that a refusal stands alone. */
     FILE *notes;
@@ -58,7 +61,7 @@ typedef struct lks_setup {
         *trace_layer;
     const lks_port *port; /* the outermost of those */
     lks_plan *plan;       /* for `plan`, and wherever there is a memory limit */
-    lks_saver *saver;
+    lks_saver *saver;     /* in the process of rank 0 */
 } lks_setup;
 
 /* Parses and sets up the command, passes it to `run`, and frees everything. */
@@ -83,6 +86,8 @@ int lks_training_from_flags(lks_setup *setup);
 int lks_training_on_data(lks_setup *setup);
 /* layout.c: makes the schedule and the job. */
 int lks_layout_job(lks_setup *setup);
+/* same_job.c: refuses a job on which the processes disagree. */
+int lks_check_same_job(lks_setup *setup);
 /* outputs.c: claims the folder to save in, and checks that the other outputs can be written. */
 int lks_outputs_prepare(lks_setup *setup);
 /* plan.c: the rank from `first` to before `end` with the highest peak, and the complaint about a

@@ -16,17 +16,17 @@
 /* A handler can reach nothing but globals. */
 static atomic_int caught_signal;
 static atomic_llong caught_at_ms;
+static const char *_Atomic signal_notice;
 
 static void on_signal(int number)
 {
-    static const char notice[] = "\nlockstep: stopping after this step; press Ctrl-C again to stop "
-                                 "at once\n";
+    const char *notice = signal_notice;
     const long long now_ms = (long long)(1000 * lks_now());
     long long first_ms = 0;
     if (atomic_compare_exchange_strong(&caught_at_ms, &first_ms, now_ms)) {
         caught_signal = number;
         const int interrupted = errno;
-        if (write(STDERR_FILENO, notice, sizeof notice - 1) < 0)
+        if (write(STDERR_FILENO, notice, strlen(notice)) < 0)
             errno = interrupted;
     } else if (now_ms - first_ms > 500) { /* `timeout` and launchers send one signal twice */
         _exit(128 + number);
@@ -40,11 +40,18 @@ static void on_closed_pipe(int number)
     (void)atomic_compare_exchange_strong(&caught_signal, &none, number);
 }
 
-static void catch_signals(void)
+/* mpirun follows its SIGTERM with SIGKILL after a second, but passes SIGUSR1 on and waits. */
+static void catch_signals(const lks_mpi *mpi)
 {
+    signal_notice =
+        !mpi ? "\nlockstep: stopping after this step; press Ctrl-C again to stop at once\n"
+        : lks_processes_leads(mpi)
+            ? "lockstep: stopping after this step, if the launcher waits for it\n"
+            : "";
     const struct sigaction action = {.sa_handler = on_signal, .sa_flags = SA_RESTART};
     (void)sigaction(SIGINT, &action, NULL);
     (void)sigaction(SIGTERM, &action, NULL);
+    (void)sigaction(SIGUSR1, &action, NULL);
     (void)sigaction(SIGPIPE, &(struct sigaction){.sa_handler = on_closed_pipe}, NULL);
     /* A file over the size limit is then a failed write, which is reported and cleaned up. */
     (void)signal(SIGXFSZ, SIG_IGN);
@@ -52,12 +59,13 @@ static void catch_signals(void)
 
 /* ---- One rank ---- */
 
-/* Only rank 0 changes it. */
+/* Only the first rank of the process changes it. */
 typedef struct shared_run {
     lks_setup *setup;
     lks_progress progress;
     lks_summary summary;
     int64_t reached;
+    int stopped_by; /* the signal that any rank caught */
 } shared_run;
 
 typedef struct rank_run {
@@ -67,6 +75,7 @@ typedef struct rank_run {
     lks_engine *engine;
     lks_training training;
     int64_t saved_step;
+    bool first_of_process;
     lks_rank_bytes *gathered; /* room for what any all-gather here brings */
 } rank_run;
 
@@ -79,10 +88,16 @@ static lks_status out_of_memory(lks_error *error)
 /* Ranks see a signal at different moments, so they stop when any has. */
 static lks_status agree_to_stop(const rank_run *rank, bool *stop, lks_error *error)
 {
-    const bool mine = caught_signal != 0;
+    const int mine = caught_signal;
+    const int *all = (const int *)rank->gathered;
     const lks_status status =
         rank->host->all_gather(rank->host->context, &mine, sizeof mine, rank->gathered, error);
-    *stop = status != LKS_OK || memchr(rank->gathered, true, (size_t)rank->host->ranks) != NULL;
+    int caught = 0;
+    for (int32_t other = 0; status == LKS_OK && other < rank->host->ranks && !caught; other++)
+        caught = all[other];
+    if (rank->first_of_process)
+        rank->shared->stopped_by = caught;
+    *stop = status != LKS_OK || caught;
     return status;
 }
 
@@ -169,7 +184,7 @@ static lks_status take_step(rank_run *rank, lks_error *error)
 
 static lks_status save(rank_run *rank, lks_error *error)
 {
-    if (!rank->setup->saver || rank->saved_step == rank->training.step)
+    if (!rank->setup->options.save || rank->saved_step == rank->training.step)
         return LKS_OK;
     LKS_OR_FAIL(lks_checkpoint_save(rank->engine, rank->setup->saver, &rank->training, error));
     rank->saved_step = rank->training.step;
@@ -189,7 +204,7 @@ static lks_status load(rank_run *rank, bool *stop, lks_error *error)
         LKS_OR_FAIL(lks_engine_initialize(rank->engine, (uint64_t)rank->training.seed, error));
     LKS_OR_FAIL(agree_to_stop(rank, stop, error));
     /* All ranks have read it. Left open, its files would keep their disk space past a save. */
-    if (rank->host->rank == 0) {
+    if (rank->first_of_process) {
         lks_checkpoint_close(setup->checkpoint);
         rank->shared->setup->checkpoint = NULL;
         rank->shared->progress.started = lks_now();
@@ -207,7 +222,7 @@ static lks_status finish(rank_run *rank, lks_error *error)
         LKS_OR_FAIL(lks_gradients_save(rank->engine, gradients, error));
     char digest[LKS_DIGEST_CHARS];
     LKS_OR_FAIL(lks_engine_digest(rank->engine, digest, error));
-    if (rank->host->rank == 0) {
+    if (rank->first_of_process) {
         memcpy(rank->shared->summary.digest, digest, sizeof digest);
         rank->shared->reached = rank->training.step;
     }
@@ -236,6 +251,7 @@ static lks_status run_rank(const lks_host *host, void *context, lks_error *error
                      .host = host,
                      .training = shared->setup->training,
                      .saved_step = -1,
+                     .first_of_process = shared->setup->mpi || host->rank == 0,
                      .gathered = calloc((size_t)host->ranks, sizeof(lks_rank_bytes))};
     if (!rank.gathered)
         return out_of_memory(error);
@@ -250,33 +266,58 @@ static lks_status run_rank(const lks_host *host, void *context, lks_error *error
 
 /* ---- The run ---- */
 
+static void warn_of_fallback(lks_setup *setup)
+{
+    lks_fallen_back record = {.size = sizeof record};
+    if (!setup->fallback_layer ||
+        lks_fallback_take(setup->fallback_layer, &record, &(lks_error){""}) != LKS_OK ||
+        record.calls == 0)
+        return;
+    char where[32] = "";
+    if (setup->mpi)
+        (void)snprintf(where, sizeof where, "on rank %d, ", lks_mpi_rank(setup->mpi));
+    lks_setup_note(setup, "warning: %sthe reference ran what the port declined: %s", where,
+                   record.names);
+}
+
+static lks_status gather_trace(const lks_host *host, void *trace, lks_error *error)
+{
+    return lks_trace_gather(trace, host, error);
+}
+
+static lks_status write_trace(const lks_setup *setup, lks_error *error)
+{
+    if (!setup->trace_layer)
+        return LKS_OK;
+    if (setup->mpi)
+        LKS_OR_FAIL(lks_run_mpi(setup->mpi, gather_trace, setup->trace_layer, error));
+    return lks_processes_leads(setup->mpi)
+               ? lks_trace_write(setup->trace_layer, setup->options.trace, error)
+               : LKS_OK;
+}
+
 static int conclude(lks_setup *setup, const shared_run *shared, lks_status status)
 {
+    const bool leads = lks_processes_leads(setup->mpi);
+    const char *save = setup->options.save;
     (void)fputs(lks_erase_progress(), stderr);
-    lks_fallen_back record = {.size = sizeof record};
-    lks_error trace_error;
-    if (setup->fallback_layer &&
-        lks_fallback_take(setup->fallback_layer, &record, &trace_error) == LKS_OK &&
-        record.calls > 0)
-        lks_setup_note(setup, "warning: the reference ran what the port declined: %s",
-                       record.names);
+    warn_of_fallback(setup);
     /* The timeline of a run that failed is worth having too. */
-    const lks_status traced =
-        setup->trace_layer ? lks_trace_write(setup->trace_layer, setup->options.trace, &trace_error)
-                           : LKS_OK;
-    if (status != LKS_OK)
-        return lks_complain(status == LKS_BAD_INPUT ? LKS_EXIT_BAD_INPUT : LKS_EXIT_FAILED, "%s",
-                            setup->error.message);
-    lks_report_summary(&shared->progress, &shared->summary);
+    lks_error trace_error;
+    const lks_status traced = write_trace(setup, &trace_error);
+    LKS_OR_EXIT(lks_processes_conclude(setup->mpi, status, &setup->error));
+    if (leads)
+        lks_report_summary(&shared->progress, &shared->summary);
     (void)fflush(stdout);
     if (traced != LKS_OK)
-        return lks_complain(LKS_EXIT_FAILED, "%s", trace_error.message);
-    if (shared->reached < setup->training.steps)
-        return lks_complain(128 + caught_signal, "stopped at step %" PRId64 " of %" PRId64 "%s%s",
-                            shared->reached, setup->training.steps,
-                            setup->saver ? "; go on with --resume " : "",
-                            setup->saver ? setup->options.save : "");
-    return LKS_EXIT_OK;
+        return lks_processes_conclude(setup->mpi, LKS_FAILED, &trace_error);
+    if (shared->reached == setup->training.steps)
+        return LKS_EXIT_OK;
+    if (leads)
+        lks_setup_note(setup, "stopped at step %" PRId64 " of %" PRId64 "%s%s", shared->reached,
+                       setup->training.steps, save ? "; go on with --resume " : "",
+                       save ? save : "");
+    return 128 + shared->stopped_by;
 }
 
 static int run(lks_setup *setup)
@@ -288,9 +329,11 @@ static int run(lks_setup *setup)
                                       .first_step = setup->training.step,
                                       .last_step = setup->training.steps},
                          .summary.ranks = ranks};
-    catch_signals();
+    catch_signals(setup->mpi);
     const int status =
-        conclude(setup, &shared, lks_run_threads(ranks, run_rank, &shared, &setup->error));
+        conclude(setup, &shared,
+                 setup->mpi ? lks_run_mpi(setup->mpi, run_rank, &shared, &setup->error)
+                            : lks_run_threads(ranks, run_rank, &shared, &setup->error));
     free(shared.summary.bytes);
     return status;
 }

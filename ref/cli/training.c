@@ -2,7 +2,6 @@
 #include "setup.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
 #include <string.h>
 
 static bool contains_all(lks_globs outer, lks_globs inner)
@@ -17,32 +16,16 @@ static bool contains_all(lks_globs outer, lks_globs inner)
     return true;
 }
 
-typedef struct value_text {
-    char text[256];
-} value_text;
-
-/* The fewest digits that read back as the value. */
-static value_text real_text(double value)
+static lks_value_text whole_text(int64_t value)
 {
-    value_text shown;
-    for (int digits = 15; digits <= 17; digits++) {
-        (void)snprintf(shown.text, sizeof shown.text, "%.*g", digits, value);
-        if (strtod(shown.text, NULL) == value)
-            break;
-    }
-    return shown;
-}
-
-static value_text whole_text(int64_t value)
-{
-    value_text shown;
+    lks_value_text shown;
     (void)snprintf(shown.text, sizeof shown.text, "%" PRId64, value);
     return shown;
 }
 
-static value_text joined_text(lks_globs words)
+static lks_value_text joined_text(lks_globs words)
 {
-    value_text shown = {"no such flag"};
+    lks_value_text shown = {"no such flag"};
     for (size_t i = 0, used = 0; i < words.count; i++, used = strlen(shown.text))
         (void)snprintf(shown.text + used, sizeof shown.text - used, "%s%.80s", i ? "," : "",
                        words.patterns[i]);
@@ -52,24 +35,24 @@ static value_text joined_text(lks_globs words)
 static int refuse_contradictions(const lks_options *options, const lks_training *asked,
                                  const lks_training *saved)
 {
-    static const value_text decays[] = {{"none"}, {"linear"}, {"cosine"}};
-    static const value_text profiles[] = {{"exact"}, {"fast"}}, types[] = {{"f32"}, {"bf16"}};
-    const value_text beta1 = real_text(saved->beta1), beta2 = real_text(saved->beta2);
+    static const lks_value_text decays[] = {{"none"}, {"linear"}, {"cosine"}};
+    static const lks_value_text profiles[] = {{"exact"}, {"fast"}}, types[] = {{"f32"}, {"bf16"}};
+    const lks_value_text beta1 = lks_real_text(saved->beta1), beta2 = lks_real_text(saved->beta2);
     const struct {
         const char *flag;
         bool same;
-        value_text saved;
+        lks_value_text saved;
     } settings[] = {
         {"seed", asked->seed == saved->seed, whole_text(saved->seed)},
         {"batch", asked->batch == saved->batch, whole_text(saved->batch)},
         {"seq-len", asked->positions == saved->positions, whole_text(saved->positions)},
-        {"lr", asked->lr == saved->lr, real_text(saved->lr)},
+        {"lr", asked->lr == saved->lr, lks_real_text(saved->lr)},
         {"betas", asked->beta1 == saved->beta1 && asked->beta2 == saved->beta2,
          joined_text((lks_globs){(const char *[]){beta1.text, beta2.text}, 2})},
-        {"eps", asked->eps == saved->eps, real_text(saved->eps)},
+        {"eps", asked->eps == saved->eps, lks_real_text(saved->eps)},
         {"weight-decay", asked->weight_decay == saved->weight_decay,
-         real_text(saved->weight_decay)},
-        {"clip", asked->clip == saved->clip, real_text(saved->clip)},
+         lks_real_text(saved->weight_decay)},
+        {"clip", asked->clip == saved->clip, lks_real_text(saved->clip)},
         {"warmup", asked->warmup == saved->warmup, whole_text(saved->warmup)},
         {"lr-decay", asked->decay == saved->decay, decays[saved->decay]},
         {"decay-steps", saved->decay == LKS_DECAY_NONE || asked->decay_steps == saved->decay_steps,

@@ -50,6 +50,10 @@ LKS_API bool lks_checkpoint_has_weights(const lks_checkpoint *checkpoint);
 LKS_API bool lks_checkpoint_has_tokenizer(const lks_checkpoint *checkpoint);
 /* NULL unless that part was opened. */
 LKS_API const lks_training *lks_checkpoint_training(const lks_checkpoint *checkpoint);
+/* A SHA-256, in hex, that tells whether two copies hold the same: of the open tensors and of where
+ * the run stands. It reads all the weights, unless opening has just checked them for a resume. */
+LKS_API lks_status lks_checkpoint_identity(const lks_checkpoint *checkpoint,
+                                           char identity[LKS_DIGEST_CHARS], lks_error *error);
 /* Whether a file of this name would be part of a model folder's model. */
 LKS_API bool lks_checkpoint_uses_name(const char *name);
 

@@ -46,7 +46,7 @@ START_TEST(malformed_flags_are_named)
                        {"--betas 0.9", "two numbers below 1"},
                        {"--betas 1,0.9", "two numbers below 1"},
                        {"--betas 0.9,1", "two numbers below 1"},
-                       {"--transport mpi", "no --transport mpi"},
+                       {"--transport tcp", "one of threads|mpi"},
 
                        {"--save-every 2", "needs --save"},
                        {"--pin all", "--pin needs --offload"}};
@@ -136,8 +136,25 @@ START_TEST(bad_files_are_refused)
 }
 END_TEST
 
+/* PORT-42. A copy of the library has no module beside it, and then one that cannot be loaded. */
+START_TEST(without_mpi_only_that_transport_is_refused)
+{
+    prepare_runs();
+    ck_assert_int_eq(run_shell("cp '" LKS_BINARY_DIR "'/liblockstep.so* .").status, 0);
+    const char *train = "LD_LIBRARY_PATH=. '" LKS_PROGRAM "' train " TINY " --steps 1";
+    ck_assert_int_eq(run_shell("%s", train).status, 0);
+    assert_refused(run_shell("%s --transport mpi", train), "this build has no MPI transport");
+    assert_refused(
+        run_shell("mkdir -p lockstep/transports && cp text lockstep/transports/mpi.so && "
+                  "%s --transport mpi",
+                  train),
+        "install the MPI that it was built with");
+}
+END_TEST
+
 void add_tests(TCase *tests)
 {
+    tcase_add_test(tests, without_mpi_only_that_transport_is_refused);
     tcase_add_test(tests, malformed_flags_are_named);
     tcase_add_test(tests, impossible_layouts_are_refused);
     tcase_add_test(tests, bad_files_are_refused);

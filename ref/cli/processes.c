@@ -1,0 +1,205 @@
+#define _GNU_SOURCE /* NOLINT(bugprone-reserved-identifier): for sched_getaffinity */
+
+#include "processes.h"
+
+#include <inttypes.h>
+#include <lockstep/version.h>
+#include <sched.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+enum { MACHINE_NAME_BYTES = 72 };
+
+bool lks_processes_leads(const lks_mpi *mpi)
+{
+    return !mpi || lks_mpi_rank(mpi) == 0;
+}
+
+int lks_processes_conclude(const lks_mpi *mpi, lks_status status, const lks_error *error)
+{
+    if (status == LKS_OK)
+        return LKS_EXIT_OK;
+    const int exit_status = status == LKS_BAD_INPUT ? LKS_EXIT_BAD_INPUT : LKS_EXIT_FAILED;
+    /* Rank 0 may be the one that was lost. */
+    if (lks_processes_leads(mpi) || lks_mpi_is_broken(mpi))
+        return lks_complain(exit_status, "%s", error->message);
+    return exit_status;
+}
+
+typedef struct gathering {
+    const void *mine;
+    size_t bytes;
+    void *all;
+} gathering;
+
+static lks_status gather_on_rank(const lks_host *host, void *context, lks_error *error)
+{
+    const gathering *asked = context;
+    if (asked->all)
+        return host->all_gather(host->context, asked->mine, asked->bytes, asked->all, error);
+    (void)snprintf(error->message, sizeof error->message, "out of host memory");
+    return LKS_NO_MEMORY;
+}
+
+/* Every process's bytes, for the caller to free; or NULL, with `*exit_status` set. */
+static void *gather(lks_mpi *mpi, const void *mine, size_t bytes, int *exit_status)
+{
+    gathering asked = {mine, bytes, calloc((size_t)lks_mpi_ranks(mpi), bytes)};
+    lks_error error;
+    const lks_status status = lks_run_mpi(mpi, gather_on_rank, &asked, &error);
+    *exit_status = lks_processes_conclude(mpi, status, &error);
+    if (status == LKS_OK)
+        return asked.all;
+    free(asked.all);
+    return NULL;
+}
+
+/* ---- Complaints ---- */
+
+typedef struct vote {
+    int exit_status;
+    char machine[MACHINE_NAME_BYTES];
+    lks_error complaint;
+} vote;
+
+static int count_votes(const lks_mpi *mpi, const vote *votes)
+{
+    const int32_t ranks = lks_mpi_ranks(mpi);
+    int32_t first = 0, alike = 0;
+    while (first < ranks && votes[first].exit_status == LKS_EXIT_OK)
+        first++;
+    if (first == ranks)
+        return LKS_EXIT_OK;
+    const vote *cast = &votes[first];
+    for (int32_t rank = 0; rank < ranks; rank++)
+        alike += strcmp(votes[rank].complaint.message, cast->complaint.message) == 0;
+    if (!lks_processes_leads(mpi))
+        return cast->exit_status;
+    if (alike == ranks)
+        return lks_complain(cast->exit_status, "%s", cast->complaint.message);
+    return lks_complain(cast->exit_status, "rank %d, on %s: %s", first, cast->machine,
+                        cast->complaint.message);
+}
+
+int lks_processes_each(lks_mpi *mpi, int (*work)(void *context), void *context)
+{
+    if (!mpi)
+        return work(context);
+    vote mine = {0};
+    (void)gethostname(mine.machine, sizeof mine.machine - 1);
+    lks_complaints_divert(&mine.complaint);
+    mine.exit_status = work(context);
+    lks_complaints_divert(NULL);
+    int exit_status = LKS_EXIT_OK;
+    vote *votes = gather(mpi, &mine, sizeof mine, &exit_status);
+    if (votes)
+        exit_status = count_votes(mpi, votes);
+    free(votes);
+    return exit_status;
+}
+
+/* ---- Cores ---- */
+
+typedef struct seat {
+    char machine[MACHINE_NAME_BYTES];
+    cpu_set_t cores;
+} seat;
+
+/* A launcher may bind each process to cores of its own, to a socket, or to nothing. */
+int lks_processes_share_cores(lks_mpi *mpi, int32_t *cores)
+{
+    seat mine = {0};
+    (void)gethostname(mine.machine, sizeof mine.machine - 1);
+    (void)sched_getaffinity(0, sizeof mine.cores, &mine.cores);
+    int exit_status = LKS_EXIT_OK, sharers = 0;
+    seat *seats = gather(mpi, &mine, sizeof mine, &exit_status);
+    for (int32_t rank = 0; seats && rank < lks_mpi_ranks(mpi); rank++) {
+        CPU_AND(&seats[rank].cores, &seats[rank].cores, &mine.cores);
+        sharers +=
+            strcmp(seats[rank].machine, mine.machine) == 0 && CPU_COUNT(&seats[rank].cores) > 0;
+    }
+    free(seats);
+    *cores = sharers > 0 && CPU_COUNT(&mine.cores) > sharers ? CPU_COUNT(&mine.cores) / sharers : 1;
+    return exit_status;
+}
+
+/* ---- Facts (PORT-45) ---- */
+
+void lks_facts_add(lks_facts *facts, const char *name, const char *value)
+{
+    char *kept = facts->at[facts->count].value;
+    const size_t room = sizeof facts->at->value;
+    (void)snprintf(facts->at[facts->count++].name, sizeof facts->at->name, "%s", name);
+    uint64_t hash = 0xcbf29ce484222325U;
+    for (const char *at = value; *at; at++)
+        hash = (hash ^ (unsigned char)*at) * 0x100000001b3U;
+    const size_t line = strcspn(value, "\r\n");
+    if (line < room && !value[line])
+        (void)snprintf(kept, room, "%s", value);
+    else
+        (void)snprintf(kept, room, "%.*s... (hash %016" PRIx64 ")", line < 40 ? (int)line : 40,
+                       value, hash);
+}
+
+int lks_facts_add_flags(lks_facts *facts, const lks_flag_group *groups, const void *options,
+                        const char *own)
+{
+    for (const lks_flag_group *group = groups; group->flags; group++) {
+        for (const lks_flag *flag = group->flags; flag->name; flag++) {
+            char name[sizeof facts->at->name];
+            (void)snprintf(name, sizeof name, " %s ", flag->name);
+            if (strstr(own, name))
+                continue;
+            char *value = lks_flag_text(flag, options);
+            if (!value)
+                return lks_complain(LKS_EXIT_FAILED, "out of host memory");
+            (void)snprintf(name, sizeof name, "--%s", flag->name);
+            lks_facts_add(facts, name, value);
+            free(value);
+        }
+    }
+    return LKS_EXIT_OK;
+}
+
+static int find_difference(const lks_mpi *mpi, const lks_facts *all)
+{
+    for (size_t i = 0; i < all->count; i++) {
+        for (int32_t rank = 1; rank < lks_mpi_ranks(mpi); rank++) {
+            if (strcmp(all[rank].at[i].value, all->at[i].value) == 0)
+                continue;
+            return !lks_processes_leads(mpi)
+                       ? LKS_EXIT_BAD_INPUT
+                       : lks_complain(LKS_EXIT_BAD_INPUT,
+                                      "the ranks have different jobs: %s is %s on rank %d, but %s "
+                                      "on rank 0",
+                                      all->at[i].name, all[rank].at[i].value, rank,
+                                      all->at[i].value);
+        }
+    }
+    return LKS_EXIT_OK;
+}
+
+int lks_processes_compare(lks_mpi *mpi, const lks_facts *facts)
+{
+    int exit_status = LKS_EXIT_OK;
+    lks_facts *all = gather(mpi, facts, sizeof *facts, &exit_status);
+    if (all)
+        exit_status = find_difference(mpi, all);
+    free(all);
+    return exit_status;
+}
+
+/* These come first, since the rest of what processes tell each other depends on them. */
+int lks_processes_open(lks_mpi **mpi, const char *command)
+{
+    lks_error error;
+    const lks_status status = lks_mpi_open(mpi, &error);
+    if (status != LKS_OK)
+        return lks_processes_conclude(NULL, status, &error);
+    lks_facts facts = {0};
+    lks_facts_add(&facts, "the release", lks_release());
+    lks_facts_add(&facts, "the command", command);
+    return lks_processes_compare(*mpi, &facts);
+}

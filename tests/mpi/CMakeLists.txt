@@ -1,0 +1,32 @@
+# Real processes under Open MPI's mpirun, on this machine alone.
+if(NOT TARGET mpi_transport)
+  return()
+endif()
+find_package(MPI 3 QUIET COMPONENTS C)
+if(NOT MPIEXEC_EXECUTABLE OR NOT MPI_C_LIBRARIES MATCHES "openmpi")
+  message(STATUS "No tests of MPI: they need Open MPI's mpirun")
+  return()
+endif()
+
+add_executable(own_mpi own_mpi.c)
+target_link_libraries(own_mpi PRIVATE lockstep lks_warnings MPI::MPI_C Threads::Threads)
+
+add_library(lks_test_mpi STATIC launch.c)
+target_include_directories(lks_test_mpi PUBLIC ../unit)
+target_link_libraries(lks_test_mpi PUBLIC lks_test_cli)
+target_compile_definitions(lks_test_mpi PUBLIC
+  MPIEXEC="${MPIEXEC_EXECUTABLE}" OWN_MPI="$<TARGET_FILE:own_mpi>"
+  $<$<TARGET_EXISTS:cudasim>:SIMULATED_PORT="${PROJECT_BINARY_DIR}/ports/cudasim.so">)
+file(GLOB sources CONFIGURE_DEPENDS test_*.c)
+foreach(source IN LISTS sources)
+  string(REGEX REPLACE ".*/test_([^/]*)\\.c$" "mpi.\\1" name ${source})
+  add_executable(${name} ${source})
+  target_link_libraries(${name} PRIVATE lks_test_mpi)
+  add_dependencies(${name} lockstep_cli own_mpi)
+  # ThreadSanitizer cannot see Open MPI's own synchronisation. The tests labelled transport run the
+  # same protocol under it, on wires in memory.
+  if(NOT CMAKE_C_FLAGS MATCHES "-fsanitize=thread")
+    add_test(NAME ${name} COMMAND ${name})
+    set_tests_properties(${name} PROPERTIES LABELS mpi)
+  endif()
+endforeach()
