@@ -13,14 +13,15 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from helpers import open_model, report
-from peer import Row, batches, loss_of, read_rows
-from program import TEXT
 from torch import Tensor, distributed, nn
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
 from torch.distributed.pipelining import PipelineStage
 from torch.distributed.pipelining.schedules import get_schedule_class
+
+from helpers import open_model, report
+from peer import Row, batches, loss_of, read_rows
+from program import TEXT
 
 # Leaves a batch's gradients, and returns this rank's share of its loss.
 Backward = Callable[[Sequence[Row]], float]
@@ -43,7 +44,7 @@ def sharded(model: Any, held: bool) -> tuple[list[Any], Backward]:
             loss = loss_of(model, [row]) / len(mine)
             loss.backward()
             total += float(loss.detach())
-        return total / ranks
+        return total / int(ranks)
 
     return list(model.parameters()), backward
 

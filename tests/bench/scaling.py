@@ -28,7 +28,8 @@ def long_sequences(options: argparse.Namespace) -> None:
     """Both lengths take the same tokens a step, so that the update weighs the same in each."""
     short, long = options.seq_len, options.seq_len * LONGER
     shapes = {short: f"--batch {LONGER} --microbatches {LONGER}", long: "--batch 1"}
-    rows = [("", "tokens/s", "ten times longer", "time", "work", "MiB", "longer", "memory")]
+    header = "", "tokens/s", "ten times longer", "time", "work", "MiB", "longer", "memory"
+    rows: list[tuple[str, ...]] = [header]
     for numerics in "fast", "exact":
         flags = f"--numerics {numerics} --threads {options.cores} --seq-len"
         contestants = {str(n): partial(train, options, f"{flags} {n} {shapes[n]}") for n in shapes}

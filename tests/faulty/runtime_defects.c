@@ -209,7 +209,8 @@ const defect *runtime_defects(void)
         {IN(collective, i64_summed_in_float64, "collectives", " apart"), .shows = EXACT},
         {IN(collective, average_for_a_sum, "collectives", "to0[")},
         {IN(collective, members_sum_in_their_own_orders, "collectives", "to2[")},
-        {IN(collective, collective_on_its_own_stream, "collectives", "to0["), .races = true},
+        {IN(collective, collective_on_its_own_stream, "collectives", "elements are wrong"),
+         .races = true},
         {0}};
 #undef IN
     return all;
