@@ -212,7 +212,7 @@ static lks_status train(const lks_model *model, const lks_job_config *config, tr
     if (status == LKS_OK)
         status = lks_run_threads(lks_job_ranks(run->job), train_rank, run, error);
     if (status == LKS_OK)
-        printf("%d ranks: loss %.4f to %.4f, digest %s\n", lks_job_ranks(run->job),
+        printf("ranks %d, loss %.4f to %.4f, digest %s\n", lks_job_ranks(run->job),
                (double)run->first_loss, (double)run->last_loss, run->digest);
     lks_job_free(run->job);
     return status;

@@ -26,4 +26,4 @@ export PKG_CONFIG_LIBDIR=$prefix/$LIBDIR/pkgconfig
 expect 0 "$RELEASE" pkg-config --modversion lockstep
 read -ra flags <<<"$(pkg-config --cflags --libs lockstep)"
 expect 0 '' cc "$(pkg-config --variable=pkgdatadir lockstep)/docs/example/own_model.c" "${flags[@]}"
-expect 0 '6 ranks' env LD_LIBRARY_PATH="$prefix/$LIBDIR" ./a.out
+expect 0 'ranks 6' env LD_LIBRARY_PATH="$prefix/$LIBDIR" ./a.out

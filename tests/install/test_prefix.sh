@@ -18,6 +18,9 @@ expect 0 '' cmake -S "$prefix/share/lockstep/docs/example" -B examples -G Ninja 
 expect 0 '' cmake --build examples
 expect 0 'out of 2' ctest --test-dir examples --output-on-failure
 
+PKG_CONFIG_LIBDIR=$prefix/$LIBDIR/pkgconfig pkg-config --cflags --libs lockstep >flags
+expect 0 '' env LC_ALL=C xargs cc "$prefix/share/lockstep/docs/example/own_model.c" <flags
+
 # asks VERSION: a project that needs this release or a later one of its series. It comes through a
 # link, as it does to /usr/lib when PATH starts with /bin.
 ln -s "$prefix/$LIBDIR" lib
