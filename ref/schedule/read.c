@@ -5,6 +5,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 enum { MOST_BYTES = 1 << 29, SHOWN_BYTES = 40 };
 
@@ -228,13 +230,17 @@ static span narrow_utf16(lks_pool *pool, span text)
     return (span){narrow, narrow + length};
 }
 
+static lks_status refuse_length(lks_error *error)
+{
+    return lks_fail(error, LKS_BAD_INPUT, "a schedule takes less than %d MiB", MOST_BYTES >> 20);
+}
+
 lks_status lks_schedule_parse(const char *text, size_t length, lks_schedule **schedule,
                               lks_error *error)
 {
     *schedule = NULL;
     if (length >= MOST_BYTES)
-        return lks_fail(error, LKS_BAD_INPUT, "a schedule takes less than %d MiB",
-                        MOST_BYTES >> 20);
+        return refuse_length(error);
     lks_schedule *built = NULL;
     LKS_TRY(lks_schedule_begin(0, &built, error));
     lks_pool scratch = {.fault = &built->fault};
@@ -243,9 +249,16 @@ lks_status lks_schedule_parse(const char *text, size_t length, lks_schedule **sc
     return lks_schedule_finish(built, schedule, error);
 }
 
-/* Reads to the end without asking for the size, so that a pipe works. The caller frees `*text`. */
+/* Reads to the end whatever the size is said to be, so that a pipe or a terminal works. The caller
+ * frees `*text`. */
 static lks_status read_all(FILE *file, char **text, size_t *length, lks_error *error)
 {
+    struct stat info = {0};
+    (void)fstat(fileno(file), &info);
+    if (info.st_size >= MOST_BYTES)
+        return refuse_length(error);
+    if ((S_ISCHR(info.st_mode) || S_ISBLK(info.st_mode)) && !isatty(fileno(file)))
+        return lks_fail(error, LKS_BAD_INPUT, "it is a device, not a file or a pipe");
     for (size_t room = 4096; room <= MOST_BYTES; room *= 2) {
         char *grown = realloc(*text, room);
         if (!grown)

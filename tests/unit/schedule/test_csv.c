@@ -4,6 +4,7 @@
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #define PLAIN "0F0,(0F1;0B0)OVERLAP_F_B,0B1\n1F0,1B0,1F1,1I1,1W1"
 
@@ -152,6 +153,24 @@ START_TEST(a_file_has_at_most_4096_rows)
 }
 END_TEST
 
+/* SCH-2. The file is a hole, and the device has no end. */
+START_TEST(a_file_takes_less_than_512_mib)
+{
+    lks_error error;
+    lks_schedule *schedule = NULL;
+    const char *path = scratch_text("huge.csv", "");
+    ck_assert_int_eq(truncate(path, 512 << 20), 0);
+    ASSERT_FAILS(lks_schedule_read(path, &schedule, &error), LKS_BAD_INPUT,
+                 "huge.csv: a schedule takes less than 512 MiB");
+    ASSERT_FAILS(lks_schedule_parse("", 512 << 20, &schedule, &error), LKS_BAD_INPUT, "512 MiB");
+    ASSERT_FAILS(lks_schedule_read("/dev/zero", &schedule, &error), LKS_BAD_INPUT, "is a device");
+    if (long_run()) {
+        ck_assert_int_eq(truncate(path, (512 << 20) - 1), 0);
+        ASSERT_FAILS(lks_schedule_read(path, &schedule, &error), LKS_BAD_INPUT, "not an action");
+    }
+}
+END_TEST
+
 START_TEST(a_file_that_cannot_be_read_is_named)
 {
     lks_error error;
@@ -235,6 +254,7 @@ void add_tests(TCase *tests)
     tcase_add_loop_test(tests, utf16_is_read_in_both_byte_orders, 0, 2);
     tcase_add_test(tests, junk_is_refused_with_its_row_and_column);
     tcase_add_test(tests, a_file_has_at_most_4096_rows);
+    tcase_add_test(tests, a_file_takes_less_than_512_mib);
     tcase_add_test(tests, a_file_that_cannot_be_read_is_named);
     tcase_add_test(tests, a_file_supplies_its_ranks_stages_and_microbatches);
     tcase_add_test(tests, an_action_is_marked_among_its_neighbours);

@@ -141,6 +141,7 @@ START_TEST(impossible_requests_are_refused_with_a_remedy)
         {"GPipe", 4097, 1, 2, "1 to 4096 ranks, not 4097"},
         {"LoopedBFS", 2, -1, 2, "at least 1 stage"},
         {"GPipe", 2, 1, 0, "at least 1 microbatch"},
+        {"GPipe", 1, 1, (1 << 22) + 1, "more than 4194304"},
         {"LoopedBFS", 4096, INT32_MAX, INT32_MAX, "use fewer"},
     };
     lks_error error;
