@@ -149,6 +149,8 @@ static lks_status keep_text(lks_pool *pool, const char **text, lks_error *error)
 static lks_status unpack_frozen(lks_pool *pool, const json_t *list, lks_globs *frozen,
                                 lks_error *error)
 {
+    if (!json_is_array(list))
+        return lks_fail(error, LKS_BAD_INPUT, "freeze is not a list of patterns");
     const char **patterns = LKS_NEW(pool, const char *, json_array_size(list));
     if (!patterns)
         return lks_fail_memory(error);

@@ -111,7 +111,7 @@ static lks_status open_weights(lks_checkpoint *opened, lks_error *error)
 static lks_status read_manifest(lks_checkpoint *opened, const char *path, lks_error *error)
 {
     const lks_status status = lks_manifest_read(&opened->pool, path, &opened->manifest, error);
-    if (status != LKS_OK)
+    if (status == LKS_BAD_INPUT || status == LKS_UNSUPPORTED)
         lks_error_append(error,
                          "; without that file the folder would load as a plain model, unchecked");
     return status;

@@ -215,6 +215,7 @@ START_TEST(a_manifest_is_checked_beyond_its_seal)
         {"/\"step\"/d", "step"},
         {"/\"format\"/d", "its format is not"},
         {"s/\"model.norm\"/7/", "freeze is not a list"},
+        {"s/\"freeze\": /&7, \"was\": /", "freeze is not a list"},
         {"s/\"model.norm\"//", "lacks model.norm.weight.exp_avg"},
         {"s/optimizer.safe/other./", "SHA-256 of optimizer.safetensors"},
         {"s/^(   +\"sha256\": \")./\\1/", "SHA-256 of config.json"}};
