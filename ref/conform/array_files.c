@@ -103,6 +103,9 @@ static lks_status read_tensors(lks_pool *pool, lks_arrays *arrays, lks_bytes fil
         memcpy(&header_bytes, file.at, 8);
     if (file.count < 8 || header_bytes > file.count - 8)
         return lks_fail(error, LKS_BAD_INPUT, "it is not a safetensors file, or is cut short");
+    if (header_bytes > LKS_JSON_LIMIT)
+        return lks_fail(error, LKS_BAD_INPUT, "its header is over the limit of %d MiB",
+                        (int)(LKS_JSON_LIMIT >> 20));
     json_t *header = NULL;
     LKS_TRY(lks_json_parse((lks_bytes){file.at + 8, header_bytes}, 1, 0, &header, error));
     const lks_bytes data = {file.at + 8 + header_bytes, file.count - 8 - header_bytes};

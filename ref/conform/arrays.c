@@ -1,6 +1,7 @@
 #include "arrays.h"
 
 #include "operand.h"
+#include "plain_text.h"
 #include "sizes.h"
 
 #include <lockstep/scalar.h>
@@ -17,10 +18,13 @@ lks_array *lks_array_add(lks_pool *pool, lks_arrays *arrays, lks_type type, lks_
     (void)vsnprintf(name, sizeof name, format, arguments);
     va_end(arguments);
     const int64_t count = lks_element_count(shape.extent, shape.rank);
-    if (count < 0 || count > LKS_CASE_MOST_ELEMENTS)
-        lks_fault_set(pool->fault, LKS_BAD_INPUT, "%s is too large for a case", name);
+    if (count < 0 || count > LKS_CASE_MOST_ELEMENTS - arrays->elements)
+        lks_fault_set(pool->fault, LKS_BAD_INPUT,
+                      "%s is too large for a case, whose tensors have at most 2^26 elements in all",
+                      name);
     if (pool->fault->status != LKS_OK)
         return NULL;
+    arrays->elements += count;
     const lks_array made = {lks_pool_print(pool, "%s", name), type, shape, count,
                             lks_pool_take(pool, (size_t)count, lks_type_bytes(type))};
     lks_array *array = lks_pool_copy(pool, &made, 1, sizeof made);
@@ -66,7 +70,9 @@ void lks_array_set(lks_array *array, int64_t index, float value)
 char *lks_json_line(lks_pool *pool, const json_t *document)
 {
     const size_t flags = JSON_COMPACT | JSON_SORT_KEYS | JSON_REAL_PRECISION(15);
+    const locale_t before = lks_plain_locale_begin();
     char *dumped = json_dumps(document, flags);
+    lks_plain_locale_end(before);
     if (!dumped)
         lks_fault_set(pool->fault, LKS_NO_MEMORY, "out of host memory");
     char *text = dumped ? lks_pool_print(pool, "%s", dumped) : NULL;

@@ -18,6 +18,7 @@ typedef struct lks_array {
 /* Tensors in the order in which they were made, or one JSON document. Zeroed, it is empty. */
 typedef struct lks_arrays {
     LKS_LIST(lks_array *) list;
+    int64_t elements; /* of all that were ever added */
     json_t *document;
 } lks_arrays;
 

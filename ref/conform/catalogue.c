@@ -8,6 +8,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+enum { MOST_SECTIONS = 1024 };
+
 static bool is_selected(const lks_conform_options *options, const lks_case *what)
 {
     bool matches = options->filters.count == 0;
@@ -53,24 +55,36 @@ static void add_results(lks_suite *suite, const lks_case *what, lks_case_result 
     }
 }
 
-static lks_status read_lines(lks_suite *suite, lks_bytes text, lks_case_result blank,
+/* `names` is an object with a key for each case so far. It keeps a suite from growing beyond its
+ * files, by listing one of them many times. */
+static lks_status read_case(json_t *names, const json_t *description, lks_case *what,
+                            lks_error *error)
+{
+    LKS_TRY(lks_case_read(description, what, error));
+    if (json_object_get(names, what->name))
+        return lks_fail(error, LKS_BAD_INPUT, "there is a case called %s already", what->name);
+    return json_object_set_new(names, what->name, json_null()) ? lks_fail_memory(error) : LKS_OK;
+}
+
+static lks_status read_lines(lks_suite *suite, json_t *names, lks_bytes text, lks_case_result blank,
                              lks_error *error)
 {
     int64_t number = 1;
     for (char *line = text.at, *end; line < text.at + text.count; line = end + 1, number++) {
         end = line + strcspn(line, "\n");
         *end = '\0';
-        if (suite->options.quick && !strstr(line, "\"quick\""))
+        const lks_bytes whole = {line, (size_t)(end - line)};
+        if (lks_is_blank(whole) || (suite->options.quick && !strstr(line, "\"quick\"")))
             continue;
         json_t *description = NULL;
-        LKS_TRY(lks_json_parse((lks_bytes){line, (size_t)(end - line)}, number, 0, &description,
-                               error));
+        LKS_TRY(lks_json_parse(whole, number, 0, &description, error));
         if (json_array_append_new(suite->kept, description) != 0)
             return lks_fail_memory(error);
         lks_case what;
-        if (lks_case_read(description, &what, error) != LKS_OK) {
+        const lks_status status = read_case(names, description, &what, error);
+        if (status != LKS_OK) {
             lks_error_prefix(error, "line %d", (int)number);
-            return LKS_BAD_INPUT;
+            return status;
         }
         if (is_selected(&suite->options, &what))
             add_results(suite, &what, blank);
@@ -78,7 +92,8 @@ static lks_status read_lines(lks_suite *suite, lks_bytes text, lks_case_result b
     return LKS_OK;
 }
 
-static lks_status read_section(lks_suite *suite, const char *section, lks_error *error)
+static lks_status read_section(lks_suite *suite, json_t *names, const char *section,
+                               lks_error *error)
 {
     lks_case_result blank = {
         .section = lks_suite_text(suite, section), .message = "", .replay = ""};
@@ -90,7 +105,7 @@ static lks_status read_section(lks_suite *suite, const char *section, lks_error 
     lks_pool passing = {0};
     lks_bytes text;
     lks_status status = lks_file_load(&passing, path, LKS_JSON_LIMIT, &text, error);
-    if (status == LKS_OK && (status = read_lines(suite, text, blank, error)) != LKS_OK)
+    if (status == LKS_OK && (status = read_lines(suite, names, text, blank, error)) != LKS_OK)
         lks_error_prefix(error, "%s", path);
     lks_pool_free(&passing);
     return status;
@@ -116,12 +131,18 @@ static lks_status read_catalogue(lks_suite *suite, lks_error *error)
                         lks_json_quote(json_object_get(index, "spec")).text, LKS_FIXTURES_FORMAT,
                         LKS_SPEC_VERSION);
     const json_t *sections = json_object_get(index, "sections");
+    if (!json_is_array(sections) || json_array_size(sections) > MOST_SECTIONS)
+        return lks_fail(error, LKS_BAD_INPUT, "%s needs a list of at most %d sections", path,
+                        MOST_SECTIONS);
+    json_t *names = json_object();
+    if (json_array_append_new(suite->kept, names) != 0)
+        return lks_fail_memory(error);
     for (size_t i = 0; i < json_array_size(sections); i++) {
         const char *section = json_string_value(json_array_get(sections, i));
         if (!section)
             return lks_fail(error, LKS_BAD_INPUT, "%s: section %zu is not a name", path, i + 1);
         if (may_hold_selected(&suite->options, section))
-            LKS_TRY(read_section(suite, section, error));
+            LKS_TRY(read_section(suite, names, section, error));
     }
     return lks_fault_report(&suite->fault, error);
 }

@@ -1,5 +1,7 @@
 #include "fields.h"
 
+#include "plain_text.h"
+
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -24,9 +26,12 @@ int64_t lks_field_count(lks_fault *fault, const json_t *object, const char *key,
 
 double lks_field_number(const json_t *value, double otherwise)
 {
-    if (json_is_string(value))
-        return strtod(json_string_value(value), NULL);
-    return value ? json_number_value(value) : otherwise;
+    if (!json_is_string(value))
+        return value ? json_number_value(value) : otherwise;
+    const locale_t before = lks_plain_locale_begin();
+    const double number = strtod(json_string_value(value), NULL);
+    lks_plain_locale_end(before);
+    return number;
 }
 
 double lks_field_real(const json_t *object, const char *key, double otherwise)

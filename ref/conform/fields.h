@@ -5,13 +5,13 @@
 
 #include "documents.h"
 
-/* The most elements of one tensor of a case. */
+/* The most elements of all a case's inputs, of all its outputs, and of its model (DAT-12). */
 #define LKS_CASE_MOST_ELEMENTS ((int64_t)1 << 26)
 
 /* A whole number from 0 to `most`. */
 int64_t lks_field_count(lks_fault *fault, const json_t *object, const char *key, int64_t most,
                         int64_t otherwise);
-/* A number, or one of the strings "nan", "inf" and "-inf". */
+/* A number, or a string as C spells one: "nan", "-inf", "0x1.8p-133". */
 double lks_field_number(const json_t *value, double otherwise);
 double lks_field_real(const json_t *object, const char *key, double otherwise);
 const char *lks_field_text(const json_t *object, const char *key, const char *otherwise);

@@ -1,9 +1,9 @@
 /* Choosing the offloaded groups that stay on the device (OFF-5). */
 #include "globs.h"
 #include "layout.h"
+#include "plain_text.h"
 
 #include <string.h>
-#include <strings.h>
 
 /* The first and the last group that a unit uses, or false if it has no parameters. */
 static bool groups_of_unit(const lks_job *job, size_t unit, size_t *first, size_t *last)
@@ -99,12 +99,12 @@ void lks_choose_pins(lks_job *job)
     job->pins_chosen = pin || job->offload.pin_module;
     if (job->offload.pin_module)
         pin_by_callback(job);
-    if (!pin || strcasecmp(pin, "none") == 0)
+    if (!pin || lks_same_word(pin, "none"))
         return;
-    if (strcasecmp(pin, "all") == 0) {
+    if (lks_same_word(pin, "all")) {
         for (size_t g = 0; g < job->groups.count; g++)
             job->groups.at[g].pinned = true;
-    } else if (strcasecmp(pin, "first_last") == 0) {
+    } else if (lks_same_word(pin, "first_last")) {
         for (int32_t rank = 0; rank < job->pipeline_ranks; rank++)
             pin_first_and_last(job, rank);
     } else {

@@ -1,12 +1,13 @@
 #include "disk.h"
 
+#include "plain_text.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
 #include <libgen.h>
 #include <stdio.h>
 #include <string.h>
-#include <strings.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -121,7 +122,7 @@ bool lks_path_is_folder(const char *path)
 bool lks_path_ends_with(const char *path, const char *suffix)
 {
     const size_t length = strlen(path), tail = strlen(suffix);
-    return length >= tail && strcasecmp(path + length - tail, suffix) == 0;
+    return length >= tail && lks_same_word(path + length - tail, suffix);
 }
 
 char *lks_path_parent(lks_pool *pool, const char *path)

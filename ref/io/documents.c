@@ -1,5 +1,8 @@
 #include "documents.h"
 
+#include "plain_text.h"
+
+#include <errno.h>
 #include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
@@ -10,6 +13,16 @@ lks_bytes lks_without_mark(lks_bytes text)
     if (text.count >= 3 && memcmp(text.at, "\xef\xbb\xbf", 3) == 0)
         return (lks_bytes){text.at + 3, text.count - 3};
     return text;
+}
+
+bool lks_is_blank(lks_bytes text)
+{
+    text = lks_without_mark(text);
+    for (size_t i = 0; i < text.count; i++) {
+        if (text.at[i] != ' ' && text.at[i] != '\t' && text.at[i] != '\r')
+            return false;
+    }
+    return true;
 }
 
 static bool is_utf16(lks_bytes text)
@@ -26,7 +39,17 @@ lks_status lks_json_parse(lks_bytes text, int64_t first_line, size_t flags, json
         return lks_fail(error, LKS_BAD_INPUT, "the text is UTF-16; save it as UTF-8");
     text = lks_without_mark(text);
     json_error_t cause;
+    const locale_t before = lks_plain_locale_begin();
+    errno = 0;
     json_t *value = json_loadb(text.at, text.count, flags | JSON_DECODE_ANY, &cause);
+    /* Jansson reports a failed allocation as an error in the text, or as none. */
+    const bool starved = !value && errno == ENOMEM;
+    lks_plain_locale_end(before);
+    if (starved)
+        return lks_fail_memory(error);
+    if (!value && json_error_code(&cause) == json_error_stack_overflow)
+        return lks_fail(error, LKS_BAD_INPUT, "line %" PRId64 " is nested more than %d deep",
+                        first_line + cause.line - 1, JSON_PARSER_MAX_DEPTH);
     if (!value)
         return lks_fail(error, LKS_BAD_INPUT, "line %" PRId64 ", column %d is not valid JSON: %s",
                         first_line + cause.line - 1, cause.column, cause.text);
@@ -55,8 +78,8 @@ lks_status lks_json_read(const char *path, json_t **object, lks_error *error)
     return status;
 }
 
-lks_status lks_json_format(lks_pool *pool, const json_t *document, lks_bytes *text,
-                           lks_error *error)
+static lks_status format_exactly(lks_pool *pool, const json_t *document, lks_bytes *text,
+                                 lks_error *error)
 {
     /* 17 digits always read back, but would show 0.9 as 0.90000000000000002. */
     for (unsigned digits = 15; digits <= 17; digits++) {
@@ -74,6 +97,15 @@ lks_status lks_json_format(lks_pool *pool, const json_t *document, lks_bytes *te
             return LKS_OK;
     }
     return lks_fail_memory(error);
+}
+
+lks_status lks_json_format(lks_pool *pool, const json_t *document, lks_bytes *text,
+                           lks_error *error)
+{
+    const locale_t before = lks_plain_locale_begin();
+    const lks_status status = format_exactly(pool, document, text, error);
+    lks_plain_locale_end(before);
+    return status;
 }
 
 const json_t *lks_json_member(const json_t *object, const char *key)
@@ -110,10 +142,12 @@ lks_json_excerpt lks_json_quote(const json_t *value)
         return (lks_json_excerpt){"missing"};
     lks_json_excerpt excerpt = {""};
     int64_t whole = 0;
+    const locale_t before = lks_plain_locale_begin();
     if (lks_json_whole(value, &whole))
         (void)snprintf(excerpt.text, sizeof excerpt.text, "%" PRId64, whole);
     else
         (void)json_dump_callback(value, add_to_excerpt, &excerpt,
                                  JSON_ENCODE_ANY | JSON_ENSURE_ASCII | JSON_REAL_PRECISION(15));
+    lks_plain_locale_end(before);
     return excerpt;
 }

@@ -12,6 +12,9 @@
 /* Steps over a UTF-8 byte order mark. */
 lks_bytes lks_without_mark(lks_bytes text);
 
+/* Whether there is nothing but that mark, spaces, tabs and carriage returns. */
+bool lks_is_blank(lks_bytes text);
+
 /* Parses one object, which the caller releases. `first_line` is the number that the text's first
  * line has in its file. The message names the line, and leaves the file to the caller. */
 lks_status lks_json_parse(lks_bytes text, int64_t first_line, size_t flags, json_t **object,

@@ -120,14 +120,15 @@ static lks_status add_entry(lks_safetensors *tensors, const lks_file *file, uint
                         "%s: %s needs a dtype, a shape of at most %d axes and data_offsets, not %s",
                         file->path, name, LKS_STORED_MAX_RANK, lks_json_quote(fields).text);
     tensor->elements = lks_element_count(tensor->shape, tensor->rank);
+    if (tensor->elements < 0)
+        return lks_fail(error, LKS_BAD_INPUT, "%s: %s is %s, over the limit of 2^48 elements",
+                        file->path, name, lks_json_quote(shape).text);
     for (size_t i = 0; i < LKS_COUNT(encodings); i++) {
         if (strcmp(dtype, encodings[i].dtype) == 0)
             stored.encoding = &encodings[i];
     }
     tensor->readable = stored.encoding != NULL;
-    if (tensor->elements < 0 ||
-        (stored.encoding &&
-         tensor->elements * (int64_t)stored.encoding->bytes != span[1] - span[0]))
+    if (stored.encoding && tensor->elements * (int64_t)stored.encoding->bytes != span[1] - span[0])
         return lks_fail(error, LKS_BAD_INPUT, "%s: %s has %" PRId64 " bytes, which is not %s %s",
                         file->path, name, span[1] - span[0], dtype, lks_json_quote(shape).text);
     stored.begin = data_begin + (uint64_t)span[0];
@@ -196,7 +197,7 @@ static lks_status read_header(const lks_file *file, json_t **header, uint64_t *d
     lks_status status = lks_file_read(file, sizeof bytes, text.at, bytes, error);
     if (status == LKS_OK)
         status = lks_json_parse(text, 1, JSON_REJECT_DUPLICATES, header, error);
-    if (status != LKS_OK)
+    if (status == LKS_BAD_INPUT)
         lks_error_prefix(error, "%s has a damaged header", file->path);
     free(text.at);
     return status;

@@ -119,7 +119,8 @@ static lks_status parse_row(const lks_dataset *dataset, lks_bytes text, int64_t 
         lks_json_parse(text, line, JSON_ALLOW_NUL | JSON_DECODE_INT_AS_REAL, &object, error);
     if (status != LKS_OK) {
         lks_error_prefix(error, "%s", dataset->file.path);
-        lks_error_append(error, " (each line must be one whole JSON object)");
+        if (status == LKS_BAD_INPUT)
+            lks_error_append(error, " (each line must be one whole JSON object)");
         return status;
     }
     row parsed = {0};
@@ -161,16 +162,6 @@ typedef struct scanner {
     uint64_t capacity, offset;
     int64_t line;
 } scanner;
-
-static bool is_blank(lks_bytes text)
-{
-    text = lks_without_mark(text);
-    for (size_t i = 0; i < text.count; i++) {
-        if (text.at[i] != ' ' && text.at[i] != '\t')
-            return false;
-    }
-    return true;
-}
 
 static lks_status add_row(scanner *scan, lks_bytes text, lks_error *error)
 {
@@ -214,7 +205,7 @@ static lks_status scan_window(scanner *scan, lks_error *error)
         if (filled < left && end + 1 >= filled)
             break;
         const lks_bytes text = {scan->window + begin, end - begin};
-        if (!is_blank(text))
+        if (!lks_is_blank(text))
             LKS_TRY(add_row(scan, text, error));
         end += end + 1 < filled && memcmp(scan->window + end, "\r\n", 2) == 0 ? 2 : 1;
         scan->offset += end - begin;

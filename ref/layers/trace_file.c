@@ -1,6 +1,7 @@
 /* Writes timelines in the Trace Event format that Perfetto reads: a rank is a process, and a
  * stream is one of its threads. Events are written one by one, so a long trace needs no memory. */
 #include "monotonic.h"
+#include "plain_text.h"
 #include "timeline.h"
 
 #include <inttypes.h>
@@ -96,7 +97,9 @@ static lks_status write_file(const lks_trace *trace, const char *path, lks_error
         return lks_fail(error, LKS_BAD_INPUT, "close the trace's devices before writing it");
     trace_file out = {.file = fopen(path, "w"), .origin = trace->origin, .separator = ""};
     if (out.file) {
+        const locale_t before = lks_plain_locale_begin();
         put_timelines(&out, trace->timelines);
+        lks_plain_locale_end(before);
         const bool written = !ferror(out.file);
         if (fclose(out.file) == 0 && written)
             return out.out_of_memory ? lks_fail_memory(error) : LKS_OK;

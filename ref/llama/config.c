@@ -6,7 +6,8 @@
 #include <lockstep/llama.h>
 #include <string.h>
 
-enum { MOST_LAYERS = 1 << 14 };
+/* Laying a model out takes time that grows with the square of its layers. */
+enum { MOST_LAYERS = 1024 };
 
 /* Each of these reads one key, gives `otherwise` if it is absent or null, and keeps the first
  * fault. */
@@ -97,6 +98,10 @@ static void read_rotary(lks_fault *fault, const json_t *top, lks_llama_config *c
     only(fault, rope, "partial_rotary_factor", 1);
     config->rope_factor =
         config->rope_kind == LKS_ROPE_DEFAULT ? 1 : positive(fault, rope, "factor", 0);
+    /* Either would raise the frequencies without bound, and NUM-15 has no sine of a huge angle. */
+    if (config->rope_theta < 1 || config->rope_factor < 1e-3)
+        lks_fault_set(fault, LKS_BAD_INPUT,
+                      "rope_theta must be at least 1, and the rotary factor at least 0.001");
     if (config->rope_kind != LKS_ROPE_LLAMA3)
         return;
     config->rope_low_freq_factor = positive(fault, rope, "low_freq_factor", 0);

@@ -1,8 +1,7 @@
 /* PyTorch's seven schedules (SCH-6 to SCH-13). Each generator writes one rank's row. */
+#include "plain_text.h"
 #include "schedule_placement.h"
 #include "sizes.h"
-
-#include <strings.h>
 
 /* A rank's first and second stage in a V. */
 enum { DOWN, UP };
@@ -265,7 +264,7 @@ static const generator generators[] = {
 static const generator *find_generator(const char *name)
 {
     for (size_t i = 0; i < LKS_COUNT(generators); i++) {
-        if (strcasecmp(name, generators[i].name) == 0)
+        if (lks_same_word(name, generators[i].name))
             return &generators[i];
     }
     return NULL;

@@ -5,7 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MOST = 4096 };
+/* DAT-12 */
+enum { MOST = 4096, MOST_LAYERS = 256, MOST_RANKS = 64, MOST_FORWARDS = 1 << 16 };
 
 static int32_t count(lks_fault *fault, const json_t *object, const char *key, int32_t otherwise)
 {
@@ -18,10 +19,14 @@ lks_status lks_case_schedule(lks_fault *fault, const json_t *object, lks_schedul
     const char *csv = lks_field_text(object, "csv", NULL);
     if (csv)
         return lks_schedule_parse(csv, strlen(csv), schedule, error);
-    return lks_schedule_generate(lks_field_text(object, "schedule", "GPipe"),
-                                 count(fault, object, "pp", 1),
-                                 count(fault, object, "stages_per_rank", 0),
-                                 count(fault, object, "microbatches", 1), schedule, error);
+    const char *name = lks_field_text(object, "schedule", "GPipe");
+    const int32_t ranks = count(fault, object, "pp", 1);
+    const int32_t stages = count(fault, object, "stages_per_rank", lks_schedule_usual_stages(name));
+    const int32_t microbatches = count(fault, object, "microbatches", 1);
+    if ((int64_t)ranks * lks_max(stages, 1) * microbatches > MOST_FORWARDS)
+        return lks_fail(error, LKS_BAD_INPUT, "a case has at most %d stages x microbatches",
+                        MOST_FORWARDS);
+    return lks_schedule_generate(name, ranks, stages, microbatches, schedule, error);
 }
 
 /* A case's config spells out every field, in the words of transformers. */
@@ -33,7 +38,7 @@ static lks_llama_config read_config(lks_fault *fault, const json_t *top)
         .vocab_size = count(fault, top, "vocab_size", 0),
         .hidden_size = count(fault, top, "hidden_size", 0),
         .intermediate_size = count(fault, top, "intermediate_size", 0),
-        .layers = count(fault, top, "num_hidden_layers", 0),
+        .layers = lks_field_count(fault, top, "num_hidden_layers", MOST_LAYERS, 0),
         .heads = count(fault, top, "num_attention_heads", 0),
         .kv_heads = count(fault, top, "num_key_value_heads", 0),
         .head_dim = count(fault, top, "head_dim", 0),
@@ -114,6 +119,21 @@ static void read_offload(lks_trial *trial, const json_t *object, lks_offload_con
         offload->directory = temporary && *temporary ? temporary : "/tmp";
 }
 
+/* DAT-12. A line of a few hundred bytes must not ask for gigabytes. */
+static lks_status check_size(lks_trial *trial, const lks_case_job *made, lks_error *error)
+{
+    const lks_llama_config *c = &made->config;
+    const int64_t width = c->vocab_size + c->layers * (c->hidden_size + c->intermediate_size +
+                                                       c->heads * c->head_dim);
+    const int64_t tokens = (int64_t)count(&trial->fault, trial->what->description, "rows", 0) *
+                           count(&trial->fault, trial->what->description, "positions", 0);
+    if (width * lks_max(tokens, c->hidden_size) > LKS_CASE_MOST_ELEMENTS)
+        return lks_fail(error, LKS_BAD_INPUT, "the model or its batch is too large for a case");
+    if (lks_job_ranks(made->job) > MOST_RANKS)
+        return lks_fail(error, LKS_BAD_INPUT, "a case's layout has at most %d ranks", MOST_RANKS);
+    return LKS_OK;
+}
+
 lks_status lks_case_job_make(lks_trial *trial, bool laid_out, lks_case_job *made, lks_error *error)
 {
     const json_t *description = trial->what->description;
@@ -138,7 +158,7 @@ lks_status lks_case_job_make(lks_trial *trial, bool laid_out, lks_case_job *made
     config.schedule = schedule;
     const lks_status status = lks_job_create(made->model, &config, &made->job, error);
     lks_schedule_free(schedule);
-    return status;
+    return status == LKS_OK ? check_size(trial, made, error) : status;
 }
 
 void lks_case_job_free(lks_case_job *made)

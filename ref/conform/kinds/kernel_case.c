@@ -7,7 +7,7 @@
 #include <lockstep/wide.h>
 #include <string.h>
 
-enum { MOST_ROWS = 64, MOST_SHIFT = 64 };
+enum { MOST_ROWS = 64, MOST_SHIFT = 64, MOST_NAME_BYTES = 64 };
 
 /* The types of lks_type, and three that the profile or the launch decides. */
 #define ROLES "f32|bf16|i32|i64|u8|gradient|total|absent"
@@ -50,6 +50,19 @@ static lks_operand read_operand(lks_trial *trial, const json_t *described, int r
     return operand;
 }
 
+/* An operand's tensor is found by its name. */
+static void check_name(lks_fault *fault, const kernel *k, uint32_t i)
+{
+    const char *name = k->operands[i].name;
+    bool usable = strlen(name) <= MOST_NAME_BYTES;
+    for (uint32_t before = 0; before < i; before++)
+        usable &= k->roles[before] == ABSENT || strcmp(k->operands[before].name, name) != 0;
+    if (!usable)
+        lks_fault_set(fault, LKS_BAD_INPUT,
+                      "operand %u needs a name of its own, of at most %d bytes", i,
+                      MOST_NAME_BYTES);
+}
+
 static void read_kernel(lks_trial *trial, kernel *k)
 {
     const json_t *description = trial->what->description;
@@ -69,6 +82,8 @@ static void read_kernel(lks_trial *trial, kernel *k)
         k->described[i] = json_array_get(operands, i);
         k->roles[i] = LKS_F32 + lks_field_choice(&trial->fault, k->described[i], "type", ROLES);
         k->operands[k->launch.operand_count++] = read_operand(trial, k->described[i], k->roles[i]);
+        if (k->roles[i] != ABSENT)
+            check_name(&trial->fault, k, i);
     }
 }
 
@@ -193,7 +208,11 @@ static lks_status attend_first(lks_trial *trial, const kernel *k, lks_bench *ref
     forward.launch.operands = forward.operands;
     forward.launch.operand_count = FORWARD_OPERANDS;
     for (uint32_t i = 0; i < FORWARD_OPERANDS; i++) {
+        if (!k->operands[Q + i].name || k->operands[Q + i].access != LKS_READ)
+            return lks_fail(error, LKS_BAD_INPUT, "attention_grad reads q, k, v, o and stats");
         forward.operands[i] = k->operands[Q + i];
+        forward.described[i] = k->described[Q + i];
+        forward.roles[i] = k->roles[Q + i];
         forward.operands[i].access = i < FORWARD_INPUTS ? LKS_READ : LKS_WRITE;
     }
     LKS_TRY(launch_kernel(trial, &forward, reference, error));

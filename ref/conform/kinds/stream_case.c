@@ -108,6 +108,8 @@ static lks_status issue_work(script *s, step_kind kind, const json_t *step, lks_
     const uint64_t size = lks_operand_span_bytes(ends);
     uint64_t *bytes = lks_pool_copy(&s->trial->pool, &size, 1, sizeof size);
     LKS_TRY(lks_fault_report(&s->trial->fault, error));
+    if (kind == HOST && size > lks_operand_span_bytes(&ends[2]))
+        return lks_fail(error, LKS_BAD_INPUT, "%s does not fit in %s", ends[0].name, ends[2].name);
     const lks_launch launch = {sizeof launch, LKS_OP_ACCUMULATE, s->trial->profile,
                                .operands = ends, .operand_count = 2};
     if (kind == ADD) {

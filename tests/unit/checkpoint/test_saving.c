@@ -203,8 +203,17 @@ START_TEST(saving_survives_failed_allocations)
 }
 END_TEST
 
+START_TEST(a_carried_file_takes_1_gib)
+{
+    trial run = {.from = tiny_folder("start", TIED), .save = scratch_path("saved")};
+    ck_assert_int_eq(truncate(scratch_text("start/tokenizer.json", ""), (1 << 30) + 1), 0);
+    ASSERT_FAILS(run_trial(&run, &error), LKS_BAD_INPUT, "limit for such a file is 1024 MiB");
+}
+END_TEST
+
 void add_tests(TCase *tests)
 {
+    tcase_add_test(tests, a_carried_file_takes_1_gib);
     tcase_add_test(tests, a_run_resumes_in_its_warm_up_in_other_layouts);
     tcase_add_test(tests, tied_weights_are_stored_once_and_frozen_ones_have_no_state);
     tcase_add_test(tests, the_origin_s_files_are_carried_and_the_user_s_are_kept);

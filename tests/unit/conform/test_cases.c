@@ -90,6 +90,9 @@ START_TEST(fixtures_that_cannot_be_used_are_refused)
 {
     static const char *const lines[][2] = {
         {"{'name':'a','kind':'stream','profiles':['any']}\n{", "line 2"},
+        {"{'name':'a','kind':'stream','profiles':['any']}\n\n"
+         "{'name':'a','kind':'layout','profiles':['any']}",
+         "line 3: there is a case called a already"},
         {"{'name':'../a','kind':'stream','profiles':['any']}", "line 1: a case needs a name"},
         {"{'name':'/a','kind':'stream','profiles':['any']}", "needs a name"},
         {"{'kind':'stream','profiles':['any']}", "needs a name"},
@@ -110,6 +113,7 @@ START_TEST(fixtures_that_cannot_be_used_are_refused)
         {"{\"format\": 1, \"spec\": \"0.1\"}", "spec \"0.1\""},
         {"{\"format\": 1, \"spec\": \"" LKS_SPEC_VERSION "\", \"sections\": [1]}", "not a name"},
         {"{\"format\": 1, \"spec\": \"" LKS_SPEC_VERSION "\", \"sections\": [\"x\"]}", "x.jsonl"},
+        {"{\"format\": 1, \"spec\": \"" LKS_SPEC_VERSION "\", \"sections\": 1}", "needs a list"},
         {"[", "suite.json"}};
     for (size_t i = 0; i < LKS_COUNT(indices); i++) {
         scratch_text("own/suite.json", indices[i][0]);
@@ -126,6 +130,7 @@ END_TEST
 /* CNF-6: a case that is itself wrong fails, and says why. */
 START_TEST(a_malformed_case_fails_alone)
 {
+#define LONG "sixteen_letters_"
 #define FILL "'kind':'kernel','op':'fill','operands':[{'name':'y','access':'write','shape':"
     static const char *const cases[][2] = {
         {FILL "[2]}],'digest':'00'", "not the committed 00"},
@@ -133,6 +138,13 @@ START_TEST(a_malformed_case_fails_alone)
         {FILL "[60000,60000]}]", "y is too large"},
         {"'kind':'kernel','op':'add','operands':[{'name':'a','shape':[60000,60000]}]",
          "a is too large"},
+        {FILL "[2]},{'name':'y'}]", "operand 1 needs a name of its own"},
+        {FILL "[2]},{'name':'" LONG LONG LONG LONG "y'}]", "at most 64 bytes"},
+        {"'kind':'kernel','op':'attention_grad','operands':[{'name':'do'},{'name':'q'}]",
+         "reads q, k, v, o and stats"},
+        {"'kind':'stream','buffers':[{'name':'a','count':9,'memory':'locked'},{'name':'b','count':"
+         "1,'memory':'locked'}],'steps':[{'do':'host','from':'a','to':'b'}]",
+         "a does not fit in b"},
         {"'kind':'stream','steps':[{'do':'copy','from':'x'}]", "no buffer \"x\""},
         {"'kind':'stream','buffers':[{'name':'a','memory':'attic'}]", "memory is \"attic\""},
         {"'kind':'collective','count':-1", "count is -1"},
@@ -153,6 +165,21 @@ START_TEST(a_malformed_case_fails_alone)
         assert_first(report, LKS_WRONG, "a", cases[i][1]);
         lks_report_free(report);
     }
+}
+END_TEST
+
+/* CNF-1 */
+START_TEST(fixtures_saved_on_windows_are_read)
+{
+    lks_conform_options options = options_for(NULL);
+    options.fixtures = some_fixtures("numerics/add/1x1x1-f32-wild schedules/tables/gpipe-p2-v1-m2");
+    ck_assert_int_eq(run_shell("sed -i '1s/^/\\xef\\xbb\\xbf/; s/$/\\r\\n \\r/' own/suite.json "
+                               "own/chapter/topic.jsonl")
+                         .status,
+                     0);
+    lks_report *report = must_report(options);
+    ck_assert(report->result_count >= 2 && report->total.count[LKS_PASSED] == report->result_count);
+    lks_report_free(report);
 }
 END_TEST
 
@@ -209,6 +236,7 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, a_filter_matches_a_name_or_a_folder_of_it);
     tcase_add_test(tests, fixtures_that_cannot_be_used_are_refused);
     tcase_add_test(tests, a_malformed_case_fails_alone);
+    tcase_add_test(tests, fixtures_saved_on_windows_are_read);
     tcase_add_test(tests, a_digest_covers_names_types_shapes_and_canonical_bits);
     tcase_add_test(tests, rarer_cases_pass);
 }

@@ -2,8 +2,11 @@
 #include "program.h"
 #include "testing.h"
 
+#include <errno.h>
+#include <jansson.h>
 #include <lockstep/llama.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 static lks_error error;
 static lks_llama_config config = {.size = sizeof config};
@@ -93,7 +96,8 @@ START_TEST(an_unsupported_value_is_refused_by_name)
         {"'rope_theta': 1e31", "rope_theta is 1e31"},
         {"'rms_norm_eps': '1e-5'", "rms_norm_eps is \"1e-5\", not a number"},
         {"'num_attention_heads': 0", "num_attention_heads is 0"},
-        {"'num_hidden_layers': 16385", "from 1 to 16384"},
+        {"'rope_theta': 5e-324", "rope_theta must be at least 1"},
+        {"'rope_scaling': {'type': 'linear', 'factor': 1e-300}", "factor at least 0.001"},
         {"'vocab_size': [1111111111, 2222222222, 3333333333, 4444444444, 5555555555, 6666666666]",
          "..., not a whole number"},
         {"'num_key_value_heads': 5", "not a multiple of num_key_value_heads (5)"},
@@ -108,8 +112,24 @@ START_TEST(an_unsupported_value_is_refused_by_name)
 }
 END_TEST
 
+static void *no_memory(size_t bytes)
+{
+    (void)bytes;
+    errno = ENOMEM;
+    return NULL;
+}
+
+START_TEST(a_parser_that_is_short_of_memory_does_not_blame_the_file)
+{
+    json_set_alloc_funcs(no_memory, free);
+    ASSERT_FAILS(read_keys("'vocab_size': 5"), LKS_NO_MEMORY, "out of host memory");
+    json_set_alloc_funcs(malloc, free);
+}
+END_TEST
+
 void add_tests(TCase *tests)
 {
+    tcase_add_test(tests, a_parser_that_is_short_of_memory_does_not_blame_the_file);
     tcase_add_test(tests, a_folder_gives_its_config);
     tcase_add_test(tests, absent_and_null_keys_take_the_defaults);
     tcase_add_test(tests, each_spelling_loads);

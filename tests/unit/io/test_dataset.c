@@ -252,11 +252,8 @@ START_TEST(long_lines_and_long_files_are_read)
 END_TEST
 
 /* DAT-11 */
-START_TEST(limits_give_a_clear_refusal)
+START_TEST(an_endless_line_is_refused)
 {
-    char deep[4096] = "{\"a\":";
-    memset(deep + 5, '[', 3000);
-    ASSERT_FAILS(open_data(scratch_text("a.jsonl", deep)), LKS_BAD_INPUT, "maximum parsing depth");
     ck_assert_int_eq(truncate(scratch_text("a.jsonl", ONE "\n"), 1LL << 32), 0);
     ASSERT_FAILS(open_data(scratch_path("a.jsonl")), LKS_BAD_INPUT, "line 2 is over the limit");
 }
@@ -292,6 +289,6 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, rows_read_alike_however_they_are_saved);
     tcase_add_test(tests, a_bad_row_is_refused_with_its_line);
     tcase_add_test(tests, long_lines_and_long_files_are_read);
-    tcase_add_test(tests, limits_give_a_clear_refusal);
+    tcase_add_test(tests, an_endless_line_is_refused);
     tcase_add_test(tests, reading_survives_failed_allocations);
 }

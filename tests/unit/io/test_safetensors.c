@@ -129,7 +129,7 @@ START_TEST(malformed_files_are_named)
         {A(F32 "'shape':[2],'data_offsets':[0,8]"), 9, "bad is damaged"},
         {A(F32 "'shape':[3],'data_offsets':[0,8]"), 8, "a has 8 bytes, which is not F32 [3]"},
         {A(F32 "'shape':[1],'data_offsets':[4,8]"), 8, "a does not start where"},
-        {A(F32 "'shape':[4294967296,4294967296],'data_offsets':[0,0]"), 0, "a has 0 bytes"},
+        {A(F32 "'shape':[4294967296,4294967296],'data_offsets':[0,0]"), 0, "2^48 elements"},
         {A(F32 "'shape':[1,1,1,1,1,1,1,1,1],'data_offsets':[0,4]"), 4, "at most 8 axes"},
         {A(F32 "'shape':[-1],'data_offsets':[0,4]"), 4, "a needs"},
         {A(F32 "'shape':['1'],'data_offsets':[0,4]"), 4, "a needs"},
