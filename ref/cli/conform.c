@@ -66,7 +66,6 @@ static const lks_syntax conform_syntax = {
     (const lks_flag_group[]){
         {"What is tested", subject}, {"Which cases", selection}, {"Reports", reports}, {0}},
     0,
-    "Examples:\n"
     "  lockstep conform --quick\n"
     "  lockstep conform --port ./vendor.so --html report.html\n"
     "  lockstep conform --port ./vendor.so --filter 'numerics/attention*' --numerics fast\n"
@@ -78,7 +77,6 @@ static const lks_syntax fixtures_syntax = {
     "Writes the conformance cases as JSON and safetensors, for a program in any language to run.\n"
     "`lockstep conform --results` judges what it makes of them.\n",
     (const lks_flag_group[]){{"Which cases", selection}, {0}}, 2,
-    "Examples:\n"
     "  lockstep fixtures export cases\n"
     "  lockstep fixtures export cases --numerics fast --filter port/collectives\n"};
 

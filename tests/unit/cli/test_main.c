@@ -15,6 +15,18 @@ START_TEST(help_and_version_go_to_standard_output)
 }
 END_TEST
 
+START_TEST(each_command_has_its_examples_under_one_heading)
+{
+    const char *const commands[] = {"train", "eval",    "plan",    "schedule",
+                                    "diff",  "conform", "fixtures"};
+    for (size_t i = 0; i < sizeof commands / sizeof *commands; i++) {
+        const char *heading = strstr(run_lockstep("help %s", commands[i]).out, "Examples:\n");
+        ck_assert_ptr_nonnull(heading);
+        ck_assert_msg(!strstr(heading + 1, "Examples:"), "%s: %s", commands[i], heading);
+    }
+}
+END_TEST
+
 START_TEST(a_missing_or_unknown_command_is_bad_input)
 {
     const outcome bare = run_lockstep("%s", "");
@@ -36,6 +48,7 @@ END_TEST
 void add_tests(TCase *tests)
 {
     tcase_add_test(tests, help_and_version_go_to_standard_output);
+    tcase_add_test(tests, each_command_has_its_examples_under_one_heading);
     tcase_add_test(tests, a_missing_or_unknown_command_is_bad_input);
     tcase_add_test(tests, lost_output_is_a_failure);
 }
