@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# What the tests of installing share. CTest sets LIBDIR, RELEASE and HAS_CUDA.
+# What the tests of installing share. CTest sets LIBDIR, RELEASE, HAS_CUDA and HAS_MPI.
 # shellcheck source=tests/scripts/testing.sh
 source "$(dirname "${BASH_SOURCE[0]}")/../scripts/testing.sh"
 build=$1
@@ -32,18 +32,37 @@ check_program() {
     there=$(digest "$lockstep" train "${run[@]}" --pp 2 --dp 2)
     expect 0 '' test "$here" = "$there"
 
-    # A plan opens the port, and needs no device.
-    local cuda=("$lockstep" plan --model "$data/models/demo" --port cuda)
-    if [ "$HAS_CUDA" = 0 ]; then
-        expect 2 'no CUDA port' "${cuda[@]}"
-        install -D "$build/ports/sample.so" "$1/$LIBDIR/lockstep/ports/cuda.so"
-    fi
-    expect 0 '' "${cuda[@]}"
-    rm -r "$1/$LIBDIR/lockstep"
-    expect 2 'no CUDA port' "${cuda[@]}"
-
     # The source's fixtures are there all along, and must not stand in.
     mv "$data" "$data.gone"
     expect 2 share/lockstep/fixtures/suite.json "$lockstep" conform --quick
     mv "$data.gone" "$data"
+}
+
+# check_modules PREFIX: the program needs no optional module, and finds each one under the prefix.
+# This takes them away.
+check_modules() {
+    local lockstep=$1/bin/lockstep data=$1/share/lockstep/fixtures modules=$1/$LIBDIR/lockstep
+    expect 1 '' grep -E '^\s*lib(mpi|cudart|cublas|nccl)' <(ldd "$lockstep")
+
+    # A plan opens the port, and needs no device.
+    local cuda=("$lockstep" plan --model "$data/models/demo" --port cuda)
+    if [ "$HAS_CUDA" = 0 ]; then
+        expect 2 'no CUDA port' "${cuda[@]}"
+        install -D "$build/ports/sample.so" "$modules/ports/cuda.so"
+    fi
+    expect 0 '' "${cuda[@]}"
+
+    # An emptied module shows where the program looks, and starts no MPI.
+    local mpi=("$lockstep" train --model "$data/models/demo" --data "$data/data/text.txt" --steps 1
+        --transport mpi)
+    if [ "$HAS_MPI" = 1 ]; then
+        expect 0 libmpi ldd "$modules/transports/mpi.so"
+        expect 1 '' grep 'not found' <(LC_ALL=C ldd "$modules/transports/mpi.so")
+        : >"$modules/transports/mpi.so"
+        expect 2 "cannot load the MPI transport ($1/" "${mpi[@]}"
+    fi
+
+    rm -r "$modules"
+    expect 2 'no CUDA port' "${cuda[@]}"
+    expect 2 'no MPI transport' "${mpi[@]}"
 }

@@ -8,6 +8,7 @@ requires dpkg-shlibdeps
 deb=made/lockstep_${RELEASE}_$(dpkg --print-architecture).deb
 needs=$(dpkg-deb --field "$deb" Depends | sed 's/ ([^)]*)//g; s/t64//g')
 expect 0 '' test "$needs" = 'libc6, libjansson4, libopenblas0-pthread, libssl3'
+expect 0 '' test -z "$(dpkg-deb --field "$deb" Recommends)"
 
 expect 0 '' dpkg-deb --raw-extract "$deb" unpacked
 expect 0 ldconfig cat unpacked/DEBIAN/triggers
@@ -21,6 +22,7 @@ for binary in "$prefix/bin/lockstep" "$prefix/$LIBDIR/liblockstep.so.$RELEASE"; 
     expect 1 '' grep_source_paths "$binary"
 done
 check_program "$prefix"
+check_modules "$prefix"
 
 export PKG_CONFIG_LIBDIR=$prefix/$LIBDIR/pkgconfig
 expect 0 "$RELEASE" pkg-config --modversion lockstep

@@ -9,6 +9,7 @@ expect 0 '' cmake --install "$build" --component Unspecified --prefix first
 prefix="$(pwd -P)/déjà moved"
 mv first "$prefix"
 check_program "$prefix"
+check_modules "$prefix"
 
 ln -s "$prefix/bin/lockstep" link
 expect 0 numerics/swiglu ./link conform --quick --list

@@ -15,7 +15,7 @@ add_subdirectory(\${lockstep_DATA_DIR}/docs/example example)
 add_subdirectory(\${lockstep_DATA_DIR}/docs/sample_port sample_port)
 lockstep_add_conformance_tests(sample PORT sample QUICK)
 END
-expect 0 '' cmake -S . -B out -G Ninja
+expect 0 '' cmake -S . -B out -G Ninja -DLKS_MPI=OFF
 expect 0 'Total Tests: 3' ctest --test-dir out -N
 expect 1 '' grep -E '^(CHECK_|MPFR|CMAKE_CUDA|CPACK|CMAKE_BUILD_TYPE:STRING=.)' out/CMakeCache.txt
 
