@@ -71,9 +71,9 @@ static lks_status read_lines(lks_suite *suite, json_t *names, lks_bytes text, lk
 {
     int64_t number = 1;
     for (char *line = text.at, *end; line < text.at + text.count; line = end + 1, number++) {
-        end = line + strcspn(line, "\n");
-        *end = '\0';
-        const lks_bytes whole = {line, (size_t)(end - line)};
+        const lks_bytes whole = {line, strcspn(line, "\r\n")};
+        end = line + whole.count + (strncmp(line + whole.count, "\r\n", 2) == 0);
+        line[whole.count] = '\0';
         if (lks_is_blank(whole) || (suite->options.quick && !strstr(line, "\"quick\"")))
             continue;
         json_t *description = NULL;

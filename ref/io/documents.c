@@ -19,7 +19,7 @@ bool lks_is_blank(lks_bytes text)
 {
     text = lks_without_mark(text);
     for (size_t i = 0; i < text.count; i++) {
-        if (text.at[i] != ' ' && text.at[i] != '\t' && text.at[i] != '\r')
+        if (text.at[i] != ' ' && text.at[i] != '\t')
             return false;
     }
     return true;

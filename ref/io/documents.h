@@ -12,7 +12,7 @@
 /* Steps over a UTF-8 byte order mark. */
 lks_bytes lks_without_mark(lks_bytes text);
 
-/* Whether there is nothing but that mark, spaces, tabs and carriage returns. */
+/* Whether there is nothing but that mark, spaces and tabs. */
 bool lks_is_blank(lks_bytes text);
 
 /* Parses one object, which the caller releases. `first_line` is the number that the text's first

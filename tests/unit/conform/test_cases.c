@@ -90,7 +90,7 @@ START_TEST(fixtures_that_cannot_be_used_are_refused)
 {
     static const char *const lines[][2] = {
         {"{'name':'a','kind':'stream','profiles':['any']}\n{", "line 2"},
-        {"{'name':'a','kind':'stream','profiles':['any']}\n\n"
+        {"{'name':'a','kind':'stream','profiles':['any']}\r\n \r"
          "{'name':'a','kind':'layout','profiles':['any']}",
          "line 3: there is a case called a already"},
         {"{'name':'../a','kind':'stream','profiles':['any']}", "line 1: a case needs a name"},
