@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <unistd.h>
 
 namespace cudasim
 {
@@ -78,6 +79,19 @@ static std::shared_ptr<Clique> clique_of(const ncclUniqueId &id)
     return clique ? clique : clique = std::make_shared<Clique>();
 }
 
+void admit(Clique &clique, int size, int rank, int device)
+{
+    if (rank < 0 || rank >= size || clique.device_of.count(rank) ||
+        (clique.size != 0 && clique.size != size))
+        violate("membership", text("rank %d of %d does not fit this id", rank, size));
+    for (const auto &[other, its_device] : clique.device_of) {
+        if (its_device == device)
+            violate("membership", text("ranks %d and %d share device %d", other, rank, device));
+    }
+    clique.size = size;
+    clique.device_of[rank] = device;
+}
+
 static ncclResult_t join(Call &call, ncclComm_t *handle, int size, const ncclUniqueId &id, int rank,
                          bool blocking)
 {
@@ -86,20 +100,15 @@ static ncclResult_t join(Call &call, ncclComm_t *handle, int size, const ncclUni
     if (!open_group().operations.empty())
         violate("open-group", "a communicator is made in a group that communicates");
     const std::shared_ptr<Clique> clique = clique_of(id);
-    if (strncmp(id.internal, "cudasim", 7) != 0 || rank < 0 || rank >= size ||
-        clique->device_of.count(rank) || (clique->size != 0 && clique->size != size))
-        violate("membership", text("rank %d of %d does not fit this id", rank, size));
-    for (const auto &[other, its_device] : clique->device_of) {
-        if (its_device == device)
-            violate("membership", text("ranks %d and %d share device %d", other, rank, device));
-    }
-    clique->size = size;
-    clique->device_of[rank] = device;
+    if (strncmp(id.internal, "cudasim", 7) != 0)
+        violate("membership", "no process has made this id");
+    admit(*clique, size, rank, device);
     const auto made = std::make_shared<Communicator>();
     made->clique = clique;
     made->rank = rank;
     made->device = device;
     made->blocking = blocking;
+    publish_joining(*made, id);
     made->self = made;
     *handle = reinterpret_cast<ncclComm_t>(made.get());
     world().communicators.insert(*handle);
@@ -156,7 +165,8 @@ ncclResult_t ncclGetUniqueId(ncclUniqueId *id)
     return nccl_call(__func__, [&](Call &) {
         static unsigned long made;
         *id = {};
-        (void)snprintf(id->internal, sizeof id->internal, "cudasim %lu", ++made);
+        (void)snprintf(id->internal, sizeof id->internal, "cudasim-%d-%lu", getpid(), ++made);
+        create_journal(*id);
         return ncclSuccess;
     });
 }
@@ -202,6 +212,8 @@ ncclResult_t ncclCommDestroy(ncclComm_t handle)
         const std::shared_ptr<Communicator> communicator = find_communicator(call, handle);
         require_no_nccl(call, communicator->device);
         Clique &clique = *communicator->clique;
+        if (clique.elsewhere != 0)
+            violate("unsimulated", "ncclCommDestroy with members in other processes");
         clique.destroying++;
         world().changed.notify_all();
         wait_until(call, [&] { return clique.destroying == clique.size; });

@@ -5,6 +5,7 @@
 #include "memory.h"
 
 #include <nccl.h>
+#include <optional>
 
 namespace cudasim
 {
@@ -35,6 +36,8 @@ struct Match {
     struct End {
         Operation operation{};
         const NcclGroup *group = nullptr; // null until it is queued, and after an abort
+        // Of an end that has started in another process: what it read, and room for its result.
+        std::optional<std::vector<unsigned char>> elsewhere;
     };
     std::vector<End> ends;
     bool done = false;
@@ -53,8 +56,14 @@ struct Clique {
     // By source and destination; the collectives' is (-1, -1).
     std::map<std::pair<int, int>, Channel> channels;
     std::set<std::tuple<int, int, int>> connecting; // a channel, and a rank that has asked for it
-    size_t left = 0;
+    size_t left = 0, elsewhere = 0; // members that have ended, and that are in other processes
     bool lost_member = false;
+    int journal = -1;
+
+    bool deserted() const
+    {
+        return left + elsewhere == device_of.size();
+    }
 };
 
 struct Communicator {
@@ -88,6 +97,7 @@ struct OpenGroup {
 };
 
 OpenGroup &open_group();
+void admit(Clique &clique, int size, int rank, int device);
 bool all_have_joined(const Communicator &communicator);
 
 // Queues the operations as one piece of work on their stream.
@@ -96,6 +106,14 @@ void queue_group(Call &call, const std::vector<Operation> &operations);
 void drop_work(const Communicator &communicator);
 // Moves the data of a match whose ends have all started.
 void carry_out(const Match &match);
+
+// Under the setting `journals`, these tell the members in other processes what one here does.
+void create_journal(const ncclUniqueId &id);
+void publish_joining(const Communicator &communicator, const ncclUniqueId &id);
+void publish_connecting(const Communicator &communicator, int source, int target);
+void publish_start(const Operation &operation);
+// Pairs up an operation of such a member, which has read `data`.
+void start_elsewhere(Operation operation, std::vector<unsigned char> data);
 
 } // namespace cudasim
 

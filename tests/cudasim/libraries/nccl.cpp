@@ -76,7 +76,8 @@ bool connect(const Operation &operation)
     const int rank = operation.communicator->rank, peer = operation.peer;
     const int source = operation.kind == Kind::send ? rank : peer;
     const int target = operation.kind == Kind::receive ? rank : peer;
-    clique.connecting.emplace(source, target, rank);
+    if (clique.connecting.emplace(source, target, rank).second)
+        publish_connecting(*operation.communicator, source, target);
     for (int other = 0; other < clique.size; other++) {
         if ((peer < 0 || other == peer) && !clique.connecting.count({source, target, other}))
             return false;

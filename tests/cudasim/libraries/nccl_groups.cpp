@@ -76,12 +76,16 @@ struct NcclGroup : Group {
     {
         if (done || (!started && !predecessors().empty()))
             return false;
-        bool changed = !std::exchange(started, true), finished = true;
+        const bool starts = !std::exchange(started, true);
+        bool changed = starts, finished = true;
         const auto runs = [](const Match::End &end) {
-            return end.group && end.group->started && !end.operation.communicator->dead &&
-                   world().devices[end.group->device].failure == cudaSuccess;
+            return end.elsewhere ||
+                   (end.group && end.group->started && !end.operation.communicator->dead &&
+                    world().devices[end.group->device].failure == cudaSuccess);
         };
         for (const Part &part : parts) {
+            if (starts && runs(part.mine()))
+                publish_start(part.mine().operation);
             Match &match = *part.match;
             if (!match.done && std::all_of(match.ends.begin(), match.ends.end(), runs)) {
                 carry_out(match);
@@ -188,6 +192,15 @@ void queue_group(Call &call, const std::vector<Operation> &operations)
     enqueue(stream, {Work::bookkeeping, {}, {}, group});
 }
 
+void start_elsewhere(Operation operation, std::vector<unsigned char> data)
+{
+    const size_t read = data.size();
+    data.resize(read + operation.target().bytes);
+    operation.from = data.data();
+    operation.to = data.data() + read;
+    pair_up(operation).mine().elsewhere = std::move(data);
+}
+
 void drop_work(const Communicator &communicator)
 {
     const std::deque<const Group *> groups = world().devices[communicator.device].groups;
@@ -198,7 +211,8 @@ void drop_work(const Communicator &communicator)
     }
     // Open matches hold their communicators, and those hold the clique.
     Clique &clique = *communicator.clique;
-    if (++clique.left == clique.device_of.size())
+    clique.left++;
+    if (clique.deserted())
         clique.channels.clear();
 }
 

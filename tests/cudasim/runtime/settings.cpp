@@ -57,7 +57,9 @@ static bool set_one(const std::string &key, const std::string &value, Settings &
         return choose(value, {"count", "abort"}, settings.abort_on_violation);
     if (key == "fail_name")
         settings.fail_name = value;
-    return key == "fail_name";
+    if (key == "journals")
+        settings.journals = value;
+    return key == "fail_name" || key == "journals";
 }
 
 bool parse_settings(const std::string &text, Settings &settings)

@@ -35,6 +35,7 @@ struct Settings {
     // Each of these counts from 1, and 0 is never.
     int64_t fail_call = 0, fail_launch = 0, kill_group = 0;
     std::string fail_name;
+    std::string journals; // the folder through which processes share communicators
 };
 
 // Applies the text, or returns false.
