@@ -85,25 +85,27 @@ lks_communicator *open_communicator(lks_device &device, const int32_t *ranks, in
     check_lists(host, ranks, count);
     const Seat mine{device.port.process, device.port.post_office.new_ticket(), device.gpu.uuid};
     const std::vector<Seat> everyone = gather(host, &mine);
-    std::vector<Seat> seats;
+    const bool shared = share_a_gpu(everyone);
+    const auto is_here = [&](const Seat &seat) { return seat.process == mine.process; };
+    /* All ranks decline or none does, since they then turn to the reference together (PORT-41). */
+    if (shared && !std::all_of(everyone.begin(), everyone.end(), is_here))
+        fail(LKS_UNSUPPORTED, "ranks in different processes share a GPU: give each process its own "
+                              "GPU, or run the ranks as threads");
     bool one_process = true, one_gpu = true;
     for (int32_t i = 0; i < count; i++) {
-        seats.push_back(everyone[static_cast<size_t>(ranks[i])]);
-        one_process &= seats.back().process == mine.process;
-        one_gpu &= memcmp(&seats.back().gpu, &mine.gpu, sizeof mine.gpu) == 0;
+        const Seat &seat = everyone[static_cast<size_t>(ranks[i])];
+        one_process &= is_here(seat);
+        one_gpu &= memcmp(&seat.gpu, &mine.gpu, sizeof mine.gpu) == 0;
     }
     const auto place = static_cast<int32_t>(std::find(ranks, ranks + count, host.rank) - ranks);
 
     /* If any two ranks of the job share a GPU, no communicator needs to use NCCL, and none does:
      * its kernels wait on the GPU, where they could hold up the other rank's. */
-    const bool by_copies = count == 1 || (one_process && share_a_gpu(everyone));
+    const bool by_copies = count == 1 || shared;
     const ncclUniqueId id = by_copies || place > 0 ? ncclUniqueId{} : new_nccl_id();
     const std::vector<ncclUniqueId> ids = gather(host, &id);
-    if (!by_copies && share_a_gpu(seats))
-        fail(LKS_UNSUPPORTED, "ranks in different processes share a GPU: give each process its own "
-                              "GPU, or run the ranks as threads");
 
-    const uint64_t ticket = seats[0].ticket;
+    const uint64_t ticket = everyone[static_cast<size_t>(ranks[0])].ticket;
     device.select();
     device.communicators.push_back(
         by_copies ? link_by_copies(device, ticket, place, count, one_gpu)
