@@ -1,9 +1,10 @@
 /* `lockstep conform` and `lockstep fixtures export`. */
 #define _GNU_SOURCE /* NOLINT(bugprone-reserved-identifier): for program_invocation_name */
 
+#include "case_watch.h"
 #include "commands.h"
 #include "conform_view.h"
-#include "flags.h"
+#include "processes.h"
 
 #include <errno.h>
 #include <libgen.h>
@@ -20,6 +21,7 @@ typedef struct conform_flags {
     int64_t max_ranks;
     double timeout;
     bool quick, list, json, stop, in_process;
+    lks_mpi *processes; /* once `mpi` has been opened */
 } conform_flags;
 
 #define AT(field) offsetof(conform_flags, field)
@@ -41,7 +43,7 @@ static const lks_flag subject[] = {
     {"results", LKS_FLAG_TEXT, AT(results), "DIR",
      "in place of a port, judge what another program made of `lockstep fixtures export`", 0, 0},
     {"transport", LKS_FLAG_CHOICE, AT(mpi), "threads|mpi",
-     "what ranks are; the suite has threads only", 0, 0},
+     "a rank is a thread, or a process that mpirun or srun starts (threads)", 0, 0},
     {"max-ranks", LKS_FLAG_INTEGER, AT(max_ranks), "N", "skip the cases that need more ranks", 1,
      4096},
     {"timeout", LKS_FLAG_REAL, AT(timeout), "SECONDS", "fail a case that takes longer (60)", 0.001,
@@ -69,6 +71,7 @@ static const lks_syntax conform_syntax = {
     "  lockstep conform --quick\n"
     "  lockstep conform --port ./vendor.so --html report.html\n"
     "  lockstep conform --port ./vendor.so --filter 'numerics/attention*' --numerics fast\n"
+    "  mpirun -n 8 lockstep conform --port ./vendor.so --transport mpi\n"
     "  lockstep conform --results results\n"};
 
 static const lks_syntax fixtures_syntax = {
@@ -123,8 +126,10 @@ static const char *replay_command(const conform_flags *flags, char *text, size_t
     FILE *command = fmemopen(text, room - 1, "w");
     if (!command)
         return NULL;
+    if (flags->processes)
+        (void)fprintf(command, "mpirun -n %d ", lks_mpi_ranks(flags->processes));
     put_flag(command, "", program_invocation_name);
-    (void)fputs(" conform", command);
+    (void)fputs(flags->processes ? " conform --transport mpi" : " conform", command);
     put_flag(command, " --port ", flags->port);
     for (size_t i = 0; i < flags->port_options.count; i++)
         put_flag(command, " --port-option ", flags->port_options.at[i]);
@@ -145,16 +150,14 @@ static bool can_write(const char *path)
     return access(folder, W_OK) == 0;
 }
 
-static int check_flags(const conform_flags *flags)
+static int check_flags(void *context)
 {
-    if (flags->mpi)
-        return lks_complain(LKS_EXIT_BAD_INPUT,
-                            "the suite has no --transport mpi; its ranks are threads");
+    const conform_flags *flags = context;
     if (flags->results && (flags->port || flags->port_options.count > 0))
         return lks_complain(LKS_EXIT_BAD_INPUT, "--results judges files and opens no port: leave "
                                                 "out --port and --port-option");
     const char *const paths[] = {flags->junit, flags->html};
-    for (size_t i = 0; i < 2; i++) {
+    for (size_t i = 0; i < 2 && lks_processes_leads(flags->processes); i++) {
         if (paths[i] && !can_write(paths[i]))
             return lks_complain(LKS_EXIT_BAD_INPUT,
                                 "cannot write %s: its folder is missing or not writable", paths[i]);
@@ -162,32 +165,76 @@ static int check_flags(const conform_flags *flags)
     return LKS_EXIT_OK;
 }
 
-static int failure(lks_status status, const lks_error *error)
-{
-    return lks_complain(status == LKS_BAD_INPUT ? LKS_EXIT_BAD_INPUT : LKS_EXIT_FAILED, "%s",
-                        error->message);
-}
+typedef struct outcome {
+    const conform_flags *flags;
+    lks_conform_view view;
+    lks_report *report;
+} outcome;
 
-static int conclude(const conform_flags *flags, lks_conform_view *view, const lks_report *report)
+static int conclude(void *context)
 {
+    outcome *run = context;
+    const conform_flags *flags = run->flags;
+    const lks_report *report = run->report;
+    const bool leads = lks_processes_leads(flags->processes);
     if (flags->list)
-        lks_conform_show_list(view, report);
-    else
-        lks_conform_show_summary(view, report);
+        lks_conform_show_list(&run->view, report);
+    else if (leads)
+        lks_conform_show_summary(&run->view, report);
+    (void)fflush(stdout);
     if (report->result_count == 0)
         return lks_complain(LKS_EXIT_FAILED,
                             "no case is selected: a filter matches a whole name or "
                             "a folder of it, as '*linear*' or numerics/linear do");
-    if (flags->list)
+    if (flags->list || !leads)
         return LKS_EXIT_OK;
     lks_error error;
     lks_status status =
         flags->junit ? lks_report_write_junit(report, flags->junit, &error) : LKS_OK;
     if (status == LKS_OK && flags->html)
         status = lks_report_write_html(report, flags->html, &error);
-    if (status != LKS_OK)
-        return failure(status, &error);
-    return report->total.conformant ? LKS_EXIT_OK : LKS_EXIT_FAILED;
+    return lks_processes_conclude(NULL, status, &error);
+}
+
+static lks_status make_report(const conform_flags *flags, lks_conform_options *options,
+                              lks_report **report, lks_error *error)
+{
+    if (flags->list)
+        return lks_conform_list(options, report, error);
+    if (!flags->processes)
+        return lks_conform_run(options, report, error);
+    options->starting = lks_case_watch;
+    lks_case_watch_begin(lks_mpi_rank(flags->processes), flags->timeout > 0 ? flags->timeout : 60);
+    const lks_status status = lks_conform_run_mpi(flags->processes, options, report, error);
+    lks_case_watch_end();
+    return status;
+}
+
+static int run_suite(const conform_flags *flags)
+{
+    char path[PATH_MAX], command[1536] = "";
+    outcome run = {flags, .view.json = flags->json};
+    lks_conform_options options = selection_of(flags, path);
+    options.port = flags->port;
+    options.settings = flags->port_options.at;
+    options.setting_count = flags->port_options.count;
+    options.results = flags->results;
+    options.max_ranks = (int32_t)flags->max_ranks;
+    options.timeout_ms = (uint32_t)ceil(flags->timeout * 1000);
+    options.stop_at_first_failure = flags->stop;
+    options.in_process = flags->in_process;
+    options.command = replay_command(flags, command, sizeof command);
+    options.progress = lks_processes_leads(flags->processes) ? lks_conform_show_result : NULL;
+    options.context = &run.view;
+    lks_error error;
+    const lks_status status = make_report(flags, &options, &run.report, &error);
+    int exit_status = status == LKS_OK ? lks_processes_each(flags->processes, conclude, &run)
+                                       : lks_processes_conclude(flags->processes, status, &error);
+    if (status == LKS_OK && exit_status == LKS_EXIT_OK && !flags->list &&
+        !run.report->total.conformant)
+        exit_status = LKS_EXIT_FAILED;
+    lks_report_free(run.report);
+    return exit_status;
 }
 
 int lks_command_conform(int count, char *const *words)
@@ -195,29 +242,17 @@ int lks_command_conform(int count, char *const *words)
     conform_flags flags = {.numerics = -1};
     lks_arguments arguments;
     int exit_status = LKS_EXIT_OK;
-    if (!lks_flags_parse(&conform_syntax, count, words, &flags, &arguments, &exit_status) ||
-        (exit_status = check_flags(&flags)) != LKS_EXIT_OK)
+    if (!lks_flags_parse(&conform_syntax, count, words, &flags, &arguments, &exit_status))
         return exit_status;
-    char path[PATH_MAX], command[1536] = "";
-    lks_conform_view view = {.json = flags.json};
-    lks_conform_options options = selection_of(&flags, path);
-    options.port = flags.port;
-    options.settings = flags.port_options.at;
-    options.setting_count = flags.port_options.count;
-    options.results = flags.results;
-    options.max_ranks = (int32_t)flags.max_ranks;
-    options.timeout_ms = (uint32_t)ceil(flags.timeout * 1000);
-    options.stop_at_first_failure = flags.stop;
-    options.in_process = flags.in_process;
-    options.command = replay_command(&flags, command, sizeof command);
-    options.progress = lks_conform_show_result;
-    options.context = &view;
-    lks_error error;
-    lks_report *report = NULL;
-    const lks_status status =
-        (flags.list ? lks_conform_list : lks_conform_run)(&options, &report, &error);
-    exit_status = status == LKS_OK ? conclude(&flags, &view, report) : failure(status, &error);
-    lks_report_free(report);
+    if (flags.mpi && flags.list)
+        return lks_complain(LKS_EXIT_BAD_INPUT, "--list runs nothing: leave out --transport mpi");
+    if (flags.mpi)
+        exit_status = lks_processes_open(&flags.processes, "conform");
+    if (exit_status == LKS_EXIT_OK)
+        exit_status = lks_processes_each(flags.processes, check_flags, &flags);
+    if (exit_status == LKS_EXIT_OK)
+        exit_status = run_suite(&flags);
+    lks_mpi_close(flags.processes);
     return exit_status;
 }
 
@@ -237,7 +272,7 @@ int lks_command_fixtures(int count, char *const *words)
     const lks_status status =
         lks_fixtures_export(&options, arguments.operands[1], &exported, &error);
     if (status != LKS_OK)
-        return failure(status, &error);
+        return lks_processes_conclude(NULL, status, &error);
     (void)printf("%s/cases.jsonl lists %zu cases, each in one profile.\n", arguments.operands[1],
                  exported);
     return LKS_EXIT_OK;

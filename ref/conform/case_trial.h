@@ -25,6 +25,7 @@ lks_status lks_case_read(const json_t *description, lks_case *read, lks_error *e
 /* A port, and a device of it that serves one kernel case after another. */
 typedef struct lks_bench {
     const lks_port *port;
+    struct lks_crew *crew; /* the processes that its ranks are; NULL for threads */
     lks_solo solo;
     lks_rig rig;
 } lks_bench;

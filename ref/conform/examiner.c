@@ -1,5 +1,7 @@
 #include "examiner.h"
 
+#include "crew.h"
+
 #include <fenv.h>
 #include <stdio.h>
 #include <string.h>
@@ -54,6 +56,7 @@ void lks_examiner_open(lks_examiner *examiner, const lks_suite *suite, lks_answe
         return;
     }
     examiner->helped_bench.port = examiner->helped;
+    examiner->helped_bench.crew = suite->crew;
     examiner->reference_bench.port = examiner->reference;
     const lks_port_table *calls = lks_port_functions(examiner->port);
     (void)snprintf(answer->port, sizeof answer->port, "%s", calls->name);
@@ -121,6 +124,8 @@ static lks_verdict examine(lks_examiner *examiner, lks_trial *trial, lks_answer 
         return LKS_SKIPPED;
     }
     answer->unsound = status != LKS_OK;
+    if (!lks_crew_leads(examiner->suite->crew))
+        return status == LKS_OK ? LKS_PASSED : LKS_WRONG;
     if (status == LKS_OK)
         status = lks_trial_judge(trial, &examiner->reference_bench, &answer->cause);
     if (status != LKS_OK && trial->what->kind == lks_training_kind() &&
@@ -152,7 +157,9 @@ void lks_examiner_run(lks_examiner *examiner, size_t index, lks_answer *answer)
     lks_trial trial;
     lks_trial_start(&trial, &examiner->suite->cases.at[index],
                     lks_suite_profile(examiner->suite, index));
-    answer->verdict = examine(examiner, &trial, answer);
+    answer->verdict = lks_crew_takes_part(examiner->suite->crew, trial.what)
+                          ? examine(examiner, &trial, answer)
+                          : LKS_PASSED;
     note_fallback(examiner, trial.what, answer);
     lks_trial_free(&trial);
     pthread_mutex_lock(&examiner->lock);

@@ -1,6 +1,6 @@
 /* Running a port's cases in forked processes, so that no fault of the port can end the run
  * (CNF-18). A process runs one case after another, and is replaced when it may be damaged. */
-#include "examiner.h"
+#include "crew.h"
 #include "sizes.h"
 
 #include <errno.h>
@@ -224,10 +224,16 @@ static lks_status run_here(runner *r, lks_error *error)
     lks_answer answer;
     lks_examiner_open(&examiner, suite, &answer);
     lks_examiner_find_device(&examiner, &answer);
-    const lks_status status = take_claim(suite, &answer, error);
+    lks_status status = lks_crew_agree(suite->crew, &answer, error);
+    if (status == LKS_OK)
+        status = take_claim(suite, &answer, error);
     for (size_t i = 0; status == LKS_OK && (i = lks_suite_next(suite, i)) < suite->results.count;) {
+        if (suite->options.starting)
+            suite->options.starting(suite->options.context, &suite->results.at[i]);
         lks_examiner_run(&examiner, i, &answer);
-        take_answer(r, i, &answer);
+        status = lks_crew_agree(suite->crew, &answer, error);
+        if (status == LKS_OK)
+            take_answer(r, i, &answer);
     }
     lks_examiner_close(&examiner);
     return status;
@@ -253,7 +259,7 @@ lks_status lks_suite_run_port(lks_suite *suite, lks_error *error)
 {
     runner r = {.suite = suite, .fell_back = {", "}};
     const lks_status status =
-        suite->options.in_process ? run_here(&r, error) : run_apart(&r, error);
+        suite->options.in_process || suite->crew ? run_here(&r, error) : run_apart(&r, error);
     if (r.child > 0)
         (void)reap(&r, SILENCE, false, &(lks_error){""});
     lks_report *report = &suite->report;
@@ -263,7 +269,11 @@ lks_status lks_suite_run_port(lks_suite *suite, lks_error *error)
     report->fell_back = lks_suite_text(suite, text.message);
     if (!report->device[0])
         report->device = describe_host(suite);
-    report->proves = "A library port runs under Lockstep's engine, so a pass certifies the port on "
-                     "the port cases. The engine cases say nothing of any other engine.";
+    lks_error_set(&text,
+                  "A library port runs under Lockstep's engine, so a pass certifies the port on "
+                  "the port cases. The engine cases say nothing of any other engine.");
+    if (suite->crew)
+        lks_error_append(&text, " Its ranks were processes over MPI.");
+    report->proves = lks_suite_text(suite, text.message);
     return status;
 }

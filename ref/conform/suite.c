@@ -1,6 +1,8 @@
 /* Verdicts, and the report that they add up to (CNF-15 to CNF-17). */
 #include "suite.h"
 
+#include "crew.h"
+
 #include <stdio.h>
 #include <string.h>
 #include <time.h>
@@ -84,13 +86,18 @@ void lks_suite_claim(lks_suite *suite, const lks_claim *claim)
     for (size_t i = 0; i < suite->results.count; i++) {
         lks_case_result *result = &suite->results.at[i];
         /* The engine's own cases take none of a port's devices. */
-        const bool limited = suite->options.max_ranks > 0 &&
-                             (suite->options.results || !suite->cases.at[i].kind->gives_document);
+        const bool takes_devices =
+            suite->options.results || !suite->cases.at[i].kind->gives_document;
+        const bool limited = suite->options.max_ranks > 0 && takes_devices;
         if (!is_claimed(suite, i, claim)) {
             result->verdict = LKS_NOT_APPLICABLE;
         } else if (limited && result->ranks > suite->options.max_ranks) {
             result->verdict = LKS_SKIPPED;
             result->message = "it needs more ranks than --max-ranks allows";
+        } else if (suite->crew && takes_devices &&
+                   result->ranks > lks_mpi_ranks(suite->crew->mpi)) {
+            result->verdict = LKS_SKIPPED;
+            result->message = "it needs more ranks than MPI has processes";
         }
     }
 }
@@ -210,18 +217,39 @@ lks_status lks_conform_list(const lks_conform_options *options, lks_report **rep
     return hand_over(suite, status, report, error);
 }
 
-lks_status lks_conform_run(const lks_conform_options *options, lks_report **report,
-                           lks_error *error)
+static lks_status run_suite(const lks_conform_options *options, lks_crew *crew, lks_report **report,
+                            lks_error *error)
 {
     const double start = lks_suite_clock();
     lks_suite *suite = NULL;
     lks_status status = lks_suite_load(options, &suite, error);
+    if (crew && status == LKS_OK && suite->options.results)
+        status = lks_fail(error, LKS_BAD_INPUT, "results are judged by one process, without MPI");
+    if (crew)
+        status = lks_crew_start(crew, suite, status, error);
     if (status == LKS_OK) {
+        suite->crew = crew;
         status = suite->options.results ? lks_suite_judge_results(suite, error)
                                         : lks_suite_run_port(suite, error);
+        suite->crew = NULL;
         suite->report.seconds = lks_suite_clock() - start;
     }
     if (status == LKS_OK)
         report_progress(suite);
     return hand_over(suite, status, report, error);
+}
+
+lks_status lks_conform_run(const lks_conform_options *options, lks_report **report,
+                           lks_error *error)
+{
+    return run_suite(options, NULL, report, error);
+}
+
+lks_status lks_conform_run_mpi(lks_mpi *mpi, const lks_conform_options *options,
+                               lks_report **report, lks_error *error)
+{
+    lks_crew crew = {.mpi = mpi};
+    const lks_status status = run_suite(options, &crew, report, error);
+    lks_crew_free(&crew);
+    return status;
 }

@@ -13,6 +13,7 @@ typedef struct lks_claim {
 typedef struct lks_suite {
     lks_report report; /* first: callers hold a pointer to it */
     lks_conform_options options;
+    struct lks_crew *crew; /* while it runs over MPI */
     lks_fault fault;
     lks_pool pool;
     json_t *kept;             /* an array that owns the descriptions */

@@ -1,5 +1,5 @@
-/* Collective and transfer cases: ranks as threads, each with a device (CNF-10, CNF-11). */
-#include "case_trial.h"
+/* Collective and transfer cases: ranks, each with a device (CNF-10, CNF-11). */
+#include "crew.h"
 #include "operand.h"
 #include "seeded.h"
 #include "sizes.h"
@@ -153,7 +153,7 @@ static lks_status run_collective(lks_trial *trial, lks_bench *bench, lks_error *
     add_ends(trial, false);
     LKS_TRY(lks_fault_report(&trial->fault, error));
     meeting all = {trial, bench->port, join_collective};
-    return lks_run_threads(trial->what->ranks, run_rank, &all, error);
+    return lks_bench_run(bench, trial->what->ranks, run_rank, &all, &trial->outputs, error);
 }
 
 /* PORT-23 leaves the order of a float sum open, so one that rounds is judged as SUM is. */
@@ -284,7 +284,7 @@ static lks_status run_transfers(lks_trial *trial, lks_bench *bench, lks_error *e
     }
     LKS_TRY(lks_fault_report(&trial->fault, error));
     meeting all = {trial, bench->port, join_transfers};
-    return lks_run_threads(trial->what->ranks, run_rank, &all, error);
+    return lks_bench_run(bench, trial->what->ranks, run_rank, &all, &trial->outputs, error);
 }
 
 const lks_case_kind *lks_transfers_kind(void)

@@ -1,5 +1,6 @@
 /* A training case: a few steps of a small Llama, in some layout (CNF-12). */
 #include "case_job.h"
+#include "crew.h"
 #include "seeded.h"
 #include "sizes.h"
 
@@ -10,7 +11,7 @@ enum { MOST_STEPS = 10, MOST_ROWS = 256, MOST_POSITIONS = 4096 };
 
 typedef struct training {
     lks_trial *trial;
-    const lks_port *port;
+    const lks_bench *bench;
     lks_case_job made;
     int64_t steps, calls, rows, positions;
     bool evaluates;
@@ -18,12 +19,12 @@ typedef struct training {
     lks_arrays *results;
 } training;
 
-static training read_training(lks_trial *trial, const lks_port *port, lks_arrays *results)
+static training read_training(lks_trial *trial, const lks_bench *bench, lks_arrays *results)
 {
     const json_t *description = trial->what->description;
     lks_fault *fault = &trial->fault;
     return (training){.trial = trial,
-                      .port = port,
+                      .bench = bench,
                       .steps = lks_field_count(fault, description, "steps", MOST_STEPS, 1),
                       .calls = lks_field_count(fault, description, "calls", MOST_ROWS, 1),
                       .rows = lks_field_count(fault, description, "rows", MOST_ROWS, 1),
@@ -156,7 +157,7 @@ static lks_status run_rank(const lks_host *host, void *context, lks_error *error
 {
     const training *t = context;
     lks_engine *engine = NULL;
-    lks_status status = lks_engine_create(t->made.job, t->port, host, &engine, error);
+    lks_status status = lks_engine_create(t->made.job, t->bench->port, host, &engine, error);
     if (status == LKS_OK)
         status = take_steps(t, engine, error);
     lks_engine_free(engine);
@@ -169,7 +170,7 @@ static lks_status train(training t, lks_error *error)
         return lks_fail(error, LKS_BAD_INPUT, "a step needs a schedule call");
     lks_status status = lks_case_job_make(t.trial, !t.trial->by_reference, &t.made, error);
     if (status == LKS_OK)
-        status = lks_run_threads(lks_job_ranks(t.made.job), run_rank, &t, error);
+        status = lks_bench_run(t.bench, lks_job_ranks(t.made.job), run_rank, &t, NULL, error);
     lks_case_job_free(&t.made);
     return status;
 }
@@ -204,7 +205,7 @@ static void draw_tokens(training *t)
 
 static lks_status prepare(lks_trial *trial, lks_bench *reference, lks_error *error)
 {
-    training t = read_training(trial, reference->port, &trial->inputs);
+    training t = read_training(trial, reference, &trial->inputs);
     if (t.steps == 0)
         return LKS_OK;
     draw_tokens(&t);
@@ -213,10 +214,10 @@ static lks_status prepare(lks_trial *trial, lks_bench *reference, lks_error *err
 }
 
 /* NUM-44: a fast run repeats bit for bit. */
-static lks_status repeat(lks_trial *trial, const lks_port *port, lks_error *error)
+static lks_status repeat(lks_trial *trial, const lks_bench *bench, lks_error *error)
 {
     lks_arrays again = {0};
-    LKS_TRY(train(read_training(trial, port, &again), error));
+    LKS_TRY(train(read_training(trial, bench, &again), error));
     for (size_t i = 0; i < again.list.count; i++) {
         const lks_array *second = again.list.at[i];
         if (memcmp(second->data, trial->outputs.list.at[i]->data, lks_array_bytes(second)) != 0)
@@ -228,10 +229,10 @@ static lks_status repeat(lks_trial *trial, const lks_port *port, lks_error *erro
 
 static lks_status run(lks_trial *trial, lks_bench *bench, lks_error *error)
 {
-    LKS_TRY(train(read_training(trial, bench->port, &trial->outputs), error));
+    LKS_TRY(train(read_training(trial, bench, &trial->outputs), error));
     LKS_TRY(lks_fault_report(&trial->fault, error));
     const bool repeats = lks_field_flag(trial->what->description, "repeat");
-    return repeats && trial->profile == LKS_FAST ? repeat(trial, bench->port, error) : LKS_OK;
+    return repeats && trial->profile == LKS_FAST ? repeat(trial, bench, error) : LKS_OK;
 }
 
 static bool is_number(const lks_array *array)

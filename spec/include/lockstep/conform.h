@@ -4,6 +4,7 @@
 #define LOCKSTEP_CONFORM_H
 
 #include <lockstep/job.h>
+#include <lockstep/runtime.h>
 #include <lockstep/version.h>
 
 #ifdef __cplusplus
@@ -89,12 +90,18 @@ typedef struct lks_conform_options {
     /* Called with each result as soon as it is known. */
     void (*progress)(void *context, const lks_case_result *result, size_t done, size_t total);
     void *context;
+    /* Called before each case that runs in this process. */
+    void (*starting)(void *context, const lks_case_result *result);
 } lks_conform_options;
 
 /* LKS_OK means that there is a report, whatever its verdict. Unless `in_process` is set the port is
  * opened only in forked processes, so the caller must not have used its device already. */
 LKS_API lks_status lks_conform_run(const lks_conform_options *options, lks_report **report,
                                    lks_error *error);
+/* Every process calls this, and gets the same verdicts. A case's ranks are the first processes. The
+ * port runs in them as under `in_process`, with no time-out. */
+LKS_API lks_status lks_conform_run_mpi(lks_mpi *mpi, const lks_conform_options *options,
+                                       lks_report **report, lks_error *error);
 /* The selected cases, none of them run. */
 LKS_API lks_status lks_conform_list(const lks_conform_options *options, lks_report **report,
                                     lks_error *error);

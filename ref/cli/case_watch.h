@@ -1,0 +1,13 @@
+/* Over MPI a port runs in the program's own processes, so its crash or hang ends the job. The watch
+ * names the case before it does (CNF-23). */
+#ifndef LKS_CLI_CASE_WATCH_H
+#define LKS_CLI_CASE_WATCH_H
+
+#include <lockstep/conform.h>
+
+void lks_case_watch_begin(int32_t rank, double timeout_s);
+/* For lks_conform_options.starting. */
+void lks_case_watch(void *context, const lks_case_result *result);
+void lks_case_watch_end(void);
+
+#endif
