@@ -219,10 +219,20 @@ static int open_outputs(void *setup)
     return lks_outputs_prepare(setup);
 }
 
+/* Each process would run the whole job, which a sweep may want but a cluster's user does not. */
+static void warn_of_launcher(lks_setup *setup)
+{
+    const char *size = getenv("OMPI_COMM_WORLD_SIZE");
+    if (size && strcmp(size, "1") != 0 && !lks_flag_given(&setup->options.arguments, "transport"))
+        lks_setup_note(setup, "warning: each of mpirun's processes runs the whole job; give "
+                              "--transport mpi to make each one rank of it");
+}
+
 /* Claiming a folder may move its files, so all processes have opened theirs by then. */
 static int prepare(lks_setup *setup)
 {
     const lks_options *options = &setup->options;
+    warn_of_launcher(setup);
     if (options->mpi && options->command != LKS_PLAN) {
         LKS_OR_EXIT(lks_processes_open(&setup->mpi, options->evaluates ? "eval" : "train"));
         LKS_OR_EXIT(lks_processes_share_cores(setup->mpi, &setup->cores_a_rank));

@@ -11,18 +11,26 @@ endif()
 add_executable(own_mpi own_mpi.c)
 target_link_libraries(own_mpi PRIVATE lockstep lks_warnings MPI::MPI_C Threads::Threads)
 
+add_library(crashing_port MODULE crashing_port.c)
+target_link_libraries(crashing_port PRIVATE lks_cpu)
+
 add_library(lks_test_mpi STATIC launch.c)
 target_include_directories(lks_test_mpi PUBLIC ../unit)
 target_link_libraries(lks_test_mpi PUBLIC lks_test_cli)
 target_compile_definitions(lks_test_mpi PUBLIC
   MPIEXEC="${MPIEXEC_EXECUTABLE}" OWN_MPI="$<TARGET_FILE:own_mpi>"
+  CMAKE="${CMAKE_COMMAND}" FAULTY_PORT="$<TARGET_FILE:faulty>"
+  CRASHING_PORT="$<TARGET_FILE:crashing_port>"
   $<$<TARGET_EXISTS:cudasim>:SIMULATED_PORT="${PROJECT_BINARY_DIR}/ports/cudasim.so">)
 file(GLOB sources CONFIGURE_DEPENDS test_*.c)
+if(NOT TARGET cudasim)
+  list(FILTER sources EXCLUDE REGEX "/test_cuda.c$")
+endif()
 foreach(source IN LISTS sources)
   string(REGEX REPLACE ".*/test_([^/]*)\\.c$" "mpi.\\1" name ${source})
   add_executable(${name} ${source})
   target_link_libraries(${name} PRIVATE lks_test_mpi)
-  add_dependencies(${name} lockstep_cli own_mpi)
+  add_dependencies(${name} lockstep_cli own_mpi sample faulty crashing_port)
   # ThreadSanitizer cannot see Open MPI's own synchronisation. The tests labelled transport run the
   # same protocol under it, on wires in memory.
   if(NOT CMAKE_C_FLAGS MATCHES "-fsanitize=thread")
@@ -30,3 +38,6 @@ foreach(source IN LISTS sources)
     set_tests_properties(${name} PROPERTIES LABELS mpi)
   endif()
 endforeach()
+if(TARGET cudasim)
+  add_dependencies(mpi.cuda cudasim)
+endif()

@@ -46,10 +46,13 @@ END_TEST
 #define EVAL "eval --json --model tiny --data rows.jsonl --seq-len 9 --batch 2 --pp 2"
 
 /* PORT-42 */
-START_TEST(so_does_an_evaluation)
+START_TEST(so_does_an_evaluation_by_an_installed_program)
 {
     prepare_launches();
-    assert_same_lines(lines_of(run_shell(MPIRUN "-n 2" LOCKSTEP EVAL " --transport mpi"), 0),
+    const outcome installed =
+        run_shell("'" CMAKE "' --install '" LKS_BINARY_DIR "' --prefix \"$PWD/a\" && mv a b");
+    ck_assert_msg(installed.status == 0, "%s", installed.err);
+    assert_same_lines(lines_of(run_shell(MPIRUN "-n 2 b/bin/lockstep " EVAL " --transport mpi"), 0),
                       lines_of(run_lockstep(EVAL), 0));
     ck_assert_int_eq(run_lockstep("plan --model tiny --pp 2 --transport mpi").status, 0);
 }
@@ -105,7 +108,7 @@ void add_tests(TCase *tests)
 {
     tcase_add_loop_test(tests, processes_print_once_what_threads_print, 0,
                         long_run() ? LKS_COUNT(layouts) : 3);
-    tcase_add_test(tests, so_does_an_evaluation);
+    tcase_add_test(tests, so_does_an_evaluation_by_an_installed_program);
     tcase_add_test(tests, rank_0_writes_the_files_that_threads_write);
     tcase_add_test(tests, a_run_goes_on_across_layouts_and_transports);
     tcase_add_loop_test(tests, the_library_starts_mpi_or_uses_its_callers, 0, 2);

@@ -152,8 +152,19 @@ START_TEST(without_mpi_only_that_transport_is_refused)
 }
 END_TEST
 
+/* PORT-46 */
+START_TEST(mpirun_without_the_transport_draws_a_warning)
+{
+    prepare_runs();
+    const char *train = "OMPI_COMM_WORLD_SIZE=2 '" LKS_PROGRAM "' train " TINY " --steps 1";
+    assert_holds(run_shell("%s", train).err, "runs the whole job; give --transport mpi");
+    ck_assert(!strstr(run_shell("%s --transport threads", train).err, "warning"));
+}
+END_TEST
+
 void add_tests(TCase *tests)
 {
+    tcase_add_test(tests, mpirun_without_the_transport_draws_a_warning);
     tcase_add_test(tests, without_mpi_only_that_transport_is_refused);
     tcase_add_test(tests, malformed_flags_are_named);
     tcase_add_test(tests, impossible_layouts_are_refused);
