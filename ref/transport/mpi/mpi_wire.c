@@ -162,8 +162,12 @@ static lks_status start_mpi(bool *started, lks_error *error)
                         "lks_mpi open for all runs");
     TRY_MPI(MPI_Initialized, &initialized);
     *started = !initialized;
-    if (!initialized)
+    if (!initialized) {
+        /* With more ranks than cores, Open MPI would give up the core at each poll, and wait for a
+         * whole time slice to get it back. The courier sleeps instead. */
+        (void)setenv("OMPI_MCA_mpi_yield_when_idle", "0", 0);
         TRY_MPI(MPI_Init_thread, NULL, NULL, MPI_THREAD_FUNNELED, &level);
+    }
     TRY_MPI(MPI_Query_thread, &level);
     TRY_MPI(MPI_Is_thread_main, &is_main);
     if (!is_main && level < MPI_THREAD_SERIALIZED)
