@@ -22,6 +22,9 @@ target_compile_definitions(lks_test_mpi PUBLIC
   CMAKE="${CMAKE_COMMAND}" FAULTY_PORT="$<TARGET_FILE:faulty>"
   CRASHING_PORT="$<TARGET_FILE:crashing_port>"
   $<$<TARGET_EXISTS:cudasim>:SIMULATED_PORT="${PROJECT_BINARY_DIR}/ports/cudasim.so">)
+if(CMAKE_C_FLAGS MATCHES "-fsanitize=")
+  set_source_files_properties(launch.c PROPERTIES COMPILE_DEFINITIONS SANITIZED)
+endif()
 file(GLOB sources CONFIGURE_DEPENDS test_*.c)
 if(NOT TARGET cudasim)
   list(FILTER sources EXCLUDE REGEX "/test_cuda.c$")
@@ -31,12 +34,8 @@ foreach(source IN LISTS sources)
   add_executable(${name} ${source})
   target_link_libraries(${name} PRIVATE lks_test_mpi)
   add_dependencies(${name} lockstep_cli own_mpi sample faulty crashing_port)
-  # ThreadSanitizer cannot see Open MPI's own synchronisation. The tests labelled transport run the
-  # same protocol under it, on wires in memory.
-  if(NOT CMAKE_C_FLAGS MATCHES "-fsanitize=thread")
-    add_test(NAME ${name} COMMAND ${name})
-    set_tests_properties(${name} PROPERTIES LABELS mpi)
-  endif()
+  add_test(NAME ${name} COMMAND ${name})
+  set_tests_properties(${name} PROPERTIES LABELS mpi)
 endforeach()
 if(TARGET cudasim)
   add_dependencies(mpi.cuda cudasim)

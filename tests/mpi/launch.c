@@ -1,5 +1,6 @@
 #include "launch.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 
 void prepare_launches(void)
@@ -29,6 +30,21 @@ void prepare_launches(void)
     prepare_runs();
     for (size_t i = 0; i < sizeof settings / sizeof *settings; i++)
         ck_assert_int_eq(setenv(settings[i][0], settings[i][1], 1), 0);
+    /* Open MPI's TCP module takes two of its own locks in both orders. */
+    char options[1024];
+    const char *given = getenv("TSAN_OPTIONS");
+    (void)snprintf(options, sizeof options, "%s:suppressions='%s'", given ? given : "",
+                   scratch_text("suppressions", "deadlock:mca_btl_tcp\n"));
+    ck_assert_int_eq(setenv("TSAN_OPTIONS", options, 1), 0);
+}
+
+bool brief_run(void)
+{
+#ifdef SANITIZED
+    return !long_run();
+#else
+    return false;
+#endif
 }
 
 void use_tcp(void)

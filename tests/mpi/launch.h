@@ -15,6 +15,9 @@ void prepare_launches(void);
 /* Later launches send over TCP on the loopback interface, and not through shared memory. */
 void use_tcp(void);
 
+/* True under a sanitizer, unless the run is long. Its processes are slow to start, so few are. */
+bool brief_run(void);
+
 /* Expects the status, and one complaint from the program, which holds `text`. */
 void assert_one_complaint(outcome result, int status, const char *text);
 

@@ -57,8 +57,10 @@ END_TEST
 
 void add_tests(TCase *tests)
 {
-    tcase_add_test(tests, the_reference_conforms_over_mpi);
     tcase_add_test(tests, a_wrong_result_in_another_process_fails_the_case);
+    if (brief_run())
+        return;
+    tcase_add_test(tests, the_reference_conforms_over_mpi);
     tcase_add_test(tests, a_hang_ends_the_job_and_names_the_case);
     tcase_add_test(tests, so_does_a_crash);
 }

@@ -67,6 +67,8 @@ void add_tests(TCase *tests)
 {
     tcase_add_loop_test(tests, processes_start_nccl_and_give_the_digest_of_the_cpu, 0,
                         long_run() ? LKS_COUNT(layouts) : 1);
+    if (brief_run())
+        return;
     tcase_add_test(tests, processes_that_share_a_gpu_communicate_through_the_host);
     tcase_add_test(tests, a_rank_that_cannot_start_nccl_ends_the_job);
 }

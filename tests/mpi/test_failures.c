@@ -13,10 +13,10 @@ static const struct {
     const char *preparation, *both, *rank_1, *complaint;
 } refusals[] = {
     {"", "", "--data lost", ": cannot open lost"},
-    {"", "--data lost", "", "lockstep: cannot open lost"},
-    {"", "--dp 2", "", "is 4 by the layout (--pp 2 x --replicas 1 x --dp 2), but 2 by MPI"},
     {"", "--freeze lm_head --layers-per-stage 1,3 --device-memory 1GB", "--lr 0.002",
      "different jobs: --lr is 0.002 on rank 1, but 0.001 on rank 0"},
+    {"", "--data lost", "", "lockstep: cannot open lost"},
+    {"", "--dp 2", "", "is 4 by the layout (--pp 2 x --replicas 1 x --dp 2), but 2 by MPI"},
     {"sed s/E/e/ text >other", "", "--data other", "the data's digest is "},
     {"cp -rL fixtures/models/gqa a && chmod -R u+w a && "
      "printf x | dd of=a/model.safetensors bs=1 seek=100001 conv=notrunc",
@@ -129,10 +129,13 @@ END_TEST
 
 void add_tests(TCase *tests)
 {
+    const int usual = brief_run() ? 2 : 7;
     tcase_add_loop_test(tests, what_one_rank_lacks_or_has_otherwise_is_named, 0,
-                        long_run() ? LKS_COUNT(refusals) : 7);
+                        long_run() ? (int)LKS_COUNT(refusals) : usual);
+    tcase_add_loop_test(tests, a_run_that_is_killed_or_stopped_resumes_to_the_same_bits, 0,
+                        brief_run() ? 1 : LKS_COUNT(signals));
+    if (brief_run())
+        return;
     tcase_add_test(tests, a_stale_checkpoint_is_refused);
     tcase_add_test(tests, a_failure_of_one_rank_is_the_status_of_all);
-    tcase_add_loop_test(tests, a_run_that_is_killed_or_stopped_resumes_to_the_same_bits, 0,
-                        LKS_COUNT(signals));
 }

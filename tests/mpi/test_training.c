@@ -106,10 +106,13 @@ END_TEST
 
 void add_tests(TCase *tests)
 {
+    const int usual = brief_run() ? 1 : 3;
     tcase_add_loop_test(tests, processes_print_once_what_threads_print, 0,
-                        long_run() ? LKS_COUNT(layouts) : 3);
-    tcase_add_test(tests, so_does_an_evaluation_by_an_installed_program);
+                        long_run() ? (int)LKS_COUNT(layouts) : usual);
     tcase_add_test(tests, rank_0_writes_the_files_that_threads_write);
+    if (brief_run())
+        return;
+    tcase_add_test(tests, so_does_an_evaluation_by_an_installed_program);
     tcase_add_test(tests, a_run_goes_on_across_layouts_and_transports);
     tcase_add_loop_test(tests, the_library_starts_mpi_or_uses_its_callers, 0, 2);
 }
