@@ -34,8 +34,10 @@ static lks_status run_launch(lks_cpu_item *item, lks_stream *stream, lks_error *
     (void)error;
     const launch_item *work = (const launch_item *)item;
     const lks_workers workers = lks_worker_pool_workers(stream->device->workers);
+    const lks_cpu_settings *settings = &stream->device->port->settings;
+    const lks_vectors tuned = settings->no_avx512 == 1 ? LKS_WITH_AVX2 : LKS_WITH_AVX512;
     lks_kernel_run(&work->launch, work->data, work->scratch, &workers,
-                   stream->device->port->settings.portable == 1);
+                   settings->portable == 1 ? LKS_PORTABLE : tuned);
     return LKS_OK;
 }
 

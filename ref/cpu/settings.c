@@ -46,6 +46,7 @@ lks_status lks_cpu_read_settings(const lks_port_options *options, lks_cpu_settin
 {
     const setting known[] = {
         {"portable", &settings->portable, 0, 1},
+        {"no_avx512", &settings->no_avx512, 0, 1},
         {"poison", &settings->poison, 0, 1},
         {"delay_seed", &settings->delay_seed, 0, INT64_MAX},
         {"link_bytes_per_s", &settings->link_bytes_per_s, 1, INT64_MAX},

@@ -24,7 +24,7 @@ typedef struct lks_estimate {
     double *block_sums; /* as large as `sums`, if there is a second block */
 } lks_estimate;
 
-/* A whole number of either edge of the tuned kernel's tile. */
+/* A whole number of the tuned product's panels, of either matrix. */
 static inline int64_t lks_estimate_room(int64_t lines)
 {
     return lks_round_up(lines, 24);
@@ -32,7 +32,7 @@ static inline int64_t lks_estimate_room(int64_t lines)
 
 /* On OpenBLAS's dgemm. */
 void lks_estimate_dgemm(const lks_estimate *estimate);
-/* Tuned for AVX2 and FMA. Its sums may differ from dgemm's, within the same bound. */
-void lks_estimate_avx2(const lks_estimate *estimate);
+/* On AVX2 or AVX-512. Its sums may differ from dgemm's, within the same bound. */
+void lks_estimate_tuned(const lks_estimate *estimate, lks_vectors vectors);
 
 #endif

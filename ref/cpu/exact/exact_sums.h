@@ -22,5 +22,6 @@ static inline float lks_certified(double sum, double bound)
 
 void lks_exact_product(const lks_product *product, void *scratch);
 void lks_exact_product_avx2(const lks_product *product, void *scratch);
+void lks_exact_product_avx512(const lks_product *product, void *scratch);
 
 #endif

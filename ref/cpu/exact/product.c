@@ -26,7 +26,7 @@ typedef struct tile {
     double *sums, *block_sums;
     int64_t stride; /* of the sums */
     int64_t open;   /* elements so far that the bound did not settle */
-    void (*estimate)(const lks_estimate *estimate);
+    lks_vectors vectors;
     float (*dot)(const float *a, const float *b, int64_t count);
 } tile;
 
@@ -164,7 +164,11 @@ static void run_tile(const lks_product *product, tile work, int64_t row, int64_t
         start_side(&work.a, product->a, row, lks_min(TILE_ROWS, product->rows - row));
     const lks_estimate_side b =
         start_side(&work.b, product->b, column, lks_min(TILE_COLUMNS, product->columns - column));
-    work.estimate(&(lks_estimate){a, b, depth, work.stride, work.sums, work.block_sums});
+    const lks_estimate estimate = {a, b, depth, work.stride, work.sums, work.block_sums};
+    if (work.vectors == LKS_PORTABLE)
+        lks_estimate_dgemm(&estimate);
+    else
+        lks_estimate_tuned(&estimate, work.vectors);
     finish_side(&work.a);
     finish_side(&work.b);
     /* Those in a block, those of the blocks, and the one that applies the bound. */
@@ -182,7 +186,7 @@ static void run_tile(const lks_product *product, tile work, int64_t row, int64_t
     }
 }
 
-static inline void run_tiles(const lks_product *product, void *scratch, bool avx2)
+static inline void run_tiles(const lks_product *product, void *scratch, lks_vectors vectors)
 {
     if (product->depth == 0) {
         lks_product_clear(product);
@@ -190,8 +194,8 @@ static inline void run_tiles(const lks_product *product, void *scratch, bool avx
     }
     lks_carver carver = lks_carver_on(scratch);
     tile work = carve(&carver, product->rows, product->columns, product->depth);
-    work.estimate = avx2 ? lks_estimate_avx2 : lks_estimate_dgemm;
-    work.dot = lks_exact_arithmetic(avx2).dot;
+    work.vectors = vectors;
+    work.dot = lks_exact_arithmetic(vectors).dot;
     for (int64_t row = 0; row < product->rows; row += TILE_ROWS) {
         for (int64_t column = 0; column < product->columns; column += TILE_COLUMNS)
             run_tile(product, work, row, column);
@@ -200,10 +204,15 @@ static inline void run_tiles(const lks_product *product, void *scratch, bool avx
 
 void lks_exact_product(const lks_product *product, void *scratch)
 {
-    run_tiles(product, scratch, false);
+    run_tiles(product, scratch, LKS_PORTABLE);
 }
 
 LKS_AVX2 void lks_exact_product_avx2(const lks_product *product, void *scratch)
 {
-    run_tiles(product, scratch, true);
+    run_tiles(product, scratch, LKS_WITH_AVX2);
+}
+
+LKS_AVX2 void lks_exact_product_avx512(const lks_product *product, void *scratch)
+{
+    run_tiles(product, scratch, LKS_WITH_AVX512);
 }

@@ -125,8 +125,12 @@ static LKS_AVX2 bool contribute_avx2(void *gradient, int64_t first, const float 
     return contribute(gradient, first, values, count, limit);
 }
 
-lks_arithmetic lks_exact_arithmetic(bool avx2)
+lks_arithmetic lks_exact_arithmetic(lks_vectors vectors)
 {
-    return avx2 ? (lks_arithmetic){sum_avx2, dot_avx2, lks_exact_product_avx2, contribute_avx2}
-                : (lks_arithmetic){exact_sum, exact_dot, lks_exact_product, contribute};
+    if (vectors == LKS_PORTABLE)
+        return (lks_arithmetic){exact_sum, exact_dot, lks_exact_product, contribute};
+    return (lks_arithmetic){sum_avx2, dot_avx2,
+                            vectors == LKS_WITH_AVX512 ? lks_exact_product_avx512
+                                                       : lks_exact_product_avx2,
+                            contribute_avx2};
 }

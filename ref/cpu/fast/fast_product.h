@@ -6,11 +6,12 @@
 
 /* On OpenBLAS's sgemm. */
 void lks_fast_product(const lks_product *product, void *scratch);
-/* On the kernel below. */
+/* On the tuned product below. */
 void lks_fast_product_avx2(const lks_product *product, void *scratch);
+void lks_fast_product_avx512(const lks_product *product, void *scratch);
 
-/* A product of LKS_F32 matrices with no empty extent, on AVX2 and FMA. */
-void lks_multiply_avx2(const lks_product *product, void *scratch);
-uint64_t lks_multiply_avx2_bytes(int64_t rows, int64_t depth);
+/* A product of LKS_F32 matrices with no empty extent, on AVX2 or AVX-512. */
+void lks_multiply_tuned(const lks_product *product, void *scratch, lks_vectors vectors);
+uint64_t lks_multiply_tuned_bytes(int64_t rows, int64_t depth);
 
 #endif

@@ -15,7 +15,7 @@ static product_scratch carve(lks_carver *carver, int64_t rows, int64_t columns, 
 {
     const int64_t block = lks_min(depth, BLOCK);
     product_scratch scratch;
-    scratch.multiply = lks_carve(carver, (int64_t)lks_multiply_avx2_bytes(rows, depth), 1);
+    scratch.multiply = lks_carve(carver, (int64_t)lks_multiply_tuned_bytes(rows, depth), 1);
     scratch.a = lks_carve(carver, lks_min(rows, TILE_ROWS) * block, sizeof(float));
     scratch.b = lks_carve(carver, lks_min(columns, TILE_COLUMNS) * block, sizeof(float));
     return scratch;
@@ -35,9 +35,15 @@ static blasint leading(lks_matrix matrix, int64_t depth)
                                               : matrix.depth_stride);
 }
 
-static void multiply_sgemm(const lks_product *product, void *scratch)
+static void multiply(const lks_product *product, void *scratch, lks_vectors vectors)
 {
-    (void)scratch;
+#ifdef __x86_64__
+    if (vectors != LKS_PORTABLE) {
+        lks_multiply_tuned(product, scratch, vectors);
+        return;
+    }
+#endif
+    (void)scratch, (void)vectors;
     cblas_sgemm(CblasRowMajor, product->a.depth_stride == 1 ? CblasNoTrans : CblasTrans,
                 product->b.depth_stride == 1 ? CblasTrans : CblasNoTrans, (blasint)product->rows,
                 (blasint)product->columns, (blasint)product->depth, 1.0F, product->a.data,
@@ -67,8 +73,7 @@ static lks_matrix made_ready(lks_matrix from, int64_t lines, int64_t depth, floa
     return by_lines ? (lks_matrix){to, LKS_F32, length, 1} : (lks_matrix){to, LKS_F32, 1, length};
 }
 
-static inline void run(const lks_product *product, void *memory,
-                       void (*multiply)(const lks_product *product, void *scratch))
+static inline void run(const lks_product *product, void *memory, lks_vectors vectors)
 {
     if (product->rows == 0 || product->columns == 0 || product->depth == 0) {
         lks_product_clear(product);
@@ -77,7 +82,7 @@ static inline void run(const lks_product *product, void *memory,
     lks_carver carver = lks_carver_on(memory);
     const product_scratch scratch = carve(&carver, product->rows, product->columns, product->depth);
     if (is_ready(product->a) && is_ready(product->b) && product->out_stride <= INT32_MAX) {
-        multiply(product, scratch.multiply);
+        multiply(product, scratch.multiply, vectors);
         return;
     }
     /* Rows that lie too far apart for BLAS go one at a time. */
@@ -95,7 +100,7 @@ static inline void run(const lks_product *product, void *memory,
                                     scratch.a);
                 tile.b = made_ready(lks_matrix_from(product->b, column, first), tile.columns,
                                     tile.depth, scratch.b);
-                multiply(&tile, scratch.multiply);
+                multiply(&tile, scratch.multiply, vectors);
             }
         }
     }
@@ -103,14 +108,15 @@ static inline void run(const lks_product *product, void *memory,
 
 void lks_fast_product(const lks_product *product, void *scratch)
 {
-    run(product, scratch, multiply_sgemm);
+    run(product, scratch, LKS_PORTABLE);
 }
 
 LKS_AVX2 void lks_fast_product_avx2(const lks_product *product, void *scratch)
 {
-#ifdef __x86_64__
-    run(product, scratch, lks_multiply_avx2);
-#else
-    run(product, scratch, multiply_sgemm);
-#endif
+    run(product, scratch, LKS_WITH_AVX2);
+}
+
+LKS_AVX2 void lks_fast_product_avx512(const lks_product *product, void *scratch)
+{
+    run(product, scratch, LKS_WITH_AVX512);
 }

@@ -78,8 +78,11 @@ static LKS_AVX2 float dot_avx2(const float *a, const float *b, int64_t count)
     return fast_dot(a, b, count);
 }
 
-lks_arithmetic lks_fast_arithmetic(bool avx2)
+lks_arithmetic lks_fast_arithmetic(lks_vectors vectors)
 {
-    return avx2 ? (lks_arithmetic){sum_avx2, dot_avx2, lks_fast_product_avx2, contribute}
-                : (lks_arithmetic){fast_sum, fast_dot, lks_fast_product, contribute};
+    if (vectors == LKS_PORTABLE)
+        return (lks_arithmetic){fast_sum, fast_dot, lks_fast_product, contribute};
+    return (lks_arithmetic){
+        sum_avx2, dot_avx2,
+        vectors == LKS_WITH_AVX512 ? lks_fast_product_avx512 : lks_fast_product_avx2, contribute};
 }

@@ -3,6 +3,8 @@
 #ifndef LKS_CPU_ARITHMETIC_H
 #define LKS_CPU_ARITHMETIC_H
 
+#include "vectors.h"
+
 #include <lockstep/port.h>
 #include <lockstep/scalar.h>
 
@@ -45,8 +47,8 @@ typedef struct lks_arithmetic {
                        int64_t limit);
 } lks_arithmetic;
 
-lks_arithmetic lks_exact_arithmetic(bool avx2);
-lks_arithmetic lks_fast_arithmetic(bool avx2);
+lks_arithmetic lks_exact_arithmetic(lks_vectors vectors);
+lks_arithmetic lks_fast_arithmetic(lks_vectors vectors);
 
 /* The scratch of any product up to this size. */
 uint64_t lks_exact_product_bytes(int64_t rows, int64_t columns, int64_t depth);

@@ -60,19 +60,10 @@ uint64_t lks_kernel_scratch_bytes(const lks_launch *launch, int32_t threads)
     return bytes ? bytes + LKS_CACHE_LINE : 0; /* with room to align it */
 }
 
-static bool has_avx2(void)
-{
-#ifdef __x86_64__
-    return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
-#else
-    return false;
-#endif
-}
-
 void lks_kernel_run(const lks_launch *launch, void *const *data, void *scratch,
-                    const lks_workers *workers, bool portable)
+                    const lks_workers *workers, lks_vectors allowed)
 {
-    const bool avx2 = !portable && has_avx2();
+    const lks_vectors vectors = allowed < lks_widest_vectors() ? allowed : lks_widest_vectors();
     const lks_scratch_needs needs = needs_of(launch);
     lks_kernel_call call = {
         .launch = launch,
@@ -80,9 +71,9 @@ void lks_kernel_run(const lks_launch *launch, void *const *data, void *scratch,
         .data = data,
         .real = launch->scalars.real,
         .whole = launch->scalars.whole,
-        .math =
-            launch->profile == LKS_EXACT ? lks_exact_arithmetic(avx2) : lks_fast_arithmetic(avx2),
-        .avx2 = avx2,
+        .math = launch->profile == LKS_EXACT ? lks_exact_arithmetic(vectors)
+                                             : lks_fast_arithmetic(vectors),
+        .avx2 = vectors != LKS_PORTABLE,
         .workers = workers,
         .lanes = lks_max(workers->count, 1),
         .lane_bytes = needs.lane,

@@ -2,6 +2,8 @@
 #ifndef LKS_CPU_KERNELS_H
 #define LKS_CPU_KERNELS_H
 
+#include "vectors.h"
+
 #include <lockstep/port.h>
 
 /* The threads that a kernel may use. `run` returns when all tasks are done; worker < count. */
@@ -20,9 +22,9 @@ lks_status lks_kernel_check(const lks_launch *launch, lks_error *error);
  * falls as T grows. */
 uint64_t lks_kernel_scratch_bytes(const lks_launch *launch, int32_t threads);
 
-/* Runs a checked launch; data[i] is operand i's first element. Never allocates. `portable` forces
- * the code that needs no AVX2. */
+/* Runs a checked launch; data[i] is operand i's first element. Never allocates. It uses the widest
+ * vectors that the processor has, up to `allowed`. */
 void lks_kernel_run(const lks_launch *launch, void *const *data, void *scratch,
-                    const lks_workers *workers, bool portable);
+                    const lks_workers *workers, lks_vectors allowed);
 
 #endif

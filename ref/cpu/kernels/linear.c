@@ -1,7 +1,7 @@
 /* The three products of a linear layer. An item is one tile of the result. */
 #include "operations.h"
 
-enum { TILE_ROWS = 256, TILE_COLUMNS = 768, ROW_STEP = 6, COLUMN_STEP = 16, TERMS_IN_A_STEP = 8 };
+enum { TILE_ROWS = 256, TILE_COLUMNS = 768, ROW_STEP = 6, COLUMN_STEP = 32, TERMS_IN_A_STEP = 8 };
 
 typedef struct tiling {
     lks_product whole;

@@ -52,4 +52,25 @@ static inline __attribute__((always_inline)) void lks_panel_fetch(const lks_pane
         __builtin_prefetch(end + run * step);
 }
 
+/* The panels of b that one tile takes: one on AVX2, and up to two on AVX-512. */
+typedef struct lks_strip {
+    lks_panel panels[2];
+    int64_t count, depth;
+} lks_strip;
+
+static inline lks_strip lks_strip_of(lks_panel part, int64_t lines)
+{
+    return (lks_strip){{lks_panel_part(&part, 0, lines, 0, part.depth),
+                        lks_panel_part(&part, lines, lines, 0, part.depth)},
+                       lks_ceil_div(part.lines, lines),
+                       part.depth};
+}
+
+static inline __attribute__((always_inline)) void lks_strip_fetch(const lks_strip *strip,
+                                                                  int64_t first)
+{
+    for (int64_t i = 0; i < strip->count; i++)
+        lks_panel_fetch(&strip->panels[i], first);
+}
+
 #endif

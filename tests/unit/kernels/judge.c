@@ -48,7 +48,8 @@ void trial_run(trial *t, int32_t threads, bool portable)
     const size_t bytes = lks_kernel_scratch_bytes(&t->launch, threads) + 1;
     char *scratch = memset(malloc(bytes), 0xff, bytes);
     const lks_workers workers = {threads, &threads, run_on_threads};
-    lks_kernel_run(&t->launch, t->data, bytes > 1 ? scratch + 1 : NULL, &workers, portable);
+    lks_kernel_run(&t->launch, t->data, bytes > 1 ? scratch + 1 : NULL, &workers,
+                   portable ? LKS_PORTABLE : LKS_WITH_AVX512);
     free(scratch);
 }
 

@@ -40,8 +40,8 @@ END_TEST
 START_TEST(a_product_takes_lines_that_lie_far_apart)
 {
     const lks_profile profile = _i % 2 ? LKS_FAST : LKS_EXACT;
-    const lks_arithmetic math =
-        profile == LKS_FAST ? lks_fast_arithmetic(false) : lks_exact_arithmetic(false);
+    const lks_arithmetic math = profile == LKS_FAST ? lks_fast_arithmetic(LKS_PORTABLE)
+                                                    : lks_exact_arithmetic(LKS_PORTABLE);
     const int64_t a_stride = _i < 2 ? far : 100, out_stride = _i < 2 ? 100 : far;
     float *memory = map_floats(), *out = memory + 8;
     memcpy(memory, (float[]){1, 2}, 2 * sizeof(float));

@@ -9,10 +9,10 @@
 enum { PADDING = 3, UNTOUCHED = 12345 };
 
 /* Rows, columns and depth. */
-static const int64_t extents[][3] = {{1, 1, 1},     {5, 7, 3},     {6, 8, 4},     {7, 9, 15},
-                                     {12, 16, 16},  {13, 17, 17},  {25, 33, 127}, {6, 24, 128},
-                                     {37, 25, 129}, {11, 48, 257}, {97, 17, 530}, {259, 9, 20},
-                                     {517, 3, 5},   {2, 777, 18}};
+static const int64_t extents[][3] = {
+    {1, 1, 1},     {5, 7, 3},    {6, 8, 4},     {7, 9, 15},    {12, 16, 16},  {13, 17, 17},
+    {25, 33, 127}, {6, 24, 128}, {37, 25, 129}, {11, 48, 257}, {97, 17, 530}, {259, 9, 20},
+    {517, 3, 5},   {12, 32, 16}, {18, 64, 33},  {19, 41, 140}, {261, 63, 17}, {2, 777, 18}};
 
 /* Each matrix ends where its allocation does, so that the sanitizer sees a read beyond it. */
 static lks_matrix random_matrix(uint64_t *seed, lks_type type, int64_t lines, int64_t depth,
@@ -45,19 +45,10 @@ static float expected_at(const lks_product *product, int64_t i, int64_t j)
     return sum;
 }
 
-static bool runs_tuned(void)
-{
-#ifdef __x86_64__
-    return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
-#else
-    return false;
-#endif
-}
-
-static void check_product(lks_product product, lks_profile profile, bool tuned)
+static void check_product(lks_product product, lks_profile profile, lks_vectors vectors)
 {
     const lks_arithmetic math =
-        (profile == LKS_EXACT ? lks_exact_arithmetic : lks_fast_arithmetic)(tuned);
+        (profile == LKS_EXACT ? lks_exact_arithmetic : lks_fast_arithmetic)(vectors);
     const uint64_t bytes = lks_product_bytes(profile, product.rows, product.columns, product.depth);
     void *scratch = memset(aligned_alloc(LKS_CACHE_LINE, bytes), 0xff, bytes);
     const int64_t count = product.rows * product.out_stride;
@@ -69,8 +60,8 @@ static void check_product(lks_product product, lks_profile profile, bool tuned)
         const float wanted =
             expected_at(&product, at / product.out_stride, at % product.out_stride);
         if (product.out[at] != wanted)
-            ck_abort_msg("profile %d, tuned %d: element %d is %g, not %g", profile, tuned, (int)at,
-                         product.out[at], wanted);
+            ck_abort_msg("profile %d, vectors %d: element %d is %g, not %g", profile, vectors,
+                         (int)at, product.out[at], wanted);
     }
     free(product.out);
     free(scratch);
@@ -88,11 +79,11 @@ START_TEST(every_product_agrees_on_whole_numbers)
                                extent[1],
                                extent[2],
                                .out_stride = extent[1] + PADDING};
-        for (int tuned = 0; tuned <= runs_tuned(); tuned++) {
+        for (lks_vectors vectors = LKS_PORTABLE; vectors <= lks_widest_vectors(); vectors++) {
             product.add = false;
-            check_product(product, LKS_EXACT, tuned);
+            check_product(product, LKS_EXACT, vectors);
             product.add = variant % 3 == 0;
-            check_product(product, LKS_FAST, tuned);
+            check_product(product, LKS_FAST, vectors);
         }
         free((void *)product.a.data);
         free((void *)product.b.data);
@@ -120,9 +111,28 @@ START_TEST(a_cancelling_sum_is_not_trusted_anywhere_in_a_tile)
         lks_product product = {shape, shape, LINES, LINES, DEPTH, .out = out, LINES};
         product.a.data = a;
         product.b.data = b;
-        lks_exact_arithmetic(_i & 2 && runs_tuned()).product(&product, scratch);
+        lks_exact_arithmetic((lks_vectors)(_i / 2)).product(&product, scratch);
         ck_assert_float_eq(out[line * LINES + line], 1);
     }
+    free(scratch);
+}
+END_TEST
+
+/* Thirds round in every addition, so another order of terms would show. */
+START_TEST(wider_vectors_change_no_bit_of_a_fast_product)
+{
+    enum { ROWS = 29, COLUMNS = 75, DEPTH = 300 };
+    static float values[COLUMNS * DEPTH], out[2][ROWS * COLUMNS];
+    uint64_t seed = 1;
+    for (size_t i = 0; i < LKS_COUNT(values); i++)
+        values[i] = (float)(next_random(&seed) % 1000) / 3 - 150;
+    void *scratch = aligned_alloc(LKS_CACHE_LINE, lks_fast_product_bytes(ROWS, COLUMNS, DEPTH));
+    const lks_matrix matrix = {values, LKS_F32, DEPTH, 1};
+    for (int i = 0; i < 2; i++) {
+        const lks_product product = {matrix, matrix, ROWS, COLUMNS, DEPTH, .out = out[i], COLUMNS};
+        lks_fast_arithmetic(i ? LKS_WITH_AVX512 : LKS_WITH_AVX2).product(&product, scratch);
+    }
+    ck_assert_mem_eq(out[0], out[1], sizeof out[0]);
     free(scratch);
 }
 END_TEST
@@ -130,5 +140,8 @@ END_TEST
 void add_tests(TCase *tests)
 {
     tcase_add_loop_test(tests, every_product_agrees_on_whole_numbers, 0, (int)LKS_COUNT(extents));
-    tcase_add_loop_test(tests, a_cancelling_sum_is_not_trusted_anywhere_in_a_tile, 0, 4);
+    tcase_add_loop_test(tests, a_cancelling_sum_is_not_trusted_anywhere_in_a_tile, 0,
+                        2 * ((int)lks_widest_vectors() + 1));
+    if (lks_widest_vectors() == LKS_WITH_AVX512)
+        tcase_add_test(tests, wider_vectors_change_no_bit_of_a_fast_product);
 }

@@ -1,9 +1,10 @@
-/* The float64 product of float32 or bf16 matrices, for AVX2 and FMA.
+/* The tuned float64 product of float32 or bf16 matrices.
  *
  * dgemm needs its operands widened in one pass, and packs them in another. Here one pass does both
  * and finds the squares, and the next panel of b is packed between the tiles of this one. */
 #include "estimate.h"
 #include "kernels/panels.h"
+#include "tiles.h"
 
 #ifdef __x86_64__
 #include <immintrin.h>
@@ -11,10 +12,9 @@
 #define VECTOR __attribute__((target("avx2,fma")))
 
 enum {
-    WIDTH = 4,                 /* of a vector */
-    ROWS = 6,                  /* of the tile of sums that the registers hold */
-    COLUMNS = 2 * WIDTH,       /* likewise, and the lines in a panel of b */
-    PANEL_ROWS = 2 * ROWS,     /* in a panel of a: whole vectors */
+    WIDTH = 4, /* of a vector */
+    PANEL_ROWS = LKS_EXACT_ROWS,
+    COLUMNS = LKS_EXACT_COLUMNS,
     BLOCK = LKS_ESTIMATE_BLOCK /* deep, so that a's panels together fill half the second cache */
 };
 
@@ -117,66 +117,53 @@ static VECTOR void pack_a(const lks_estimate_side *a, const lks_panel *block, bo
     }
 }
 
-#define MULTIPLY_ROW(i)                                                                            \
-    do {                                                                                           \
-        const __m256d factor = _mm256_broadcast_sd(a + (i));                                       \
-        left##i = _mm256_fmadd_pd(factor, left, left##i);                                          \
-        right##i = _mm256_fmadd_pd(factor, right, right##i);                                       \
-    } while (0)
-
-#define PUT_ROW(i) put(out + (i)*stride, left##i, add), put(out + (i)*stride + WIDTH, right##i, add)
-
-/* A block's sums start from zero, and meet the earlier blocks' once, as the bound assumes. */
-static VECTOR __attribute__((noinline)) void multiply_tile(double *out, int64_t stride, bool add,
-                                                           const double *a, const double *b,
-                                                           int64_t depth)
+static VECTOR void pack_rest_of_b(double *to, const lks_strip *strip, int64_t first)
 {
-    __m256d left0 = _mm256_setzero_pd(), left1 = left0, left2 = left0, left3 = left0, left4 = left0,
-            left5 = left0, right0 = left0, right1 = left0, right2 = left0, right3 = left0,
-            right4 = left0, right5 = left0;
-    for (int64_t i = 0; i < ROWS; i++)
-        __builtin_prefetch(out + i * stride);
-#pragma GCC unroll 4
-    for (; depth > 0; depth--, a += PANEL_ROWS, b += COLUMNS) {
-        const __m256d left = _mm256_load_pd(b), right = _mm256_load_pd(b + WIDTH);
-        MULTIPLY_ROW(0);
-        MULTIPLY_ROW(1);
-        MULTIPLY_ROW(2);
-        MULTIPLY_ROW(3);
-        MULTIPLY_ROW(4);
-        MULTIPLY_ROW(5);
+    for (int64_t i = 0; i < strip->count; i++) {
+        for (int64_t k = first; k < strip->depth; k += LKS_SLAB)
+            pack_slab(to + i * COLUMNS * strip->depth, COLUMNS, &strip->panels[i], k);
     }
-    PUT_ROW(0), PUT_ROW(1), PUT_ROW(2), PUT_ROW(3), PUT_ROW(4), PUT_ROW(5);
 }
 
-static VECTOR void pack_rest_of_b(double *to, const lks_panel *panel, int64_t k)
+/* One packed strip of b against all the packed panels of a. */
+static VECTOR void multiply_strip(const lks_estimate *estimate, int64_t column, bool add,
+                                  const lks_strip *strip, const double *b, const lks_strip *next,
+                                  double *packing)
 {
-    for (; k < panel->depth; k += LKS_SLAB)
-        pack_slab(to, COLUMNS, panel, k);
+    const int64_t depth = strip->depth, height = strip->count == 2 ? PANEL_ROWS : PANEL_ROWS / 2;
+    lks_exact_tile *multiply = strip->count == 2 ? lks_exact_tile_12x16 : lks_exact_tile_6x8;
+    for (int64_t i = 0; i < strip->count; i++)
+        find_squares(estimate->b.squares + column + i * COLUMNS, b + i * COLUMNS * depth, COLUMNS,
+                     depth, add);
+    int64_t k = 0;
+    for (int64_t row = 0; row < estimate->a.lines; row += height, k += LKS_SLAB) {
+        const int64_t within = row % PANEL_ROWS;
+        lks_strip_fetch(next, k);
+        multiply(estimate->sums + row * estimate->stride + column, estimate->stride, add,
+                 estimate->a.block + (row - within) * depth + within, b, depth);
+        for (int64_t i = 0; i < next->count; i++)
+            pack_slab(packing + i * COLUMNS * next->depth, COLUMNS, &next->panels[i], k);
+    }
+    pack_rest_of_b(packing, next, k);
 }
 
-VECTOR void lks_estimate_avx2(const lks_estimate *estimate)
+VECTOR void lks_estimate_tuned(const lks_estimate *estimate, lks_vectors vectors)
 {
     const lks_panel a = {estimate->a.matrix, estimate->a.lines, estimate->depth};
     const lks_panel b = {estimate->b.matrix, estimate->b.lines, estimate->depth};
-    double *packed = estimate->b.block, *packing = packed + COLUMNS * lks_min(BLOCK, b.depth);
-    lks_panel next = lks_panel_part(&b, 0, COLUMNS, 0, BLOCK);
+    /* Two strips need the room of four panels, which fewer lines do not have. */
+    const bool wide = vectors == LKS_WITH_AVX512 && lks_estimate_room(b.lines) >= 4 * COLUMNS;
+    const int64_t width = wide ? 2 * COLUMNS : COLUMNS;
+    double *packed = estimate->b.block, *packing = packed + width * lks_min(BLOCK, b.depth);
+    lks_strip next = lks_strip_of(lks_panel_part(&b, 0, width, 0, BLOCK), COLUMNS);
     pack_rest_of_b(packed, &next, 0);
     for (int64_t first = 0; first < a.depth; first += BLOCK) {
         const lks_panel block = lks_panel_part(&a, 0, a.lines, first, BLOCK);
         pack_a(&estimate->a, &block, first > 0);
-        for (int64_t column = 0, k = 0; column < b.lines; column += COLUMNS, k = 0) {
-            next = lks_panel_next(&b, column, COLUMNS, first, BLOCK);
-            find_squares(estimate->b.squares + column, packed, COLUMNS, block.depth, first > 0);
-            for (int64_t row = 0; row < a.lines; row += ROWS, k += LKS_SLAB) {
-                const int64_t within = row % PANEL_ROWS;
-                lks_panel_fetch(&next, k);
-                multiply_tile(estimate->sums + row * estimate->stride + column, estimate->stride,
-                              first > 0, estimate->a.block + (row - within) * block.depth + within,
-                              packed, block.depth);
-                pack_slab(packing, COLUMNS, &next, k);
-            }
-            pack_rest_of_b(packing, &next, k);
+        for (int64_t column = 0; column < b.lines; column += width) {
+            const lks_strip strip = next;
+            next = lks_strip_of(lks_panel_next(&b, column, width, first, BLOCK), COLUMNS);
+            multiply_strip(estimate, column, first > 0, &strip, packed, &next, packing);
             double *const used = packed;
             packed = packing;
             packing = used;
@@ -184,8 +171,9 @@ VECTOR void lks_estimate_avx2(const lks_estimate *estimate)
     }
 }
 #else
-void lks_estimate_avx2(const lks_estimate *estimate)
+void lks_estimate_tuned(const lks_estimate *estimate, lks_vectors vectors)
 {
+    (void)vectors;
     lks_estimate_dgemm(estimate);
 }
 #endif

@@ -1,14 +1,15 @@
-/* A float32 product for AVX2 and FMA, after Goto and van de Geijn.
+/* The tuned float32 product, after Goto and van de Geijn.
  *
  * A microbatch uses each weight only a few hundred times, so the wait for memory while sgemm packs
  * them counts. Here the next panel of b is packed between the tiles of this one. */
 #include "fast_product.h"
 #include "kernels/panels.h"
+#include "tiles.h"
 
 enum {
-    ROWS = 6,     /* of the tile of results that the registers hold */
-    COLUMNS = 16, /* likewise: two vectors */
-    DEPTH = 256,  /* of a block: a panel of b fills half the first cache */
+    ROWS = LKS_FAST_ROWS,
+    COLUMNS = LKS_FAST_COLUMNS,
+    DEPTH = 256, /* of a block: a panel of b fills half the first cache */
     BLOCK_ROWS = 258,
     LINES_AHEAD = 2
 };
@@ -19,9 +20,9 @@ static int64_t packed_a_floats(int64_t rows, int64_t depth)
                         COLUMNS);
 }
 
-uint64_t lks_multiply_avx2_bytes(int64_t rows, int64_t depth)
+uint64_t lks_multiply_tuned_bytes(int64_t rows, int64_t depth)
 {
-    return (uint64_t)(packed_a_floats(rows, depth) + 2 * COLUMNS * lks_min(depth, DEPTH)) *
+    return (uint64_t)(packed_a_floats(rows, depth) + 4 * COLUMNS * lks_min(depth, DEPTH)) *
            sizeof(float);
 }
 
@@ -29,12 +30,6 @@ uint64_t lks_multiply_avx2_bytes(int64_t rows, int64_t depth)
 #include <immintrin.h>
 
 #define VECTOR __attribute__((target("avx2,fma")))
-
-/* A block of a, packed as panels of ROWS lines, each ROWS * depth floats. */
-typedef struct packed_rows {
-    const float *data;
-    int64_t line_stride, depth_stride, depth;
-} packed_rows;
 
 /* to[k * width + i] = element k of line i, for k from `first` to `end`; missing lines are zero. */
 static void pack_slowly(float *to, int64_t width, const lks_panel *panel, int64_t first,
@@ -85,14 +80,16 @@ static inline VECTOR void pack_slab_of_b(float *to, const lks_panel *panel, int6
         pack_slowly(to, COLUMNS, panel, k, end);
 }
 
-static VECTOR void pack_rest_of_b(float *to, const lks_panel *panel, int64_t k)
+static VECTOR void pack_rest_of_b(float *to, const lks_strip *strip, int64_t first)
 {
-    for (; k < panel->depth; k += LKS_SLAB)
-        pack_slab_of_b(to, panel, k);
+    for (int64_t i = 0; i < strip->count; i++) {
+        for (int64_t k = first; k < strip->depth; k += LKS_SLAB)
+            pack_slab_of_b(to + i * COLUMNS * strip->depth, &strip->panels[i], k);
+    }
 }
 
 /* Lines that are dense stay so. */
-static VECTOR packed_rows pack_dense_a(float *to, const lks_panel *block)
+static VECTOR lks_packed_rows pack_dense_a(float *to, const lks_panel *block)
 {
     const int64_t depth = block->depth, stride = block->matrix.line_stride;
     for (int64_t i = 0; i < block->lines; i++) {
@@ -109,11 +106,11 @@ static VECTOR packed_rows pack_dense_a(float *to, const lks_panel *block)
     }
     memset(to + block->lines * depth, 0,
            (size_t)((lks_round_up(block->lines, ROWS) - block->lines) * depth) * sizeof *to);
-    return (packed_rows){to, depth, 1, depth};
+    return (lks_packed_rows){to, depth, 1, depth};
 }
 
 /* A panel's elements at one depth stay together. */
-static VECTOR packed_rows pack_transposed_a(float *to, const lks_panel *block)
+static VECTOR lks_packed_rows pack_transposed_a(float *to, const lks_panel *block)
 {
     const float *from = block->matrix.data;
     const int64_t depth = block->depth, stride = block->matrix.depth_stride;
@@ -129,105 +126,72 @@ static VECTOR packed_rows pack_transposed_a(float *to, const lks_panel *block)
     }
     const lks_panel edge = lks_panel_part(block, whole, ROWS, 0, depth);
     pack_slowly(to + whole * depth, ROWS, &edge, 0, edge.depth);
-    return (packed_rows){to, 1, ROWS, depth};
+    return (lks_packed_rows){to, 1, ROWS, depth};
 }
 
-static inline VECTOR void put(float *out, __m256 left, __m256 right, bool add)
+/* A tile that reaches beyond the results is made elsewhere. */
+static VECTOR void multiply_edge(lks_fast_tile *multiply, const lks_product *part,
+                                 const lks_packed_rows *a, const float *b)
 {
-    if (add) {
-        left = _mm256_add_ps(left, _mm256_loadu_ps(out));
-        right = _mm256_add_ps(right, _mm256_loadu_ps(out + 8));
+    float edge[2 * ROWS][2 * COLUMNS];
+    multiply(edge[0], 2 * COLUMNS, false, a, b);
+    for (int64_t i = 0; i < part->rows; i++) {
+        float *out = part->out + i * part->out_stride;
+        for (int64_t j = 0; j < part->columns; j++)
+            out[j] = part->add ? out[j] + edge[i][j] : edge[i][j];
     }
-    _mm256_storeu_ps(out, left);
-    _mm256_storeu_ps(out + 8, right);
 }
 
-#define MULTIPLY_ROW(i)                                                                            \
-    do {                                                                                           \
-        const __m256 factor = _mm256_broadcast_ss(a + (i)*line_stride);                            \
-        left##i = _mm256_fmadd_ps(factor, left, left##i);                                          \
-        right##i = _mm256_fmadd_ps(factor, right, right##i);                                       \
-    } while (0)
-
-/* A whole tile of results, from one packed panel of each matrix. */
-static VECTOR __attribute__((noinline)) void multiply_tile(float *out, int64_t stride, bool add,
-                                                           const packed_rows *rows, const float *b)
+/* One packed strip of b against all the packed panels of a. */
+static VECTOR void multiply_strip(lks_product part, lks_packed_rows a, const float *b,
+                                  const lks_strip *next, float *packing)
 {
-    const float *a = rows->data;
-    const int64_t line_stride = rows->line_stride, depth_stride = rows->depth_stride;
-    __m256 left0 = _mm256_setzero_ps(), left1 = left0, left2 = left0, left3 = left0, left4 = left0,
-           left5 = left0, right0 = left0, right1 = left0, right2 = left0, right3 = left0,
-           right4 = left0, right5 = left0;
-    for (int64_t i = 0; i < ROWS; i++) {
-        __builtin_prefetch(out + i * stride);
-        __builtin_prefetch(out + i * stride + COLUMNS - 1);
-    }
-#pragma GCC unroll 4
-    for (int64_t k = rows->depth; k > 0; k--) {
-        const __m256 left = _mm256_load_ps(b), right = _mm256_load_ps(b + 8);
-        MULTIPLY_ROW(0);
-        MULTIPLY_ROW(1);
-        MULTIPLY_ROW(2);
-        MULTIPLY_ROW(3);
-        MULTIPLY_ROW(4);
-        MULTIPLY_ROW(5);
-        a += depth_stride;
-        b += COLUMNS;
-    }
-    put(out, left0, right0, add);
-    put(out + stride, left1, right1, add);
-    put(out + 2 * stride, left2, right2, add);
-    put(out + 3 * stride, left3, right3, add);
-    put(out + 4 * stride, left4, right4, add);
-    put(out + 5 * stride, left5, right5, add);
-}
-
-/* One packed panel of b against all the packed panels of a. */
-static VECTOR void multiply_panel(const lks_product *part, packed_rows a, const float *b,
-                                  const lks_panel *next, float *packing)
-{
+    const bool wide = part.columns > COLUMNS, whole = part.columns % COLUMNS == 0;
     int64_t k = 0;
-    for (int64_t row = 0; row < part->rows; row += ROWS, k += LKS_SLAB) {
-        float *out = part->out + row * part->out_stride;
-        lks_panel_fetch(next, k);
-        if (row + ROWS <= part->rows && part->columns == COLUMNS) {
-            multiply_tile(out, part->out_stride, part->add, &a, b);
-        } else {
-            float edge[ROWS * COLUMNS];
-            multiply_tile(edge, COLUMNS, false, &a, b);
-            for (int64_t i = 0; i < lks_min(ROWS, part->rows - row); i++, out += part->out_stride) {
-                for (int64_t j = 0; j < part->columns; j++)
-                    out[j] = part->add ? out[j] + edge[i * COLUMNS + j] : edge[i * COLUMNS + j];
-            }
-        }
-        pack_slab_of_b(packing, next, k);
-        a.data += ROWS * a.depth;
+    for (int64_t left = part.rows; left > 0; k += LKS_SLAB) {
+        const int64_t height = wide && left > ROWS ? 2 * ROWS : ROWS;
+        lks_fast_tile *multiply = !wide            ? lks_fast_tile_6x16
+                                  : height == ROWS ? lks_fast_tile_6x32
+                                                   : lks_fast_tile_12x32;
+        part.rows = lks_min(height, left);
+        lks_strip_fetch(next, k);
+        if (whole && part.rows == height)
+            multiply(part.out, part.out_stride, part.add, &a, b);
+        else
+            multiply_edge(multiply, &part, &a, b);
+        for (int64_t i = 0; i < next->count; i++)
+            pack_slab_of_b(packing + i * COLUMNS * next->depth, &next->panels[i], k);
+        a.data += height * a.depth;
+        left -= height;
+        if (left > 0)
+            part.out += height * part.out_stride;
     }
     pack_rest_of_b(packing, next, k);
 }
 
-VECTOR void lks_multiply_avx2(const lks_product *product, void *scratch)
+VECTOR void lks_multiply_tuned(const lks_product *product, void *scratch, lks_vectors vectors)
 {
+    const int64_t width = vectors == LKS_WITH_AVX512 ? 2 * COLUMNS : COLUMNS;
     const lks_panel a = {product->a, product->rows, product->depth};
     const lks_panel b = {product->b, product->columns, product->depth};
     float *packed_a = scratch, *packed_b = packed_a + packed_a_floats(a.lines, a.depth);
-    float *packing = packed_b + COLUMNS * lks_min(DEPTH, b.depth);
+    float *packing = packed_b + width * lks_min(DEPTH, b.depth);
     for (int64_t row = 0; row < a.lines; row += BLOCK_ROWS) {
-        lks_panel next = lks_panel_part(&b, 0, COLUMNS, 0, DEPTH);
+        lks_strip next = lks_strip_of(lks_panel_part(&b, 0, width, 0, DEPTH), COLUMNS);
         pack_rest_of_b(packed_b, &next, 0);
         for (int64_t first = 0; first < a.depth; first += DEPTH) {
             const lks_panel block = lks_panel_part(&a, row, BLOCK_ROWS, first, DEPTH);
-            const packed_rows rows = a.matrix.depth_stride == 1
-                                         ? pack_dense_a(packed_a, &block)
-                                         : pack_transposed_a(packed_a, &block);
-            for (int64_t column = 0; column < b.lines; column += COLUMNS) {
+            const lks_packed_rows rows = a.matrix.depth_stride == 1
+                                             ? pack_dense_a(packed_a, &block)
+                                             : pack_transposed_a(packed_a, &block);
+            for (int64_t column = 0; column < b.lines; column += width) {
                 const lks_product part = {.rows = block.lines,
-                                          .columns = next.lines,
+                                          .columns = lks_min(width, b.lines - column),
                                           .out = product->out + row * product->out_stride + column,
                                           .out_stride = product->out_stride,
                                           .add = product->add || first > 0};
-                next = lks_panel_next(&b, column, COLUMNS, first, DEPTH);
-                multiply_panel(&part, rows, packed_b, &next, packing);
+                next = lks_strip_of(lks_panel_next(&b, column, width, first, DEPTH), COLUMNS);
+                multiply_strip(part, rows, packed_b, &next, packing);
                 float *const used = packed_b;
                 packed_b = packing;
                 packing = used;

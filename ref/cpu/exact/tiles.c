@@ -1,0 +1,80 @@
+#include "tiles.h"
+
+#ifdef __x86_64__
+#include <immintrin.h>
+
+#define VECTOR __attribute__((target("avx2,fma")))
+#define WIDE_VECTOR __attribute__((target("avx512f")))
+
+enum { ROWS = LKS_EXACT_ROWS, COLUMNS = LKS_EXACT_COLUMNS, WIDTH = 4, DEPTHS_AHEAD = 8 };
+
+static inline VECTOR void put(double *out, __m256d sums, bool add)
+{
+    _mm256_store_pd(out, add ? _mm256_add_pd(sums, _mm256_load_pd(out)) : sums);
+}
+
+#define MULTIPLY_ROW(i)                                                                            \
+    do {                                                                                           \
+        const __m256d factor = _mm256_broadcast_sd(a + (i));                                       \
+        left##i = _mm256_fmadd_pd(factor, left, left##i);                                          \
+        right##i = _mm256_fmadd_pd(factor, right, right##i);                                       \
+    } while (0)
+
+#define PUT_ROW(i) put(out + (i)*stride, left##i, add), put(out + (i)*stride + WIDTH, right##i, add)
+
+VECTOR void lks_exact_tile_6x8(double *out, int64_t stride, bool add, const double *a,
+                               const double *b, int64_t depth)
+{
+    __m256d left0 = _mm256_setzero_pd(), left1 = left0, left2 = left0, left3 = left0, left4 = left0,
+            left5 = left0, right0 = left0, right1 = left0, right2 = left0, right3 = left0,
+            right4 = left0, right5 = left0;
+    for (int64_t i = 0; i < ROWS / 2; i++)
+        __builtin_prefetch(out + i * stride);
+#pragma GCC unroll 4
+    for (; depth > 0; depth--, a += ROWS, b += COLUMNS) {
+        const __m256d left = _mm256_load_pd(b), right = _mm256_load_pd(b + WIDTH);
+        MULTIPLY_ROW(0);
+        MULTIPLY_ROW(1);
+        MULTIPLY_ROW(2);
+        MULTIPLY_ROW(3);
+        MULTIPLY_ROW(4);
+        MULTIPLY_ROW(5);
+    }
+    PUT_ROW(0), PUT_ROW(1), PUT_ROW(2), PUT_ROW(3), PUT_ROW(4), PUT_ROW(5);
+}
+
+/* ---- AVX-512. Loops over rows are unrolled whole, so that the arrays become registers. ---- */
+
+static inline WIDE_VECTOR void put_wide(double *out, __m512d sums, bool add)
+{
+    _mm512_store_pd(out, add ? _mm512_add_pd(sums, _mm512_load_pd(out)) : sums);
+}
+
+WIDE_VECTOR void lks_exact_tile_12x16(double *out, int64_t stride, bool add, const double *a,
+                                      const double *b, int64_t depth)
+{
+    __m512d lefts[ROWS], rights[ROWS];
+#pragma GCC unroll 12
+    for (int64_t i = 0; i < ROWS; i++) {
+        lefts[i] = rights[i] = _mm512_setzero_pd();
+        __builtin_prefetch(out + i * stride, 0, 2);
+        __builtin_prefetch(out + i * stride + COLUMNS, 0, 2);
+    }
+    for (int64_t k = depth; k > 0; k--, a += ROWS, b += COLUMNS) {
+        const __m512d left = _mm512_load_pd(b), right = _mm512_load_pd(b + COLUMNS * depth);
+        __builtin_prefetch(a + ROWS * DEPTHS_AHEAD);
+        __builtin_prefetch(a + ROWS * DEPTHS_AHEAD + ROWS / 2);
+#pragma GCC unroll 12
+        for (int64_t i = 0; i < ROWS; i++) {
+            const __m512d factor = _mm512_set1_pd(a[i]);
+            lefts[i] = _mm512_fmadd_pd(factor, left, lefts[i]);
+            rights[i] = _mm512_fmadd_pd(factor, right, rights[i]);
+        }
+    }
+#pragma GCC unroll 12
+    for (int64_t i = 0; i < ROWS; i++) {
+        put_wide(out + i * stride, lefts[i], add);
+        put_wide(out + i * stride + COLUMNS, rights[i], add);
+    }
+}
+#endif

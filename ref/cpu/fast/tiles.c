@@ -1,0 +1,115 @@
+#include "tiles.h"
+
+#ifdef __x86_64__
+#include <immintrin.h>
+
+#define VECTOR __attribute__((target("avx2,fma")))
+#define WIDE_VECTOR __attribute__((target("avx512f")))
+
+enum { ROWS = LKS_FAST_ROWS, COLUMNS = LKS_FAST_COLUMNS, DEPTHS_AHEAD = 8 };
+
+static inline VECTOR void put(float *out, __m256 left, __m256 right, bool add)
+{
+    if (add) {
+        left = _mm256_add_ps(left, _mm256_loadu_ps(out));
+        right = _mm256_add_ps(right, _mm256_loadu_ps(out + 8));
+    }
+    _mm256_storeu_ps(out, left);
+    _mm256_storeu_ps(out + 8, right);
+}
+
+#define MULTIPLY_ROW(i)                                                                            \
+    do {                                                                                           \
+        const __m256 factor = _mm256_broadcast_ss(a + (i)*line_stride);                            \
+        left##i = _mm256_fmadd_ps(factor, left, left##i);                                          \
+        right##i = _mm256_fmadd_ps(factor, right, right##i);                                       \
+    } while (0)
+
+VECTOR void lks_fast_tile_6x16(float *out, int64_t stride, bool add, const lks_packed_rows *rows,
+                               const float *b)
+{
+    const float *a = rows->data;
+    const int64_t line_stride = rows->line_stride, depth_stride = rows->depth_stride;
+    __m256 left0 = _mm256_setzero_ps(), left1 = left0, left2 = left0, left3 = left0, left4 = left0,
+           left5 = left0, right0 = left0, right1 = left0, right2 = left0, right3 = left0,
+           right4 = left0, right5 = left0;
+    for (int64_t i = 0; i < ROWS; i++) {
+        __builtin_prefetch(out + i * stride);
+        __builtin_prefetch(out + i * stride + COLUMNS - 1);
+    }
+#pragma GCC unroll 4
+    for (int64_t k = rows->depth; k > 0; k--) {
+        const __m256 left = _mm256_load_ps(b), right = _mm256_load_ps(b + 8);
+        MULTIPLY_ROW(0);
+        MULTIPLY_ROW(1);
+        MULTIPLY_ROW(2);
+        MULTIPLY_ROW(3);
+        MULTIPLY_ROW(4);
+        MULTIPLY_ROW(5);
+        a += depth_stride;
+        b += COLUMNS;
+    }
+    put(out, left0, right0, add);
+    put(out + stride, left1, right1, add);
+    put(out + 2 * stride, left2, right2, add);
+    put(out + 3 * stride, left3, right3, add);
+    put(out + 4 * stride, left4, right4, add);
+    put(out + 5 * stride, left5, right5, add);
+}
+
+/* ---- AVX-512. Loops over rows are unrolled whole, so that the arrays become registers. ---- */
+
+static inline WIDE_VECTOR void put_wide(float *out, __m512 sums, bool add)
+{
+    _mm512_storeu_ps(out, add ? _mm512_add_ps(sums, _mm512_loadu_ps(out)) : sums);
+}
+
+/* Two panels of b outgrow the first cache, so they are asked for ahead. */
+static inline WIDE_VECTOR __attribute__((always_inline)) void wide_tile(int64_t height, float *out,
+                                                                        int64_t stride, bool add,
+                                                                        const lks_packed_rows *rows,
+                                                                        const float *b)
+{
+    const int64_t line_stride = rows->line_stride, depth_stride = rows->depth_stride;
+    const int64_t depth = rows->depth;
+    const float *upper = rows->data, *lower = upper + (height - ROWS) * depth;
+    __m512 lefts[2 * ROWS], rights[2 * ROWS];
+#pragma GCC unroll 12
+    for (int64_t i = 0; i < height; i++) {
+        lefts[i] = rights[i] = _mm512_setzero_ps();
+        __builtin_prefetch(out + i * stride, 0, 2);
+        __builtin_prefetch(out + i * stride + COLUMNS, 0, 2);
+        __builtin_prefetch(out + i * stride + 2 * COLUMNS - 1, 0, 2);
+    }
+    for (int64_t k = depth; k > 0;
+         k--, upper += depth_stride, lower += depth_stride, b += COLUMNS) {
+        const __m512 left = _mm512_load_ps(b), right = _mm512_load_ps(b + COLUMNS * depth);
+        __builtin_prefetch(b + COLUMNS * DEPTHS_AHEAD);
+        __builtin_prefetch(b + COLUMNS * (depth + DEPTHS_AHEAD));
+#pragma GCC unroll 12
+        for (int64_t i = 0; i < height; i++) {
+            const __m512 factor =
+                _mm512_set1_ps((i < ROWS ? upper : lower)[i % ROWS * line_stride]);
+            lefts[i] = _mm512_fmadd_ps(factor, left, lefts[i]);
+            rights[i] = _mm512_fmadd_ps(factor, right, rights[i]);
+        }
+    }
+#pragma GCC unroll 12
+    for (int64_t i = 0; i < height; i++) {
+        put_wide(out + i * stride, lefts[i], add);
+        put_wide(out + i * stride + COLUMNS, rights[i], add);
+    }
+}
+
+WIDE_VECTOR void lks_fast_tile_6x32(float *out, int64_t stride, bool add,
+                                    const lks_packed_rows *rows, const float *b)
+{
+    wide_tile(ROWS, out, stride, add, rows, b);
+}
+
+WIDE_VECTOR void lks_fast_tile_12x32(float *out, int64_t stride, bool add,
+                                     const lks_packed_rows *rows, const float *b)
+{
+    wide_tile(2 * ROWS, out, stride, add, rows, b);
+}
+#endif
