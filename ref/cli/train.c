@@ -45,9 +45,9 @@ static void catch_signals(const lks_mpi *mpi)
 {
     signal_notice =
         !mpi ? "\nlockstep: stopping after this step; press Ctrl-C again to stop at once\n"
-        : lks_processes_leads(mpi)
-            ? "lockstep: stopping after this step, if the launcher waits for it\n"
-            : "";
+        : lks_processes_leads(mpi) ? "lockstep: stopping after this step if the launcher waits; if "
+                                     "not, the last save stands\n"
+                                   : "";
     const struct sigaction action = {.sa_handler = on_signal, .sa_flags = SA_RESTART};
     (void)sigaction(SIGINT, &action, NULL);
     (void)sigaction(SIGTERM, &action, NULL);

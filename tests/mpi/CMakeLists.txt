@@ -21,7 +21,7 @@ target_compile_definitions(lks_test_mpi PUBLIC
   MPIEXEC="${MPIEXEC_EXECUTABLE}" OWN_MPI="$<TARGET_FILE:own_mpi>"
   CMAKE="${CMAKE_COMMAND}" FAULTY_PORT="$<TARGET_FILE:faulty>"
   CRASHING_PORT="$<TARGET_FILE:crashing_port>"
-  $<$<TARGET_EXISTS:cudasim>:SIMULATED_PORT="${PROJECT_BINARY_DIR}/ports/cudasim.so">)
+  SIMULATED_PORT="${PROJECT_BINARY_DIR}/ports/cudasim.so")
 if(CMAKE_C_FLAGS MATCHES "-fsanitize=")
   set_source_files_properties(launch.c PROPERTIES COMPILE_DEFINITIONS SANITIZED)
 endif()
