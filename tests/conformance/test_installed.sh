@@ -4,7 +4,7 @@ build=$(realpath "$1")
 # shellcheck source=tests/scripts/testing.sh
 source "$(dirname "$0")/../scripts/testing.sh"
 
-cmake --install "$build" --prefix prefix >/dev/null
+cmake --install "$build" --component Unspecified --prefix prefix >/dev/null
 cat >CMakeLists.txt <<END
 cmake_minimum_required(VERSION 3.21)
 project(vendor LANGUAGES C)

@@ -49,8 +49,8 @@ END_TEST
 START_TEST(so_does_an_evaluation_by_an_installed_program)
 {
     prepare_launches();
-    const outcome installed =
-        run_shell("'" CMAKE "' --install '" LKS_BINARY_DIR "' --prefix \"$PWD/a\" && mv a b");
+    const outcome installed = run_shell("'" CMAKE "' --install '" LKS_BINARY_DIR
+                                        "' --component Unspecified --prefix \"$PWD/a\" && mv a b");
     ck_assert_msg(installed.status == 0, "%s", installed.err);
     assert_same_lines(lines_of(run_shell(MPIRUN "-n 2 b/bin/lockstep " EVAL " --transport mpi"), 0),
                       lines_of(run_lockstep(EVAL), 0));
