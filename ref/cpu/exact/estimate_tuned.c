@@ -97,7 +97,7 @@ static inline VECTOR void pack_slab_of_a(double *to, const lks_panel *block, int
 {
     const lks_panel panel = lks_panel_part(block, row, PANEL_ROWS, 0, BLOCK);
     const lks_panel ahead = lks_panel_part(block, row + 2 * PANEL_ROWS, PANEL_ROWS, 0, BLOCK);
-    lks_panel_fetch(&ahead, k);
+    lks_fetch_now(lks_slab_fetch(&ahead, k));
     pack_slab(to + row * block->depth, PANEL_ROWS, &panel, k);
 }
 
@@ -138,9 +138,9 @@ static VECTOR void multiply_strip(const lks_estimate *estimate, int64_t column, 
     int64_t k = 0;
     for (int64_t row = 0; row < estimate->a.lines; row += height, k += LKS_SLAB) {
         const int64_t within = row % PANEL_ROWS;
-        lks_strip_fetch(next, k);
+        const lks_slabs slabs = lks_strip_slabs(next, k);
         multiply(estimate->sums + row * estimate->stride + column, estimate->stride, add,
-                 estimate->a.block + (row - within) * depth + within, b, depth);
+                 estimate->a.block + (row - within) * depth + within, b, depth, &slabs);
         for (int64_t i = 0; i < next->count; i++)
             pack_slab(packing + i * COLUMNS * next->depth, COLUMNS, &next->panels[i], k);
     }

@@ -131,10 +131,10 @@ static VECTOR lks_packed_rows pack_transposed_a(float *to, const lks_panel *bloc
 
 /* A tile that reaches beyond the results is made elsewhere. */
 static VECTOR void multiply_edge(lks_fast_tile *multiply, const lks_product *part,
-                                 const lks_packed_rows *a, const float *b)
+                                 const lks_packed_rows *a, const float *b, const lks_slabs *next)
 {
     float edge[2 * ROWS][2 * COLUMNS];
-    multiply(edge[0], 2 * COLUMNS, false, a, b);
+    multiply(edge[0], 2 * COLUMNS, false, a, b, next);
     for (int64_t i = 0; i < part->rows; i++) {
         float *out = part->out + i * part->out_stride;
         for (int64_t j = 0; j < part->columns; j++)
@@ -154,11 +154,11 @@ static VECTOR void multiply_strip(lks_product part, lks_packed_rows a, const flo
                                   : height == ROWS ? lks_fast_tile_6x32
                                                    : lks_fast_tile_12x32;
         part.rows = lks_min(height, left);
-        lks_strip_fetch(next, k);
+        const lks_slabs slabs = lks_strip_slabs(next, k);
         if (whole && part.rows == height)
-            multiply(part.out, part.out_stride, part.add, &a, b);
+            multiply(part.out, part.out_stride, part.add, &a, b, &slabs);
         else
-            multiply_edge(multiply, &part, &a, b);
+            multiply_edge(multiply, &part, &a, b, &slabs);
         for (int64_t i = 0; i < next->count; i++)
             pack_slab_of_b(packing + i * COLUMNS * next->depth, &next->panels[i], k);
         a.data += height * a.depth;

@@ -6,7 +6,7 @@
 #define VECTOR __attribute__((target("avx2,fma")))
 #define WIDE_VECTOR __attribute__((target("avx512f")))
 
-enum { ROWS = LKS_FAST_ROWS, COLUMNS = LKS_FAST_COLUMNS, DEPTHS_AHEAD = 8 };
+enum { ROWS = LKS_FAST_ROWS, COLUMNS = LKS_FAST_COLUMNS, DEPTHS_AHEAD = 8, DEPTHS_A_FETCH = 4 };
 
 static inline VECTOR void put(float *out, __m256 left, __m256 right, bool add)
 {
@@ -26,13 +26,15 @@ static inline VECTOR void put(float *out, __m256 left, __m256 right, bool add)
     } while (0)
 
 VECTOR void lks_fast_tile_6x16(float *out, int64_t stride, bool add, const lks_packed_rows *rows,
-                               const float *b)
+                               const float *b, const lks_slabs *next)
 {
     const float *a = rows->data;
     const int64_t line_stride = rows->line_stride, depth_stride = rows->depth_stride;
     __m256 left0 = _mm256_setzero_ps(), left1 = left0, left2 = left0, left3 = left0, left4 = left0,
            left5 = left0, right0 = left0, right1 = left0, right2 = left0, right3 = left0,
            right4 = left0, right5 = left0;
+    lks_fetch_now(next->of[0]);
+    lks_fetch_now(next->of[1]);
     for (int64_t i = 0; i < ROWS; i++) {
         __builtin_prefetch(out + i * stride);
         __builtin_prefetch(out + i * stride + COLUMNS - 1);
@@ -64,52 +66,75 @@ static inline WIDE_VECTOR void put_wide(float *out, __m512 sums, bool add)
     _mm512_storeu_ps(out, add ? _mm512_add_ps(sums, _mm512_loadu_ps(out)) : sums);
 }
 
-/* Two panels of b outgrow the first cache, so they are asked for ahead. */
-static inline WIDE_VECTOR __attribute__((always_inline)) void wide_tile(int64_t height, float *out,
-                                                                        int64_t stride, bool add,
-                                                                        const lks_packed_rows *rows,
-                                                                        const float *b)
-{
-    const int64_t line_stride = rows->line_stride, depth_stride = rows->depth_stride;
-    const int64_t depth = rows->depth;
-    const float *upper = rows->data, *lower = upper + (height - ROWS) * depth;
+typedef struct wide_sums {
     __m512 lefts[2 * ROWS], rights[2 * ROWS];
+    const float *upper, *lower, *b; /* the places reached in a's two panels, and in b's first */
+} wide_sums;
+
+/* Two panels of b outgrow the first cache, so they are asked for ahead. */
+static inline WIDE_VECTOR __attribute__((always_inline)) void
+add_one_depth(wide_sums *sums, int64_t height, lks_packed_rows rows)
+{
+    const float *b = sums->b;
+    const __m512 left = _mm512_load_ps(b), right = _mm512_load_ps(b + COLUMNS * rows.depth);
+    __builtin_prefetch(b + COLUMNS * DEPTHS_AHEAD);
+    __builtin_prefetch(b + COLUMNS * (rows.depth + DEPTHS_AHEAD));
 #pragma GCC unroll 12
     for (int64_t i = 0; i < height; i++) {
-        lefts[i] = rights[i] = _mm512_setzero_ps();
-        __builtin_prefetch(out + i * stride, 0, 2);
-        __builtin_prefetch(out + i * stride + COLUMNS, 0, 2);
-        __builtin_prefetch(out + i * stride + 2 * COLUMNS - 1, 0, 2);
+        const float *a = i < ROWS ? sums->upper : sums->lower;
+        const __m512 factor = _mm512_set1_ps(a[i % ROWS * rows.line_stride]);
+        sums->lefts[i] = _mm512_fmadd_ps(factor, left, sums->lefts[i]);
+        sums->rights[i] = _mm512_fmadd_ps(factor, right, sums->rights[i]);
     }
-    for (int64_t k = depth; k > 0;
-         k--, upper += depth_stride, lower += depth_stride, b += COLUMNS) {
-        const __m512 left = _mm512_load_ps(b), right = _mm512_load_ps(b + COLUMNS * depth);
-        __builtin_prefetch(b + COLUMNS * DEPTHS_AHEAD);
-        __builtin_prefetch(b + COLUMNS * (depth + DEPTHS_AHEAD));
-#pragma GCC unroll 12
-        for (int64_t i = 0; i < height; i++) {
-            const __m512 factor =
-                _mm512_set1_ps((i < ROWS ? upper : lower)[i % ROWS * line_stride]);
-            lefts[i] = _mm512_fmadd_ps(factor, left, lefts[i]);
-            rights[i] = _mm512_fmadd_ps(factor, right, rights[i]);
+    sums->upper += rows.depth_stride;
+    sums->lower += rows.depth_stride;
+    sums->b += COLUMNS;
+}
+
+/* A burst of requests to memory would stall the core, so they are spread among the arithmetic. */
+static inline WIDE_VECTOR __attribute__((always_inline)) void
+wide_tile(int64_t height, float *out, int64_t stride, bool add, lks_packed_rows rows,
+          const float *b, const lks_slabs *next)
+{
+    const int64_t row_bytes = stride * (int64_t)sizeof *out;
+    const lks_fetch fetches[] = {next->of[0],
+                                 next->of[1],
+                                 {(const char *)(out + COLUMNS - 1), row_bytes, height},
+                                 {(const char *)(out + 2 * COLUMNS - 1), row_bytes, height}};
+    wide_sums sums = {
+        .upper = rows.data, .lower = rows.data + (height - ROWS) * rows.depth, .b = b};
+    int64_t left = rows.depth;
+    for (size_t f = 0; f < LKS_COUNT(fetches); f++) {
+        const lks_fetch fetch = fetches[f];
+        const int64_t count = lks_min(fetch.count, left / DEPTHS_A_FETCH);
+        for (int64_t i = 0; i < count; i++) {
+            __builtin_prefetch(fetch.at + i * fetch.step, 0, 2);
+#pragma GCC unroll 1
+            for (int k = 0; k < DEPTHS_A_FETCH; k++)
+                add_one_depth(&sums, height, rows);
         }
+        left -= count * DEPTHS_A_FETCH;
     }
+    for (; left > 0; left--)
+        add_one_depth(&sums, height, rows);
 #pragma GCC unroll 12
     for (int64_t i = 0; i < height; i++) {
-        put_wide(out + i * stride, lefts[i], add);
-        put_wide(out + i * stride + COLUMNS, rights[i], add);
+        put_wide(out + i * stride, sums.lefts[i], add);
+        put_wide(out + i * stride + COLUMNS, sums.rights[i], add);
     }
 }
 
 WIDE_VECTOR void lks_fast_tile_6x32(float *out, int64_t stride, bool add,
-                                    const lks_packed_rows *rows, const float *b)
+                                    const lks_packed_rows *rows, const float *b,
+                                    const lks_slabs *next)
 {
-    wide_tile(ROWS, out, stride, add, rows, b);
+    wide_tile(ROWS, out, stride, add, *rows, b, next);
 }
 
 WIDE_VECTOR void lks_fast_tile_12x32(float *out, int64_t stride, bool add,
-                                     const lks_packed_rows *rows, const float *b)
+                                     const lks_packed_rows *rows, const float *b,
+                                     const lks_slabs *next)
 {
-    wide_tile(2 * ROWS, out, stride, add, rows, b);
+    wide_tile(2 * ROWS, out, stride, add, *rows, b, next);
 }
 #endif

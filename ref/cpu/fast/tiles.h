@@ -3,8 +3,7 @@
 #ifndef LKS_CPU_FAST_TILES_H
 #define LKS_CPU_FAST_TILES_H
 
-#include <stdbool.h>
-#include <stdint.h>
+#include "kernels/panels.h"
 
 /* The lines in a panel of a, and in a panel of b, where those at one depth lie together. */
 enum { LKS_FAST_ROWS = 6, LKS_FAST_COLUMNS = 16 };
@@ -16,7 +15,7 @@ typedef struct lks_packed_rows {
 } lks_packed_rows;
 
 typedef void lks_fast_tile(float *out, int64_t stride, bool add, const lks_packed_rows *rows,
-                           const float *b);
+                           const float *b, const lks_slabs *next);
 
 /* One panel of each matrix, on AVX2. */
 lks_fast_tile lks_fast_tile_6x16;

@@ -33,23 +33,33 @@ static inline lks_panel lks_panel_next(const lks_panel *whole, int64_t line, int
                                        : lks_panel_part(whole, 0, lines, first + depth, depth);
 }
 
-/* Asks for the slab at a depth, of a panel no wider than a cache line. Each run's start came with
- * the run before it, so only its end is asked for. gcc drops a call to a function that only
- * prefetches, unless it is inlined first. */
-static inline __attribute__((always_inline)) void lks_panel_fetch(const lks_panel *panel,
-                                                                  int64_t first)
+/* Cache lines that will soon be needed: `count` of them, `step` bytes apart. */
+typedef struct lks_fetch {
+    const char *at;
+    int64_t step, count;
+} lks_fetch;
+
+/* The slab at a depth, of a panel no wider than a cache line. Each run's start came with the run
+ * before it, so only its end is asked for. */
+static inline lks_fetch lks_slab_fetch(const lks_panel *panel, int64_t first)
 {
     const int64_t depth = lks_min(LKS_SLAB, panel->depth - first);
     if (depth <= 0)
-        return;
+        return (lks_fetch){0};
     const lks_matrix *matrix = &panel->matrix;
     const bool dense = matrix->depth_stride == 1;
     const int64_t size = matrix->type == LKS_F32 ? 4 : 2;
-    const int64_t step = size * (dense ? matrix->line_stride : matrix->depth_stride);
-    const char *end = (const char *)matrix->data +
-                      size * (first * matrix->depth_stride + (dense ? depth : panel->lines) - 1);
-    for (int64_t run = 0; run < (dense ? panel->lines : depth); run++)
-        __builtin_prefetch(end + run * step);
+    const int64_t last = first * matrix->depth_stride + (dense ? depth : panel->lines) - 1;
+    return (lks_fetch){(const char *)matrix->data + size * last,
+                       size * (dense ? matrix->line_stride : matrix->depth_stride),
+                       dense ? panel->lines : depth};
+}
+
+/* gcc drops a call to a function that only prefetches, unless it is inlined first. */
+static inline __attribute__((always_inline)) void lks_fetch_now(lks_fetch fetch)
+{
+    for (int64_t i = 0; i < fetch.count; i++)
+        __builtin_prefetch(fetch.at + i * fetch.step);
 }
 
 /* The panels of b that one tile takes: one on AVX2, and up to two on AVX-512. */
@@ -66,11 +76,15 @@ static inline lks_strip lks_strip_of(lks_panel part, int64_t lines)
                        part.depth};
 }
 
-static inline __attribute__((always_inline)) void lks_strip_fetch(const lks_strip *strip,
-                                                                  int64_t first)
+/* What a tile asks for while it works: a slab of each panel of the next strip. */
+typedef struct lks_slabs {
+    lks_fetch of[2];
+} lks_slabs;
+
+static inline lks_slabs lks_strip_slabs(const lks_strip *strip, int64_t first)
 {
-    for (int64_t i = 0; i < strip->count; i++)
-        lks_panel_fetch(&strip->panels[i], first);
+    return (lks_slabs){
+        {lks_slab_fetch(&strip->panels[0], first), lks_slab_fetch(&strip->panels[1], first)}};
 }
 
 #endif
