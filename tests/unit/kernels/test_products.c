@@ -4,6 +4,7 @@
 #include "sizes.h"
 #include "testing.h"
 
+#include <cblas.h>
 #include <stdlib.h>
 
 enum { PADDING = 3, UNTOUCHED = 12345 };
@@ -137,8 +138,16 @@ START_TEST(wider_vectors_change_no_bit_of_a_fast_product)
 }
 END_TEST
 
+/* As the port does when it opens. ThreadSanitizer cannot see how OpenBLAS orders its own threads.
+ */
+static void keep_openblas_on_one_thread(void)
+{
+    openblas_set_num_threads(1);
+}
+
 void add_tests(TCase *tests)
 {
+    tcase_add_checked_fixture(tests, keep_openblas_on_one_thread, NULL);
     tcase_add_loop_test(tests, every_product_agrees_on_whole_numbers, 0, (int)LKS_COUNT(extents));
     tcase_add_loop_test(tests, a_cancelling_sum_is_not_trusted_anywhere_in_a_tile, 0,
                         2 * ((int)lks_widest_vectors() + 1));
