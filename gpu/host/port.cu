@@ -59,6 +59,11 @@ bool supports(const lks_port_state *, lks_profile profile, lks_type type)
     return (profile == LKS_EXACT || profile == LKS_FAST) && (type == LKS_F32 || type == LKS_BF16);
 }
 
+uint64_t features(const lks_port_state *)
+{
+    return 0;
+}
+
 lks_status scratch_bytes(const lks_port_state *port, const lks_launch *launch, uint64_t *bytes,
                          lks_error *error)
 {
@@ -259,7 +264,8 @@ constexpr lks_port_table table = {sizeof(lks_port_table),
                                   communicator_open,
                                   communicator_warm_up,
                                   queue_transfer,
-                                  queue_collective};
+                                  queue_collective,
+                                  features};
 
 } // namespace
 } // namespace lks::gpu

@@ -1,15 +1,10 @@
 #include "fail.h"
-#include "operand.h"
 #include "sizes.h"
 
 #include <inttypes.h>
 #include <lockstep/compare.h>
+#include <lockstep/operand.h>
 #include <lockstep/scalar.h>
-
-static bool is_float(lks_type type)
-{
-    return type == LKS_F32 || type == LKS_BF16;
-}
 
 /* ---- NUM-45 ---- */
 
@@ -81,14 +76,14 @@ uint64_t lks_element_bits(lks_type type, const void *data, int64_t index)
 static int64_t ordinal(lks_type type, uint64_t bits)
 {
     const uint64_t sign = type == LKS_BF16 ? 0x8000U : 0x80000000U;
-    if (is_float(type))
+    if (lks_type_is_float(type))
         return bits & sign ? -(int64_t)(bits ^ sign) : (int64_t)bits;
     return type == LKS_I32 ? (int32_t)bits : (int64_t)bits;
 }
 
 double lks_bits_value(lks_type type, uint64_t bits)
 {
-    if (is_float(type))
+    if (lks_type_is_float(type))
         return lks_float_from_bits((uint32_t)(type == LKS_BF16 ? bits << 16 : bits));
     return (double)ordinal(type, bits);
 }
@@ -97,7 +92,7 @@ double lks_bits_value(lks_type type, uint64_t bits)
 
 static bool goes_by_value(const lks_comparison *comparison)
 {
-    return comparison->allowed.by_value && is_float(comparison->type);
+    return comparison->allowed.by_value && lks_type_is_float(comparison->type);
 }
 
 static bool goes_by_norm(const lks_comparison *comparison)
@@ -147,7 +142,7 @@ void lks_compare_more(lks_comparison *comparison, const void *got, const void *e
 static void append_value(lks_error *error, const char *before, lks_type type, uint64_t bits)
 {
     lks_error_append(error, "%s0x%0*" PRIx64, before, 2 * (int)lks_type_bytes(type), bits);
-    if (is_float(type))
+    if (lks_type_is_float(type))
         lks_error_append(error, " (%.9g)", lks_bits_value(type, bits));
     else
         lks_error_append(error, " (%" PRId64 ")", ordinal(type, bits));
@@ -170,8 +165,8 @@ static void describe(const lks_comparison *self, const char *name, const int64_t
     const uint64_t apart = (uint64_t)lks_max(a, b) - (uint64_t)lks_min(a, b);
     if (!isnan(lks_bits_value(type, self->got_bits)) &&
         !isnan(lks_bits_value(type, self->expected_bits)))
-        lks_error_append(error, ", %" PRIu64 " %s%s apart", apart, is_float(type) ? "ulp" : "unit",
-                         apart == 1 ? "" : "s");
+        lks_error_append(error, ", %" PRIu64 " %s%s apart", apart,
+                         lks_type_is_float(type) ? "ulp" : "unit", apart == 1 ? "" : "s");
 }
 
 lks_status lks_compare_verdict(const lks_comparison *comparison, const char *name,

@@ -4,17 +4,6 @@
 
 #include <string.h>
 
-int64_t lks_element_count(const int64_t *shape, uint32_t rank)
-{
-    int64_t count = 1;
-    for (uint32_t axis = 0; axis < rank; axis++) {
-        if (shape[axis] < 0 || __builtin_mul_overflow(count, shape[axis], &count) ||
-            count > LKS_MAX_ELEMENTS)
-            return -1;
-    }
-    return count;
-}
-
 lks_status lks_sized_read(void *to, size_t to_size, const void *from, const char *type,
                           lks_error *error)
 {

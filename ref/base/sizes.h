@@ -2,12 +2,9 @@
 #ifndef LKS_BASE_SIZES_H
 #define LKS_BASE_SIZES_H
 
-#include <lockstep/port.h>
+#include <lockstep/operand.h>
 
 #define LKS_COUNT(array) (sizeof(array) / sizeof((array)[0]))
-
-/* No tensor has more elements, so that bytes and sums of a few thousand sizes cannot overflow. */
-#define LKS_MAX_ELEMENTS ((int64_t)1 << 48)
 
 static inline int64_t lks_min(int64_t a, int64_t b)
 {
@@ -41,9 +38,6 @@ static inline uint64_t lks_mix(uint64_t hash, uint64_t value)
     hash = (hash + value + 1) * 0x9e3779b97f4a7c15U;
     return hash ^ (hash >> 32);
 }
-
-/* The product of the extents, or -1 if one is negative or it exceeds LKS_MAX_ELEMENTS. */
-int64_t lks_element_count(const int64_t *shape, uint32_t rank);
 
 /* Copies a caller's size-prefixed struct. Fields that its older header lacked become zero; fields
  * from a newer header must be zero. */

@@ -1,8 +1,8 @@
 /* Matching stored tensors to a model's parameters, and reading them into an engine (CKP-2). */
 #include "opened.h"
-#include "operand.h"
 #include "sizes.h"
 
+#include <lockstep/operand.h>
 #include <stdio.h>
 #include <string.h>
 

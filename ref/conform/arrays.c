@@ -1,9 +1,9 @@
 #include "arrays.h"
 
-#include "operand.h"
 #include "plain_text.h"
 #include "sizes.h"
 
+#include <lockstep/operand.h>
 #include <lockstep/scalar.h>
 #include <stdio.h>
 #include <stdlib.h>

@@ -1,7 +1,7 @@
 /* Whether a trial's outputs are right, and if not, where they first go wrong (CNF-5 to CNF-7). */
 #include "case_trial.h"
-#include "operand.h"
 
+#include <lockstep/operand.h>
 #include <math.h>
 #include <string.h>
 

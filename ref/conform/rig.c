@@ -1,9 +1,9 @@
 #include "rig.h"
 
-#include "operand.h"
 #include "sizes.h"
 
 #include <inttypes.h>
+#include <lockstep/operand.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>

@@ -1,10 +1,11 @@
 #include "call_checks.h"
 
 #include "fail.h"
-#include "operand.h"
 #include "sizes.h"
 
 #include <inttypes.h>
+#include <lockstep/operand.h>
+#include <lockstep/operations.h>
 
 /* What a call asks of an operand: a set of memory kinds, and perhaps density. */
 enum {
@@ -38,20 +39,10 @@ const char *lks_tensor_name(const lks_operand *operand)
 
 size_t lks_length_count(const lks_launch *launch)
 {
-    switch (launch->op) {
-    case LKS_OP_EMBEDDING:
-    case LKS_OP_EMBEDDING_GRAD_WEIGHT:
-    case LKS_OP_LINEAR_GRAD_WEIGHT:
-    case LKS_OP_LINEAR_GRAD_BIAS:
-    case LKS_OP_RMSNORM_GRAD_WEIGHT:
-    case LKS_OP_ATTENTION:
-    case LKS_OP_ATTENTION_GRAD:
-    case LKS_OP_CROSS_ENTROPY:
-    case LKS_OP_SUM:
-        return launch->lengths ? (size_t)launch->operands[0].shape[0] : 0;
-    default:
+    const lks_operation *operation = lks_operation_of(launch->op);
+    if (!operation || !(operation->flags & LKS_TAKES_LENGTHS) || !launch->lengths)
         return 0;
-    }
+    return (size_t)launch->operands[0].shape[0];
 }
 
 lks_status lks_check_allocation(lks_memory memory, uint64_t bytes, lks_error *error)
@@ -106,7 +97,7 @@ static lks_status check_apart(const char *call, const lks_operand *a, const lks_
     return LKS_OK;
 }
 
-lks_status lks_check_launch(const lks_launch *launch, lks_error *error)
+lks_status lks_check_launch_memory(const lks_launch *launch, lks_error *error)
 {
     const char *call = lks_launch_name(launch);
     if (launch->operand_count > LKS_MAX_OPERANDS)

@@ -20,7 +20,7 @@ size_t lks_length_count(const lks_launch *launch);
 
 lks_status lks_check_allocation(lks_memory memory, uint64_t bytes, lks_error *error);
 /* Where the operands lie; their shapes are the kernels' business. */
-lks_status lks_check_launch(const lks_launch *launch, lks_error *error);
+lks_status lks_check_launch_memory(const lks_launch *launch, lks_error *error);
 lks_status lks_check_copy(const lks_operand *from, const lks_operand *to, lks_error *error);
 lks_status lks_check_host_call(const lks_operand *operands, uint32_t count, lks_error *error);
 lks_status lks_check_peer(int32_t peer, int32_t members, lks_error *error);

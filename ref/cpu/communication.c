@@ -1,10 +1,10 @@
 /* Transfers and collectives, as messages on the host's exchange. Each message goes straight from
  * one tensor to another, behind a header that says what its sender takes it for. */
 #include "cpu_device.h"
-#include "operand.h"
 #include "sizes.h"
 
 #include <inttypes.h>
+#include <lockstep/operand.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>

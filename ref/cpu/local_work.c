@@ -1,10 +1,11 @@
 /* Work that needs no other rank: launches, copies and host calls. */
 #include "cpu_device.h"
 #include "monotonic.h"
-#include "operand.h"
 #include "sizes.h"
 
 #include <inttypes.h>
+#include <lockstep/launch_check.h>
+#include <lockstep/operand.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -24,7 +25,7 @@ lks_status lks_cpu_scratch_bytes(const lks_port_state *port, const lks_launch *l
 {
     lks_launch given;
     LKS_TRY(lks_sized_read(&given, sizeof given, launch, "lks_launch", error));
-    LKS_TRY(lks_kernel_check(&given, error));
+    LKS_TRY(lks_launch_check(&given, 0, error));
     *bytes = lks_kernel_scratch_bytes(&given, port->threads);
     return LKS_OK;
 }
@@ -46,8 +47,8 @@ lks_status lks_cpu_launch(lks_device *device, lks_stream *stream, const lks_laun
 {
     lks_launch given;
     LKS_TRY(lks_sized_read(&given, sizeof given, launch, "lks_launch", error));
-    LKS_TRY(lks_kernel_check(&given, error));
-    LKS_TRY(lks_check_launch(&given, error));
+    LKS_TRY(lks_launch_check(&given, 0, error));
+    LKS_TRY(lks_check_launch_memory(&given, error));
     const uint64_t needed = lks_kernel_scratch_bytes(&given, device->port->threads);
     const uint64_t scratch_bytes =
         given.scratch.type == LKS_NO_TYPE ? 0 : lks_operand_span_bytes(&given.scratch);

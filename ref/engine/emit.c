@@ -1,9 +1,9 @@
 /* Turning a microbatch's recorded steps and boundaries into commands. */
 #include "call.h"
 #include "globs.h"
-#include "operand.h"
 #include "sizes.h"
 
+#include <lockstep/operand.h>
 #include <string.h>
 
 static lks_ref new_slot(lks_schedule_call *call, lks_memory memory, const lks_storage *storage)

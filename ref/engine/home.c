@@ -1,9 +1,9 @@
 #include "home.h"
 
-#include "operand.h"
 #include "sizes.h"
 
 #include <errno.h>
+#include <lockstep/operand.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>

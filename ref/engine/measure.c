@@ -1,8 +1,8 @@
 /* What a finished program sends and holds. */
-#include "operand.h"
 #include "program.h"
 #include "sizes.h"
 
+#include <lockstep/operand.h>
 #include <stdio.h>
 
 static uint64_t ref_bytes(const lks_program *program, const lks_command *command, uint32_t which)

@@ -1,8 +1,9 @@
 #include "program.h"
 
-#include "operand.h"
 #include "sizes.h"
 
+#include <lockstep/operand.h>
+#include <lockstep/operations.h>
 #include <stdlib.h>
 
 void lks_program_begin(lks_program *program)

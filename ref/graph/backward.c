@@ -1,7 +1,8 @@
 /* The backward pass: derivatives replayed in reverse (TRN-2). */
-#include "operand.h"
 #include "recorder.h"
 #include "sizes.h"
+
+#include <lockstep/operand.h>
 
 bool lks_needs_gradient(const lks_recorder *recorder, lks_tensor tensor)
 {
@@ -72,7 +73,7 @@ void lks_record_derivative(lks_recorder *recorder, const lks_derivative *derivat
         return;
     for (uint32_t i = 0; i < derivative->outputs.count; i++) {
         lks_view *output = lks_view_of(recorder, derivative->outputs.at[i]);
-        output->needs_gradient = lks_is_float(output->operand.type);
+        output->needs_gradient = lks_type_is_float(output->operand.type);
     }
     for (size_t i = 0; i < LKS_MAX_PARAMETERS; i++) {
         if (derivative->parameters[i])

@@ -2,10 +2,10 @@
 #ifndef LKS_GRAPH_COMPOSE_H
 #define LKS_GRAPH_COMPOSE_H
 
-#include "operand.h"
 #include "sizes.h"
 
 #include <lockstep/functions.h>
+#include <lockstep/operand.h>
 
 #define READS(tensor) ((lks_use){tensor, LKS_READ})
 #define WRITES(tensor) ((lks_use){tensor, LKS_WRITE})

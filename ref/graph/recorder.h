@@ -4,6 +4,8 @@
 
 #include "recording.h"
 
+#include <lockstep/operand.h>
+
 /* A derivative, and where it was recorded. */
 typedef struct lks_tape_entry {
     lks_derivative derivative;
@@ -28,11 +30,6 @@ struct lks_recorder {
 static inline bool lks_recorder_ok(const lks_recorder *recorder)
 {
     return recorder->fault.status == LKS_OK;
-}
-
-static inline bool lks_is_float(lks_type type)
-{
-    return type == LKS_F32 || type == LKS_BF16;
 }
 
 /* Valid until the next tensor is made. An id that the recording never gave is no tensor. */

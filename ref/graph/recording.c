@@ -1,6 +1,7 @@
 /* Runs the modules' callbacks, unit by unit. */
-#include "operand.h"
 #include "recorder.h"
+
+#include <lockstep/operand.h>
 
 enum { DEEPEST_CALL = 256 };
 

@@ -1,7 +1,9 @@
 /* Recording launches and host work. */
-#include "operand.h"
 #include "recorder.h"
 #include "sizes.h"
+
+#include <lockstep/operand.h>
+#include <lockstep/operations.h>
 
 static void check_use(lks_recorder *recorder, const lks_step *step, lks_use use)
 {

@@ -1,8 +1,8 @@
 /* Symbolic tensors: where they come from, and views of them. */
-#include "operand.h"
 #include "recorder.h"
 #include "sizes.h"
 
+#include <lockstep/operand.h>
 #include <string.h>
 
 static const lks_tensor no_tensor = {0};

@@ -1,8 +1,8 @@
 #include "tree.h"
 
-#include "operand.h"
 #include "sizes.h"
 
+#include <lockstep/operand.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>

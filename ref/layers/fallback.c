@@ -1,16 +1,17 @@
 /* The fallback layer. What the port declines is carried to the desk, done there by the reference,
  * and carried back, all in the stream's order. */
 #include "call_checks.h"
-#include "operand.h"
 #include "sizes.h"
 #include "stand_in.h"
 
+#include <lockstep/operand.h>
+#include <lockstep/operations.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 /* Calls are counted by operation, and after those by collective, with transfers as kind 0. */
-enum { OPERATIONS = LKS_OP_ADAMW + 1, COUNTS = OPERATIONS + LKS_ALL_REDUCE + 1 };
+enum { COUNTS = LKS_OP_END + LKS_ALL_REDUCE + 1 };
 
 typedef struct fallback {
     lks_layer layer;
@@ -129,7 +130,7 @@ static lks_status send_talk(lks_route *route, const talk *head, const lks_transf
         work->transfers[i] = (lks_transfer){transfers[i].peer, placed[i]};
     }
     const lks_cargo cargo = {operands, placed, head->count};
-    self->layer->calls[OPERATIONS + head->kind]++;
+    self->layer->calls[LKS_OP_END + head->kind]++;
     self->unfinished_talks++;
     LKS_TRY(run_on_desk(route, cargo, &work->errand, error));
     LKS_TRY(LKS_INNER(self, event_record, route->stream, self->last_talk, error));
@@ -252,10 +253,10 @@ lks_status lks_layer_fallback(const lks_port *inner, const lks_port *reference, 
 
 static const char *name_of_count(int place)
 {
-    if (place < OPERATIONS)
+    if (place < LKS_OP_END)
         return lks_op_name((lks_op)place);
-    return place == OPERATIONS ? "transfer"
-                               : lks_collective_name((lks_collective)(place - OPERATIONS));
+    return place == LKS_OP_END ? "transfer"
+                               : lks_collective_name((lks_collective)(place - LKS_OP_END));
 }
 
 lks_status lks_fallback_take(const lks_port *port, lks_fallen_back *record, lks_error *error)

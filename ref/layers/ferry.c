@@ -1,8 +1,8 @@
 #include "ferry.h"
 
-#include "operand.h"
 #include "sizes.h"
 
+#include <lockstep/operand.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>

@@ -1,10 +1,10 @@
 /* The validate layer's buffers: poisoned when new, with a guard zone at each end. They are filled
  * and read with copies and host calls alone, so that no kernel of the port is trusted. */
-#include "operand.h"
 #include "sizes.h"
 #include "validator.h"
 
 #include <inttypes.h>
+#include <lockstep/operand.h>
 #include <string.h>
 
 /* Poison is a NaN in every float type. Guards differ, or poison that strays would leave no mark. */

@@ -26,6 +26,11 @@ static bool supports(const lks_port_state *layer, lks_profile profile, lks_type 
     return inner_of(layer)->table.supports(inner_of(layer)->state, profile, compute_type);
 }
 
+static uint64_t features(const lks_port_state *layer)
+{
+    return lks_port_features(((const lks_layer *)layer)->inner);
+}
+
 static lks_status scratch_bytes(const lks_port_state *layer, const lks_launch *work,
                                 uint64_t *bytes, lks_error *error)
 {
@@ -165,7 +170,7 @@ lks_status lks_layer_open(const lks_port *inner, size_t state_bytes, lks_port **
     made->hosted = inner->hosted;
     made->state = (lks_port_state *)layer;
     made->table = (lks_port_table){
-        .size = sizeof made->table,
+        .size = LKS_RELEASED_TABLE_BYTES,
         .version = LKS_PORT_VERSION,
         .name = inner->table.name,
         .open = refuse_open,
@@ -189,6 +194,7 @@ lks_status lks_layer_open(const lks_port *inner, size_t state_bytes, lks_port **
         .warm_up = warm_up,
         .transfer = transfer,
         .collective = collective,
+        .features = features,
     };
     *port = made;
     return LKS_OK;

@@ -5,6 +5,10 @@
 
 #include <lockstep/runtime.h>
 
+/* The `size` of an open port's table. A program built on release 0.1.0 may copy that table, change
+ * it and open the copy, which must not claim more bytes than it has. */
+#define LKS_RELEASED_TABLE_BYTES offsetof(lks_port_table, features)
+
 struct lks_port {
     lks_port_table table;
     lks_port_state *state;

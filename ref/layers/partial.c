@@ -34,6 +34,12 @@ static lks_status no_communicator(lks_device *device, const int32_t *ranks, int3
     return lks_fail(error, LKS_UNSUPPORTED, "the port has no communication");
 }
 
+static uint64_t no_features(const lks_port_state *port)
+{
+    (void)port;
+    return 0;
+}
+
 /* The other calls of communication stay unset: nobody has a communicator to give them. */
 void lks_table_decline_unset(lks_port_table *table)
 {
@@ -43,6 +49,8 @@ void lks_table_decline_unset(lks_port_table *table)
     }
     if (!table->communicator_open)
         table->communicator_open = no_communicator;
+    if (!table->features)
+        table->features = no_features;
 }
 
 /* ---- A guest's work ---- */
@@ -118,7 +126,7 @@ static lks_status launch(lks_device *device, lks_stream *stream, const lks_launc
     uint64_t bytes = 0;
     LKS_TRY(scratch_bytes((const lks_port_state *)((hosted_device *)device)->port, launch, &bytes,
                           error));
-    LKS_TRY(lks_check_launch(launch, error));
+    LKS_TRY(lks_check_launch_memory(launch, error));
     const size_t length_bytes = lks_length_count(launch) * sizeof(int64_t);
     guest_item *work = new_item(device, length_bytes);
     if (!work)
@@ -195,6 +203,12 @@ static bool supports(const lks_port_state *layer, lks_profile profile, lks_type 
     return port->guest.supports(port->state, profile, compute_type);
 }
 
+static uint64_t features(const lks_port_state *layer)
+{
+    const hosting *port = (const hosting *)layer;
+    return port->guest.features(port->state);
+}
+
 static lks_status device_open(lks_port_state *layer, const lks_host *host, lks_device **device,
                               lks_error *error)
 {
@@ -260,6 +274,7 @@ lks_status lks_hosted_open(const lks_port_table *table, const lks_port_options *
     made->table.name = table->name;
     made->table.close = close_hosting;
     made->table.supports = supports;
+    made->table.features = features;
     made->table.scratch_bytes = scratch_bytes;
     made->table.device_open = device_open;
     made->table.device_close = device_close;

@@ -4,7 +4,8 @@
 
 #include "layer.h"
 
-/* Makes the table's unset kernels and communication decline every call. */
+/* Makes the table's unset kernels and communication decline every call, and its unset features
+ * none. */
 void lks_table_decline_unset(lks_port_table *table);
 
 /* Opens a table that has no runtime on the CPU port's (PORT-40). */

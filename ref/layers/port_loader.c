@@ -62,7 +62,7 @@ static lks_status check_parts(const lks_port_table *table, lks_error *error)
 }
 
 /* PORT-1 */
-static lks_status check_table(const lks_port_table *table, lks_error *error)
+static lks_status read_table(const lks_port_table *table, lks_port_table *whole, lks_error *error)
 {
     if (!table)
         return lks_fail(error, LKS_BAD_INPUT, "the port gives no table");
@@ -71,30 +71,32 @@ static lks_status check_table(const lks_port_table *table, lks_error *error)
                         "the port has interface version %u, but this Lockstep needs %d: rebuild it "
                         "against this lockstep/port.h",
                         table->version, LKS_PORT_VERSION);
-    if (table->size < sizeof *table)
+    if (table->size < offsetof(lks_port_table, scratch_bytes) || table->size % sizeof(void *) != 0)
         return lks_fail(error, LKS_BAD_INPUT,
-                        "the port's table has %zu bytes, but needs %zu: set its `size` to "
-                        "sizeof(lks_port_table)",
-                        table->size, sizeof *table);
-    return check_parts(table, error);
+                        "the port's table has %zu bytes: set its `size` to sizeof(lks_port_table)",
+                        table->size);
+    *whole = (lks_port_table){0};
+    memcpy(whole, table, table->size < sizeof *whole ? table->size : sizeof *whole);
+    whole->size = LKS_RELEASED_TABLE_BYTES;
+    return check_parts(whole, error);
 }
 
 lks_status lks_port_open_table(const lks_port_table *table, const lks_port_options *options,
                                lks_port **port, lks_error *error)
 {
     lks_port_options given = {.size = sizeof given};
-    LKS_TRY(check_table(table, error));
+    lks_port_table whole;
+    LKS_TRY(read_table(table, &whole, error));
     if (options)
         LKS_TRY(lks_sized_read(&given, sizeof given, options, "lks_port_options", error));
-    if (!table->allocate)
-        return lks_hosted_open(table, &given, port, error);
+    if (!whole.allocate)
+        return lks_hosted_open(&whole, &given, port, error);
     lks_port *made = calloc(1, sizeof *made);
     if (!made)
         return lks_fail_memory(error);
-    made->table = *table;
-    made->table.size = sizeof made->table;
+    made->table = whole;
     lks_table_decline_unset(&made->table);
-    const lks_status status = table->open(&given, &made->state, error);
+    const lks_status status = whole.open(&given, &made->state, error);
     if (status == LKS_OK)
         *port = made;
     else
@@ -183,6 +185,11 @@ void lks_port_close(lks_port *port)
 const lks_port_table *lks_port_functions(const lks_port *port)
 {
     return &port->table;
+}
+
+uint64_t lks_port_features(const lks_port *port)
+{
+    return port->table.features(port->state);
 }
 
 lks_port_state *lks_port_instance(const lks_port *port)

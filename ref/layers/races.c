@@ -1,8 +1,8 @@
 /* Finding operations that touch the same bytes with no order between them. */
-#include "operand.h"
 #include "validator.h"
 
 #include <inttypes.h>
+#include <lockstep/operand.h>
 #include <string.h>
 
 /* A strided operand in more pieces than this counts as its whole span. */

@@ -2,10 +2,10 @@
  * errand then runs the reference on those inputs and compares. Each launch is judged on what the
  * port really gave it, so the first to fail is the first wrong kernel. */
 #include "call_checks.h"
-#include "operand.h"
 #include "stand_in.h"
 
 #include <lockstep/compare.h>
+#include <lockstep/operand.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>

@@ -1,8 +1,8 @@
 #include "stand_in.h"
 
 #include "call_checks.h"
-#include "operand.h"
 
+#include <lockstep/operand.h>
 #include <stdlib.h>
 #include <string.h>
 

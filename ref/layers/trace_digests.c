@@ -1,11 +1,11 @@
 /* The trace layer's digests (PORT-38): what work writes is carried to the host and hashed. */
 #include "call_checks.h"
 #include "monotonic.h"
-#include "operand.h"
 #include "sizes.h"
 #include "timeline.h"
 
 #include <lockstep/compare.h>
+#include <lockstep/operand.h>
 #include <stdlib.h>
 
 typedef struct hashing {

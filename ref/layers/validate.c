@@ -196,7 +196,7 @@ static lks_status launch(lks_device *device, lks_stream *stream, const lks_launc
     lks_launch given;
     LKS_TRY(enter(device, error));
     LKS_TRY(lks_sized_read(&given, sizeof given, work, "lks_launch", error));
-    LKS_TRY(lks_check_launch(&given, error));
+    LKS_TRY(lks_check_launch_memory(&given, error));
     for (uint32_t i = 0; i < given.operand_count; i++)
         LKS_TRY(take(device, &given.operands[i], given.operands[i].access, error));
     given.scratch.name = given.scratch.name ? given.scratch.name : "its scratch";

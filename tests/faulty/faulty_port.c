@@ -2,9 +2,9 @@
 
 #include "cpu_device.h"
 #include "cpu_port.h"
-#include "operand.h"
 #include "sizes.h"
 
+#include <lockstep/operand.h>
 #include <lockstep/scalar.h>
 #include <stdio.h>
 #include <stdlib.h>

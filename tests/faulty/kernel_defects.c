@@ -1,7 +1,7 @@
 /* What kernels get wrong. Operands are numbered as port.h lists them. */
 #include "defects.h"
-#include "operand.h"
 
+#include <lockstep/operand.h>
 #include <lockstep/wide.h>
 #include <signal.h>
 #include <unistd.h>

@@ -2,8 +2,8 @@
 #include "defects.h"
 
 #include "cpu_device.h"
-#include "operand.h"
 
+#include <lockstep/operand.h>
 #include <lockstep/scalar.h>
 
 #define WAIT(name)                                                                                 \

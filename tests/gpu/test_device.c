@@ -1,7 +1,8 @@
 /* One device: its memory, streams and events. */
-#include "operand.h"
 #include "simulated.h"
 #include "sizes.h"
+
+#include <lockstep/operand.h>
 
 static lks_error error;
 

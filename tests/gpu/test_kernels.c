@@ -1,9 +1,10 @@
 /* Every kernel against the reference's, at the sizes where the GPU's tiles and packs end. */
 #include "kernels/trial.h"
-#include "operand.h"
 #include "simulated.h"
 #include "sizes.h"
 
+#include <lockstep/operand.h>
+#include <lockstep/operations.h>
 #include <stdlib.h>
 
 static lks_error error;
@@ -317,7 +318,7 @@ void add_tests(TCase *tests)
     tcase_add_loop_test(tests, each_operation_at_small_and_empty_sizes, LKS_OP_CONVERT,
                         LKS_OP_MULTIPLY + 1);
     tcase_add_loop_test(tests, each_operation_at_small_and_empty_sizes, LKS_OP_RANDOM_NORMAL,
-                        LKS_OP_ADAMW + 1);
+                        LKS_OP_END);
     tcase_add_loop_test(tests, large_sizes, 0, LKS_COUNT(large));
     tcase_add_loop_test(tests, attention_on_matrix_units, 0, long_run() ? 2 * LKS_COUNT(tiled) : 8);
     tcase_add_loop_test(tests, particular_cases, 0, 3);

@@ -1,8 +1,10 @@
 /* What the port answers with no device: its settings, and which launches it takes. */
 #include "kernels/trial.h"
-#include "operand.h"
 #include "simulated.h"
 #include "sizes.h"
+
+#include <lockstep/launch_check.h>
+#include <lockstep/operand.h>
 
 static lks_error error;
 static lks_port *port;
@@ -96,7 +98,8 @@ START_TEST(it_refuses_the_launches_that_the_reference_does)
         t.random = seed;
         for (uint64_t i = 0; i <= seed % 2; i++)
             damage(&t);
-        const lks_status wanted = lks_kernel_check(&t.launch, &error), got = measure(&t);
+        const lks_status wanted = lks_launch_check(&t.launch, UINT64_MAX, &error),
+                         got = measure(&t);
         /* The port refuses a huge stride even on an axis that has one element. */
         const bool huge = got == LKS_BAD_INPUT && strstr(error.message, "malformed");
         ck_assert_msg(got == wanted || huge, "seed %d: %d, not %d: %s", (int)seed, got, wanted,
@@ -116,7 +119,7 @@ START_TEST(it_declines_what_it_does_not_know_or_cannot_count)
     describe(&t, LKS_OP_RMSNORM, (lks_profile)2);
     ASSERT_FAILS(measure(&t), LKS_UNSUPPORTED, "unknown");
     describe(&t, LKS_OP_RMSNORM, LKS_EXACT);
-    t.launch.op = (lks_op)25;
+    t.launch.op = (lks_op)LKS_OP_END;
     ASSERT_FAILS(measure(&t), LKS_UNSUPPORTED, "unknown");
     describe(&t, LKS_OP_SUM, LKS_FAST);
     set_extent(&t.operands[0], 1, 1LL << 30);
@@ -179,7 +182,7 @@ void add_tests(TCase *tests)
 {
     tcase_add_checked_fixture(tests, open_port, close_port);
     tcase_add_loop_test(tests, it_refuses_the_launches_that_the_reference_does, LKS_OP_FILL,
-                        LKS_OP_ADAMW + 1);
+                        LKS_OP_END);
     tcase_add_test(tests, it_declines_what_it_does_not_know_or_cannot_count);
     tcase_add_test(tests, fast_bf16_attention_stores_no_scores);
     tcase_add_test(tests, a_bad_setting_is_named);

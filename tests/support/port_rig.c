@@ -1,7 +1,8 @@
 #include "port_rig.h"
 
 #include "fail.h"
-#include "operand.h"
+
+#include <lockstep/operand.h>
 
 enum { MAX_RANKS = 64 };
 

@@ -97,7 +97,7 @@ static lks_status launch(lks_device *device, lks_stream *stream, const lks_launc
                          lks_error *error)
 {
     LKS_TRY(admit(tally_of(device), CALL_LAUNCH, error));
-    if (work->op <= LKS_OP_ADAMW)
+    if (lks_operation_of(work->op))
         tally_of(device)->counts.launches[work->op]++;
     return LKS_INNER(device, launch, stream, work, error);
 }

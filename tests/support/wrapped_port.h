@@ -2,6 +2,7 @@
 #ifndef LKS_TEST_WRAPPED_PORT_H
 #define LKS_TEST_WRAPPED_PORT_H
 
+#include <lockstep/operations.h>
 #include <lockstep/runtime.h>
 
 /* The calls that a rank makes and that return a status. */
@@ -36,7 +37,7 @@ typedef struct port_mischief {
 typedef struct port_counts {
     long total;
     long calls[CALL_KINDS];
-    long launches[LKS_OP_ADAMW + 1];      /* by lks_op */
+    long launches[LKS_OP_END];            /* by lks_op */
     long collectives[LKS_ALL_REDUCE + 1]; /* by lks_collective */
     long sends, receives;
     bool failed, dropped; /* whether the mischief has happened */

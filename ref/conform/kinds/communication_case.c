@@ -1,9 +1,9 @@
 /* Collective and transfer cases: ranks, each with a device (CNF-10, CNF-11). */
 #include "crew.h"
-#include "operand.h"
 #include "seeded.h"
 #include "sizes.h"
 
+#include <lockstep/operand.h>
 #include <stdio.h>
 #include <string.h>
 

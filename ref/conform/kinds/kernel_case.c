@@ -1,9 +1,10 @@
 /* A kernel case: one launch on seeded operands (CNF-8). */
 #include "case_trial.h"
-#include "operand.h"
 #include "seeded.h"
 #include "sizes.h"
 
+#include <lockstep/operand.h>
+#include <lockstep/operations.h>
 #include <lockstep/wide.h>
 #include <string.h>
 

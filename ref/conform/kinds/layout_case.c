@@ -1,10 +1,10 @@
 /* A layout case: what the engine makes of a model and a layout, seen from outside it (CNF-14). */
 #include "case_job.h"
 #include "layer.h"
-#include "operand.h"
 #include "sizes.h"
 
 #include <lockstep/engine.h>
+#include <lockstep/operand.h>
 
 enum { MOST_ROWS = 16, MOST_POSITIONS = 64, STEPS = 2 };
 

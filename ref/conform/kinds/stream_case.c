@@ -1,11 +1,11 @@
 /* A stream case: a script of calls on one device, whose result is what its buffers then hold
  * (CNF-9). */
 #include "case_trial.h"
-#include "operand.h"
 #include "seeded.h"
 #include "sizes.h"
 
 #include <fenv.h>
+#include <lockstep/operand.h>
 #include <string.h>
 #include <time.h>
 

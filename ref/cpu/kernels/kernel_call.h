@@ -5,9 +5,9 @@
 
 #include "arithmetic.h"
 #include "kernels.h"
-#include "operand.h"
 #include "sizes.h"
 
+#include <lockstep/operand.h>
 #include <lockstep/scalar.h>
 
 typedef struct lks_kernel_call {

@@ -14,10 +14,6 @@ typedef struct lks_workers {
                 void *argument, int64_t tasks);
 } lks_workers;
 
-/* Checks the operands' count, types, shapes, access and density, the parameters and the lengths.
- * Touches no buffer, and ignores the scratch operand. An unknown operation is LKS_UNSUPPORTED. */
-lks_status lks_kernel_check(const lks_launch *launch, lks_error *error);
-
 /* For a checked launch on at most `threads` workers. Depends on types and shapes only, and never
  * falls as T grows. */
 uint64_t lks_kernel_scratch_bytes(const lks_launch *launch, int32_t threads);

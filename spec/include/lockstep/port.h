@@ -100,71 +100,40 @@ typedef struct lks_operand {
 #define LKS_WIDE_WORDS 24        /* LKS_I64 words in an exact total */
 #define LKS_IGNORED_LABEL (-100)
 
-/* Operands are listed in order: those read, `->` those written, `+>` those accumulated into.
- * `?` marks an optional one. R is rows (sequences), T positions, and L marks an operation that
- * takes the launch's row lengths.
- *
- * An unmarked operand is LKS_F32 or LKS_BF16. `gradient` is LKS_I64 fixed point in exact numerics
- * and LKS_F32 in fast; `total` is LKS_I64[LKS_WIDE_WORDS] and LKS_F32[1] likewise. `status` is one
- * LKS_I32, which a kernel sets to 1 on a value out of range and otherwise leaves alone. `limit`,
- * whole[0], is the largest magnitude of one exact contribution, in units.
- *
- * Operands are dense and row-major, except that CONVERT, ADD and MULTIPLY read with any strides.
- * What a launch writes overlaps none of its other operands. */
+/* operations.h gives each one's operands and scalars. What a launch writes overlaps none of its
+ * other operands. */
 typedef enum lks_op {
-    /* -> y (any type and shape). real[0] fills a float, whole[0] an integer. */
     LKS_OP_FILL = 1,
-    /* x -> y, of one shape. Between floats, from LKS_I64 fixed point to LKS_F32, or any type to
-     * itself. */
     LKS_OP_CONVERT = 2,
-    /* a, b -> y, of one shape. */
     LKS_OP_ADD = 3,
     LKS_OP_MULTIPLY = 4,
-    /* x +> y, of one shape; both LKS_F32 or both LKS_I64. */
     LKS_OP_ACCUMULATE = 5,
-    /* -> y f32[n]. Elements whole[1] onwards of the sequence with key whole[0], times real[0]. */
     LKS_OP_RANDOM_NORMAL = 6,
-    /* ids i32[R,T,1], weight[V,W] -> y[R,T,W] +> status. L */
     LKS_OP_EMBEDDING = 7,
-    /* dy[R,T,W], ids i32[R,T,1] +> gradient[V,W], status. Positions whose id is whole[1] (the
-     * padding token, or -1) are left out. L, limit */
     LKS_OP_EMBEDDING_GRAD_WEIGHT = 8,
-    /* x[R,T,K], weight[N,K], bias[N]? -> y[R,T,N] */
     LKS_OP_LINEAR = 9,
-    /* dy[R,T,N], weight[N,K] -> dx[R,T,K] */
     LKS_OP_LINEAR_GRAD_INPUT = 10,
-    /* dy[R,T,N], x[R,T,K] +> gradient[N,K], status. L, limit */
     LKS_OP_LINEAR_GRAD_WEIGHT = 11,
-    /* dy[R,T,N] +> gradient[N], status. L, limit */
     LKS_OP_LINEAR_GRAD_BIAS = 12,
-    /* x[R,T,W], weight[W] -> y[R,T,W], rstd f32[R,T,1]. real[0] is epsilon. */
     LKS_OP_RMSNORM = 13,
-    /* dy[R,T,W], x[R,T,W], rstd, weight[W] -> dx[R,T,W] */
     LKS_OP_RMSNORM_GRAD_INPUT = 14,
-    /* dy[R,T,W], x[R,T,W], rstd +> gradient[W], status. L, limit */
     LKS_OP_RMSNORM_GRAD_WEIGHT = 15,
-    /* x[R,T,H*D], table f32[T,D] -> y[R,T,H*D]. A table row is D/2 cosines, then D/2 sines.
-     * whole[0] = 1 turns the other way, which is the gradient. */
     LKS_OP_ROTARY = 16,
-    /* q[R,T,H*D], k[R,T,G*D], v[R,T,G*D] -> o[R,T,H*D], stats f32[R,T,2*H]. Causal; whole[0] is D
-     * and real[0] the scale. stats holds each head's maximum, then its sum. L */
     LKS_OP_ATTENTION = 17,
-    /* do, q, k, v, o, stats -> dq, dk, dv. Parameters as above. L */
     LKS_OP_ATTENTION_GRAD = 18,
-    /* gate, up -> y, of one shape. */
     LKS_OP_SWIGLU = 19,
-    /* dy, gate, up -> dgate, dup */
     LKS_OP_SWIGLU_GRAD = 20,
-    /* logits[R,T,V], labels i32[R,T,1] -> losses f32[R,T,1], dlogits[R,T,V]? +> status.
-     * real[0] is the seed of the backward pass. L */
     LKS_OP_CROSS_ENTROPY = 21,
-    /* x f32[R,T,1] +> total. L */
     LKS_OP_SUM = 22,
-    /* gradient[n] +> total */
     LKS_OP_SUM_SQUARES = 23,
-    /* gradient[n] +> weight f32[n], first moment f32[n], second moment f32[n]. */
     LKS_OP_ADAMW = 24
 } lks_op;
+
+/* What a port may declare beyond spec 1.0, as bits (PORT-48). */
+typedef enum lks_feature {
+    LKS_FEATURE_TF32 = 1, /* in fast numerics, its float32 products round their inputs to TF32 */
+    LKS_FEATURE_FUSED = 2 /* it has the fused operations */
+} lks_feature;
 
 /* The places of LKS_OP_ADAMW's parameters in `real`. */
 enum {
@@ -334,6 +303,11 @@ typedef struct lks_port_table {
     lks_status (*collective)(lks_device *device, lks_stream *stream, lks_communicator *communicator,
                              lks_collective kind, const lks_operand *from, const lks_operand *to,
                              lks_error *error);
+
+    /* A table of release 0.1.0 ends here. What follows may be unset. */
+
+    /* A query: the bits of lks_feature that the port declares. */
+    uint64_t (*features)(const lks_port_state *port);
 } lks_port_table;
 
 /* The one symbol that a port's library exports. */

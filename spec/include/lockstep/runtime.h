@@ -18,7 +18,10 @@ LKS_API lks_status lks_port_open(const char *name, const lks_port_options *optio
 LKS_API lks_status lks_port_open_table(const lks_port_table *table, const lks_port_options *options,
                                        lks_port **port, lks_error *error);
 LKS_API void lks_port_close(lks_port *port);
+/* Its `size` ends before `features`, so that a changed copy declares none unless it says so. */
 LKS_API const lks_port_table *lks_port_functions(const lks_port *port);
+/* The bits of lks_feature that the port declares. */
+LKS_API uint64_t lks_port_features(const lks_port *port);
 LKS_API lks_port_state *lks_port_instance(const lks_port *port);
 
 /* A layer is a port that borrows `inner`: close the layer first. */

@@ -1,10 +1,10 @@
 #include "allocation.h"
-#include "operand.h"
 #include "pool.h"
 #include "sizes.h"
 #include "testing.h"
 
 #include <errno.h>
+#include <lockstep/operand.h>
 
 START_TEST(messages_grow_at_both_ends)
 {

@@ -1,7 +1,7 @@
-#include "operand.h"
 #include "testing.h"
 
 #include <lockstep/compare.h>
+#include <lockstep/operand.h>
 #include <math.h>
 
 /* In two pieces, as a file would be. The message is "" if they pass. */

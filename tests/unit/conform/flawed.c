@@ -2,10 +2,11 @@
 
 #include "cpu_port.h"
 #include "fail.h"
-#include "operand.h"
 #include "rig.h"
 
 #include <fenv.h>
+#include <lockstep/operand.h>
+#include <lockstep/operations.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>

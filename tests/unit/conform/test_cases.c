@@ -1,9 +1,10 @@
 /* The committed cases, and how case files are read. */
 #include "flawed.h"
-#include "operand.h"
 #include "sizes.h"
 #include "suite.h"
 
+#include <lockstep/operand.h>
+#include <lockstep/operations.h>
 #include <stdio.h>
 
 static lks_report *must_list(lks_conform_options options)

@@ -1,7 +1,7 @@
-#include "operand.h"
 #include "port_rig.h"
 #include "sizes.h"
 
+#include <lockstep/operand.h>
 #include <stdlib.h>
 
 /* ---- Collectives ---- */

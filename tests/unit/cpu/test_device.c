@@ -1,9 +1,9 @@
 #include "allocation.h"
 #include "cpu_port.h"
-#include "operand.h"
 #include "port_rig.h"
 #include "sizes.h"
 
+#include <lockstep/operand.h>
 #include <math.h>
 
 static lks_status open_with(int32_t threads, const char *setting, lks_error *error)

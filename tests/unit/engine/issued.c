@@ -1,7 +1,7 @@
 #include "issued.h"
 
-#include "operand.h"
-
+#include <lockstep/operand.h>
+#include <lockstep/operations.h>
 #include <stdio.h>
 
 static struct {

@@ -4,6 +4,8 @@
 #include "recording.h"
 #include "testing.h"
 
+#include <lockstep/operations.h>
+
 /* The second unit of a model does what a test says, on the first unit's [2, 3, 4] output. */
 typedef struct scene {
     lks_tensors (*act)(lks_recorder *r, const struct scene *s, lks_tensor x);

@@ -1,10 +1,11 @@
 /* Running trials and comparing their results. */
-#include "operand.h"
 #include "oracle.h"
 #include "sizes.h"
 
 #include <cblas.h>
 #include <inttypes.h>
+#include <lockstep/launch_check.h>
+#include <lockstep/operand.h>
 #include <lockstep/wide.h>
 #include <pthread.h>
 #include <stdio.h>
@@ -43,7 +44,7 @@ void trial_run(trial *t, int32_t threads, bool portable)
 {
     lks_error error;
     openblas_set_num_threads(1);
-    ASSERT_OK(lks_kernel_check(&t->launch, &error));
+    ASSERT_OK(lks_launch_check(&t->launch, UINT64_MAX, &error));
     /* At an odd address, and full of NaNs. */
     const size_t bytes = lks_kernel_scratch_bytes(&t->launch, threads) + 1;
     char *scratch = memset(malloc(bytes), 0xff, bytes);

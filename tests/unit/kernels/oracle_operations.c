@@ -1,7 +1,8 @@
-#include "operand.h"
 #include "oracle.h"
 #include "sizes.h"
 
+#include <lockstep/operand.h>
+#include <lockstep/operations.h>
 #include <math.h>
 #include <stdlib.h>
 
@@ -277,7 +278,7 @@ void oracle_run(trial *t)
     static const struct {
         void (*run)(trial *t, int64_t index);
         uint32_t axes; /* the leading axes of the first operand that it is run over */
-    } ways[LKS_OP_ADAMW + 1] = {
+    } ways[LKS_OP_END] = {
         [LKS_OP_EMBEDDING] = {embedding, 2},
         [LKS_OP_EMBEDDING_GRAD_WEIGHT] = {weight_gradient, 1},
         [LKS_OP_LINEAR] = {linear, 2},

@@ -1,9 +1,9 @@
 /* Cases whose answers can be worked by hand, and inputs that random ones would not find. */
-#include "operand.h"
 #include "oracle.h"
 #include "sizes.h"
 
 #include <float.h>
+#include <lockstep/operand.h>
 #include <lockstep/wide.h>
 
 static void fill_with(trial *t, int operand, float value)

@@ -1,12 +1,14 @@
 /* NUM-17: malformed launches, and the scratch of well-formed ones. */
-#include "operand.h"
 #include "sizes.h"
 #include "trial.h"
+
+#include <lockstep/launch_check.h>
+#include <lockstep/operand.h>
 
 static lks_error error;
 
 #define ASSERT_REFUSED(t, text)                                                                    \
-    ASSERT_FAILS(lks_kernel_check(&(t).launch, &error), LKS_BAD_INPUT, text)
+    ASSERT_FAILS(lks_launch_check(&(t).launch, UINT64_MAX, &error), LKS_BAD_INPUT, text)
 
 /* A valid launch with no data. */
 static void describe(trial *t, lks_op op)
@@ -49,7 +51,7 @@ START_TEST(each_fault_in_each_operand_is_refused)
             ASSERT_REFUSED(t, lks_op_name(op));
         *operand = good;
     }
-    ASSERT_OK(lks_kernel_check(&t.launch, &error));
+    ASSERT_OK(lks_launch_check(&t.launch, UINT64_MAX, &error));
     t.launch.operand_count--;
     ASSERT_REFUSED(t, "operands, not");
 }
@@ -80,11 +82,13 @@ START_TEST(a_refusal_names_the_operand_and_what_was_wanted)
     ASSERT_REFUSED(t, "takes 4 operands, not 0");
 
     t.launch.profile = (lks_profile)2;
-    ASSERT_FAILS(lks_kernel_check(&t.launch, &error), LKS_UNSUPPORTED, "profile 2 is unknown");
+    ASSERT_FAILS(lks_launch_check(&t.launch, UINT64_MAX, &error), LKS_UNSUPPORTED,
+                 "profile 2 is unknown");
     t.launch.op = (lks_op)0;
-    ASSERT_FAILS(lks_kernel_check(&t.launch, &error), LKS_UNSUPPORTED, "operation 0 is unknown");
-    t.launch.op = (lks_op)(LKS_OP_ADAMW + 1);
-    ASSERT_FAILS(lks_kernel_check(&t.launch, &error), LKS_UNSUPPORTED, "is unknown");
+    ASSERT_FAILS(lks_launch_check(&t.launch, UINT64_MAX, &error), LKS_UNSUPPORTED,
+                 "operation 0 is unknown");
+    t.launch.op = (lks_op)LKS_OP_END;
+    ASSERT_FAILS(lks_launch_check(&t.launch, UINT64_MAX, &error), LKS_UNSUPPORTED, "is unknown");
 }
 END_TEST
 
@@ -153,7 +157,7 @@ static uint64_t scratch_at(lks_op op, lks_profile profile, int64_t positions, in
         for (uint32_t axis = 0; axis < t.operands[i].rank; axis++)
             set_extent(&t.operands[i], axis, large[t.operands[i].shape[axis]]);
     }
-    ASSERT_OK(lks_kernel_check(&t.launch, &error));
+    ASSERT_OK(lks_launch_check(&t.launch, UINT64_MAX, &error));
     return lks_kernel_scratch_bytes(&t.launch, threads);
 }
 
@@ -180,7 +184,7 @@ void add_tests(TCase *tests)
     tcase_add_loop_test(tests, each_fault_in_each_operand_is_refused, LKS_OP_CONVERT,
                         LKS_OP_MULTIPLY + 1);
     tcase_add_loop_test(tests, each_fault_in_each_operand_is_refused, LKS_OP_RANDOM_NORMAL,
-                        LKS_OP_ADAMW + 1);
+                        LKS_OP_END);
     tcase_add_test(tests, a_refusal_names_the_operand_and_what_was_wanted);
     tcase_add_test(tests, heads_must_fit_their_widths);
     tcase_add_test(tests, moves_refuse_what_their_types_cannot_do);

@@ -1,9 +1,9 @@
 /* NUM-17, NUM-26, NUM-28: elements beyond the reach of 32-bit indices, in memory that is mapped but
  * hardly touched. */
 #include "kernels/arithmetic.h"
-#include "operand.h"
 #include "trial.h"
 
+#include <lockstep/operand.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 

@@ -1,7 +1,8 @@
 /* Filling, copying and accumulating, and operands with strides. */
-#include "operand.h"
 #include "oracle.h"
 #include "sizes.h"
+
+#include <lockstep/operand.h>
 
 enum { LONG = 300007 }; /* enough for several items and two threads */
 

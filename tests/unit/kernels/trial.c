@@ -1,9 +1,9 @@
 /* Making trials. */
-#include "operand.h"
 #include "oracle.h"
 #include "sizes.h"
 
 #include <float.h>
+#include <lockstep/operand.h>
 #include <lockstep/scalar.h>
 #include <stdlib.h>
 

@@ -2,7 +2,8 @@
 
 #include "cpu_port.h"
 #include "fail.h"
-#include "operand.h"
+
+#include <lockstep/operand.h>
 
 static bool supports(const lks_port_state *port, lks_profile profile, lks_type compute_type)
 {

@@ -3,9 +3,9 @@
 #include "cpu_port.h"
 #include "fail.h"
 #include "guest.h"
-#include "operand.h"
 #include "wrapped_port.h"
 
+#include <lockstep/operand.h>
 #include <stdlib.h>
 
 enum { LONG = 20011 };

@@ -87,13 +87,53 @@ START_TEST(a_table_is_checked_before_it_is_called)
     ASSERT_FAILS(lks_port_open_table(table, NULL, &port, &error), LKS_BAD_INPUT, "has 0 bytes");
     table->version = LKS_PORT_VERSION;
     table->size = offsetof(lks_port_table, collective);
+    ASSERT_FAILS(lks_port_open_table(table, NULL, &port, &error), LKS_BAD_INPUT,
+                 "`collective` unset");
+    table->size++;
     ASSERT_FAILS(lks_port_open_table(table, NULL, &port, &error), LKS_BAD_INPUT, "set its `size`");
     table->size = sizeof newer;
     ASSERT_OK(lks_port_open_table(table, NULL, &port, &error));
-    ck_assert_uint_eq(lks_port_functions(port)->size, sizeof *table);
     lks_port_close(port);
     table->warm_up = NULL;
     ASSERT_FAILS(lks_port_open_table(table, NULL, &port, &error), LKS_BAD_INPUT, "`warm_up` unset");
+}
+END_TEST
+
+static uint64_t declare_tf32(const lks_port_state *port)
+{
+    (void)port;
+    return LKS_FEATURE_TF32;
+}
+
+static uint64_t features_through_a_layer(const lks_port_table *table)
+{
+    lks_error error;
+    lks_port *port = NULL, *layer = NULL;
+    ASSERT_OK(lks_port_open_table(table, NULL, &port, &error));
+    ASSERT_OK(lks_layer_validate(port, &layer, &error));
+    const uint64_t features = lks_port_features(layer);
+    ck_assert_uint_eq(lks_port_features(port), features);
+    /* A copy that a program of release 0.1.0 makes of either ends here. */
+    ck_assert_uint_eq(lks_port_functions(port)->size, offsetof(lks_port_table, features));
+    ck_assert_uint_eq(lks_port_functions(layer)->size, offsetof(lks_port_table, features));
+    lks_port_close(layer);
+    lks_port_close(port);
+    return features;
+}
+
+/* PORT-1, PORT-48 */
+START_TEST(a_shorter_table_declares_no_features)
+{
+    const lks_port_table *cpu = lks_cpu_port();
+    const lks_port_table without_runtime = {.size = sizeof *cpu,
+                                            .version = LKS_PORT_VERSION,
+                                            .name = "bare",
+                                            .supports = cpu->supports};
+    lks_port_table table = _i ? without_runtime : *cpu;
+    table.features = declare_tf32;
+    ck_assert_uint_eq(features_through_a_layer(&table), LKS_FEATURE_TF32);
+    table.size = offsetof(lks_port_table, features);
+    ck_assert_uint_eq(features_through_a_layer(&table), 0);
 }
 END_TEST
 
@@ -103,4 +143,5 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, what_is_not_a_port_is_named);
     tcase_add_test(tests, cuda_is_found_beside_the_library);
     tcase_add_test(tests, a_table_is_checked_before_it_is_called);
+    tcase_add_loop_test(tests, a_shorter_table_declares_no_features, 0, 2);
 }

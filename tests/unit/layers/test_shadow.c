@@ -2,10 +2,10 @@
 #include "allocation.h"
 #include "ferry.h"
 #include "guest.h"
-#include "operand.h"
 #include "wrapped_port.h"
 
 #include <jansson.h>
+#include <lockstep/operand.h>
 #include <math.h>
 
 /* More than one load of a ferry's window. */

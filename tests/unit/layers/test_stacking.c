@@ -1,10 +1,11 @@
 /* The meta layer, and what holds for every layer. */
 #include "allocation.h"
 #include "layer.h"
-#include "operand.h"
 #include "port_rig.h"
 #include "sizes.h"
 #include "wrapped_port.h"
+
+#include <lockstep/operand.h>
 
 typedef lks_status (*layer_maker)(const lks_port *inner, lks_port **port, lks_error *error);
 
