@@ -9,7 +9,7 @@
 typedef struct exporter {
     lks_suite *suite;
     const char *folder;
-    lks_bench reference;
+    lks_target reference;
     lks_output listing;
 } exporter;
 
@@ -144,7 +144,7 @@ lks_status lks_fixtures_export(const lks_conform_options *options, const char *f
         status = export_all(&e, error);
     *exported = status == LKS_OK ? e.suite->results.count : 0;
     lks_output_free(&e.listing);
-    lks_rig_close(&e.reference.rig, false);
+    lks_harness_close(&e.reference.harness, false);
     lks_port_close(cpu);
     lks_report_free((lks_report *)e.suite);
     return status;

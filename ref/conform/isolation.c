@@ -1,6 +1,6 @@
 /* Running a port's cases in forked processes, so that no fault of the port can end the run
  * (CNF-18). A process runs one case after another, and is replaced when it may be damaged. */
-#include "crew.h"
+#include "process_group.h"
 #include "sizes.h"
 
 #include <errno.h>
@@ -35,22 +35,22 @@ typedef struct runner {
 
 static void work(const lks_suite *suite, size_t index, int socket)
 {
-    lks_examiner examiner;
+    lks_worker worker;
     lks_answer answer;
-    lks_examiner_open(&examiner, suite, &answer);
+    lks_worker_open(&worker, suite, &answer);
     if (index == DEVICE_PROBE)
-        lks_examiner_find_device(&examiner, &answer);
+        lks_worker_find_device(&worker, &answer);
     answer.last = index >= DEVICE_PROBE || answer.status != LKS_OK;
     if (answer.last)
         (void)send(socket, &answer, sizeof answer, MSG_NOSIGNAL);
     while (!answer.last) {
-        lks_examiner_run(&examiner, index, &answer);
+        lks_worker_run(&worker, index, &answer);
         index = lks_suite_next(suite, index + 1);
         answer.last = answer.unsound || index == suite->results.count ||
                       (answer.verdict == LKS_WRONG && suite->options.stop_at_first_failure);
         (void)send(socket, &answer, sizeof answer, MSG_NOSIGNAL);
     }
-    lks_examiner_close(&examiner);
+    lks_worker_close(&worker);
 }
 
 static lks_status start_child(runner *r, size_t index, lks_error *error)
@@ -220,22 +220,22 @@ static lks_status run_apart(runner *r, lks_error *error)
 static lks_status run_here(runner *r, lks_error *error)
 {
     lks_suite *suite = r->suite;
-    lks_examiner examiner;
+    lks_worker worker;
     lks_answer answer;
-    lks_examiner_open(&examiner, suite, &answer);
-    lks_examiner_find_device(&examiner, &answer);
-    lks_status status = lks_crew_agree(suite->crew, &answer, error);
+    lks_worker_open(&worker, suite, &answer);
+    lks_worker_find_device(&worker, &answer);
+    lks_status status = lks_process_group_agree(suite->processes, &answer, error);
     if (status == LKS_OK)
         status = take_claim(suite, &answer, error);
     for (size_t i = 0; status == LKS_OK && (i = lks_suite_next(suite, i)) < suite->results.count;) {
         if (suite->options.starting)
             suite->options.starting(suite->options.context, &suite->results.at[i]);
-        lks_examiner_run(&examiner, i, &answer);
-        status = lks_crew_agree(suite->crew, &answer, error);
+        lks_worker_run(&worker, i, &answer);
+        status = lks_process_group_agree(suite->processes, &answer, error);
         if (status == LKS_OK)
             take_answer(r, i, &answer);
     }
-    lks_examiner_close(&examiner);
+    lks_worker_close(&worker);
     return status;
 }
 
@@ -259,7 +259,7 @@ lks_status lks_suite_run_port(lks_suite *suite, lks_error *error)
 {
     runner r = {.suite = suite, .fell_back = {", "}};
     const lks_status status =
-        suite->options.in_process || suite->crew ? run_here(&r, error) : run_apart(&r, error);
+        suite->options.in_process || suite->processes ? run_here(&r, error) : run_apart(&r, error);
     if (r.child > 0)
         (void)reap(&r, SILENCE, false, &(lks_error){""});
     lks_report *report = &suite->report;
@@ -272,7 +272,7 @@ lks_status lks_suite_run_port(lks_suite *suite, lks_error *error)
     lks_error_set(&text,
                   "A library port runs under Lockstep's engine, so a pass certifies the port on "
                   "the port cases. The engine cases say nothing of any other engine.");
-    if (suite->crew)
+    if (suite->processes)
         lks_error_append(&text, " Its ranks were processes over MPI.");
     report->proves = lks_suite_text(suite, text.message);
     return status;

@@ -1,5 +1,5 @@
 /* Whether a trial's outputs are right, and if not, where they first go wrong (CNF-5 to CNF-7). */
-#include "case_trial.h"
+#include "trial.h"
 
 #include <lockstep/operand.h>
 #include <math.h>
@@ -78,11 +78,11 @@ static lks_status compare(const lks_trial *trial, const lks_arrays *expected, lk
     return trial->what->kind->check ? trial->what->kind->check(trial, error) : LKS_OK;
 }
 
-lks_status lks_trial_judge(lks_trial *trial, lks_bench *reference, lks_error *error)
+lks_status lks_trial_judge(lks_trial *trial, lks_target *reference, lks_error *error)
 {
     char digest[LKS_CASE_DIGEST_CHARS];
     LKS_TRY(lks_arrays_digest(&trial->pool, &trial->outputs, digest, error));
-    const bool retyped = trial->profile == LKS_FAST && trial->what->kind->relax;
+    const bool retyped = trial->profile == LKS_FAST && trial->what->kind->to_fast_types;
     if (!retyped && strcmp(digest, trial->what->digest) == 0)
         return LKS_OK;
     lks_trial expected;

@@ -119,7 +119,7 @@ static lks_status take_declaration(lks_suite *suite, lks_error *error)
 }
 
 static lks_status judge_file(const lks_suite *suite, size_t index, lks_trial *trial,
-                             lks_bench *reference, lks_error *error)
+                             lks_target *reference, lks_error *error)
 {
     const char *relative = lks_suite_result_path(suite, index, &trial->pool);
     const char *path =
@@ -137,7 +137,7 @@ lks_status lks_suite_judge_results(lks_suite *suite, lks_error *error)
     LKS_TRY(take_declaration(suite, error));
     lks_port *cpu = NULL;
     LKS_TRY(lks_port_open("cpu", NULL, &cpu, error));
-    lks_bench reference = {.port = cpu};
+    lks_target reference = {.port = cpu};
     for (size_t i = 0; (i = lks_suite_next(suite, i)) < suite->results.count;) {
         const double start = lks_suite_clock();
         lks_trial trial;
@@ -148,7 +148,7 @@ lks_status lks_suite_judge_results(lks_suite *suite, lks_error *error)
         lks_suite_settle(suite, i, status == LKS_OK ? LKS_PASSED : LKS_WRONG, cause.message,
                          lks_suite_clock() - start);
     }
-    lks_rig_close(&reference.rig, false);
+    lks_harness_close(&reference.harness, false);
     lks_port_close(cpu);
     return LKS_OK;
 }

@@ -1,7 +1,7 @@
 /* Verdicts, and the report that they add up to (CNF-15 to CNF-17). */
 #include "suite.h"
 
-#include "crew.h"
+#include "process_group.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -94,8 +94,8 @@ void lks_suite_claim(lks_suite *suite, const lks_claim *claim)
         } else if (limited && result->ranks > suite->options.max_ranks) {
             result->verdict = LKS_SKIPPED;
             result->message = "it needs more ranks than --max-ranks allows";
-        } else if (suite->crew && takes_devices &&
-                   result->ranks > lks_mpi_ranks(suite->crew->mpi)) {
+        } else if (suite->processes && takes_devices &&
+                   result->ranks > lks_mpi_ranks(suite->processes->mpi)) {
             result->verdict = LKS_SKIPPED;
             result->message = "it needs more ranks than MPI has processes";
         }
@@ -217,21 +217,21 @@ lks_status lks_conform_list(const lks_conform_options *options, lks_report **rep
     return hand_over(suite, status, report, error);
 }
 
-static lks_status run_suite(const lks_conform_options *options, lks_crew *crew, lks_report **report,
-                            lks_error *error)
+static lks_status run_suite(const lks_conform_options *options, lks_process_group *processes,
+                            lks_report **report, lks_error *error)
 {
     const double start = lks_suite_clock();
     lks_suite *suite = NULL;
     lks_status status = lks_suite_load(options, &suite, error);
-    if (crew && status == LKS_OK && suite->options.results)
+    if (processes && status == LKS_OK && suite->options.results)
         status = lks_fail(error, LKS_BAD_INPUT, "results are judged by one process, without MPI");
-    if (crew)
-        status = lks_crew_start(crew, suite, status, error);
+    if (processes)
+        status = lks_process_group_start(processes, suite, status, error);
     if (status == LKS_OK) {
-        suite->crew = crew;
+        suite->processes = processes;
         status = suite->options.results ? lks_suite_judge_results(suite, error)
                                         : lks_suite_run_port(suite, error);
-        suite->crew = NULL;
+        suite->processes = NULL;
         suite->report.seconds = lks_suite_clock() - start;
     }
     if (status == LKS_OK)
@@ -248,8 +248,8 @@ lks_status lks_conform_run(const lks_conform_options *options, lks_report **repo
 lks_status lks_conform_run_mpi(lks_mpi *mpi, const lks_conform_options *options,
                                lks_report **report, lks_error *error)
 {
-    lks_crew crew = {.mpi = mpi};
-    const lks_status status = run_suite(options, &crew, report, error);
-    lks_crew_free(&crew);
+    lks_process_group processes = {.mpi = mpi};
+    const lks_status status = run_suite(options, &processes, report, error);
+    lks_process_group_free(&processes);
     return status;
 }

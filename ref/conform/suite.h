@@ -2,7 +2,7 @@
 #ifndef LKS_CONFORM_SUITE_H
 #define LKS_CONFORM_SUITE_H
 
-#include "case_trial.h"
+#include "trial.h"
 
 /* What a port or a folder of results claims to implement. */
 typedef struct lks_claim {
@@ -13,7 +13,7 @@ typedef struct lks_claim {
 typedef struct lks_suite {
     lks_report report; /* first: callers hold a pointer to it */
     lks_conform_options options;
-    struct lks_crew *crew; /* while it runs over MPI */
+    struct lks_process_group *processes; /* while it runs over MPI */
     lks_fault fault;
     lks_pool pool;
     json_t *kept;             /* an array that owns the descriptions */

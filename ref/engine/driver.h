@@ -6,7 +6,7 @@
 #include "layout.h"
 #include "program.h"
 
-typedef LKS_LIST(lks_memory_sample) lks_timeline;
+typedef LKS_LIST(lks_memory_sample) lks_memory_samples;
 
 typedef struct lks_driver {
     lks_pool pool;
@@ -24,7 +24,7 @@ typedef struct lks_driver {
     uint64_t arena_bytes[LKS_ARENAS];
     lks_memory_sample lasting; /* device memory outside the arena */
     lks_usage usage;
-    lks_timeline timeline; /* of the programs so far, when planning */
+    lks_memory_samples timeline; /* of the programs so far, when planning */
 } lks_driver;
 
 lks_status lks_driver_open(lks_driver *driver, const lks_job *job, const lks_port *port,

@@ -1,8 +1,8 @@
-/* The fallback layer. What the port declines is carried to the desk, done there by the reference,
- * and carried back, all in the stream's order. */
+/* The fallback layer. What the port declines is carried to the host buffer, done there by the
+ * reference, and carried back, all in the stream's order. */
 #include "call_checks.h"
+#include "reference_device.h"
 #include "sizes.h"
-#include "stand_in.h"
 
 #include <lockstep/operand.h>
 #include <lockstep/operations.h>
@@ -20,12 +20,13 @@ typedef struct fallback {
 } fallback;
 
 typedef struct fallback_device {
-    lks_ferry ferry;
+    lks_staging staging;
     fallback *layer;
-    lks_stand_in computer, talker; /* two, so that no launch waits for another rank */
-    lks_event *last_talk;          /* set if the port declines communicators */
-    bool has_talked;
-    atomic_long unfinished_talks;
+    lks_reference_device for_launches,
+        for_messages;        /* two, so that no launch waits for another rank */
+    lks_event *last_message; /* set if the port declines communicators */
+    bool has_communicated;
+    atomic_long unfinished_messages;
 } fallback_device;
 
 /* ---- Launches ---- */
@@ -43,16 +44,16 @@ static lks_status scratch_bytes(const lks_port_state *layer, const lks_launch *l
     return reference->table.scratch_bytes(reference->state, launch, &on_host, error);
 }
 
-/* Takes the errand. */
-static lks_status run_on_desk(lks_route *route, lks_cargo cargo, lks_errand *errand,
-                              lks_error *error)
+/* Takes the task. */
+static lks_status run_on_host(lks_staged_stream *staged, lks_placed_operands moved,
+                              lks_host_task *task, lks_error *error)
 {
-    const lks_status status = lks_ferry_fetch(route, cargo, LKS_READ, 0, error);
+    const lks_status status = lks_staging_download(staged, moved, LKS_READ, 0, error);
     if (status != LKS_OK) {
-        free(errand);
+        free(task);
         return status;
     }
-    return lks_ferry_send(route, errand, error);
+    return lks_staging_queue(staged, task, error);
 }
 
 static lks_status launch(lks_device *device, lks_stream *stream, const lks_launch *launch,
@@ -66,85 +67,92 @@ static lks_status launch(lks_device *device, lks_stream *stream, const lks_launc
         if (status != LKS_UNSUPPORTED)
             return status;
     }
-    lks_route *route = NULL;
-    lks_desk_launch *work = NULL;
+    lks_staged_stream *staged = NULL;
+    lks_host_launch *work = NULL;
     lks_operand placed[LKS_MAX_OPERANDS];
-    LKS_TRY(lks_ferry_route(device, stream, &route, error));
-    LKS_TRY(lks_desk_launch_new(&self->computer, launch, sizeof *work, &work, error));
+    LKS_TRY(lks_staged_stream_of(device, stream, &staged, error));
+    LKS_TRY(lks_host_launch_new(&self->for_launches, launch, sizeof *work, &work, error));
     memcpy(placed, work->operands, sizeof placed);
-    const lks_cargo cargo = {launch->operands, placed, launch->operand_count};
+    const lks_placed_operands moved = {launch->operands, placed, launch->operand_count};
     self->layer->calls[launch->op]++;
-    LKS_TRY(run_on_desk(route, cargo, &work->errand, error));
-    return lks_ferry_deliver(route, cargo, error);
+    LKS_TRY(run_on_host(staged, moved, &work->task, error));
+    return lks_staging_upload(staged, moved, error);
 }
 
 /* ---- Communication ---- */
 
-typedef struct talk {
-    lks_errand errand;
+typedef struct message {
+    lks_host_task task;
     fallback_device *device;
     lks_communicator *communicator;
     lks_collective kind; /* 0 in a transfer */
     uint32_t count;
     lks_transfer transfers[]; /* or a collective's two operands */
-} talk;
+} message;
 
-static lks_status issue_talk(lks_stand_in *talker, lks_errand *errand, lks_error *error)
+static lks_status issue_message(lks_reference_device *for_messages, lks_host_task *task,
+                                lks_error *error)
 {
-    talk *work = (talk *)errand;
+    message *work = (message *)task;
     for (uint32_t i = 0; i < work->count; i++)
-        work->transfers[i].operand.buffer = talker->memory;
+        work->transfers[i].operand.buffer = for_messages->memory;
     if (work->kind)
-        return LKS_INNER(talker, collective, talker->stream, work->communicator, work->kind,
-                         &work->transfers[0].operand, &work->transfers[1].operand, error);
-    return LKS_INNER(talker, transfer, talker->stream, work->communicator, work->transfers,
-                     work->count, error);
+        return LKS_INNER(for_messages, collective, for_messages->stream, work->communicator,
+                         work->kind, &work->transfers[0].operand, &work->transfers[1].operand,
+                         error);
+    return LKS_INNER(for_messages, transfer, for_messages->stream, work->communicator,
+                     work->transfers, work->count, error);
 }
 
-static lks_status run_talk(lks_errand *errand, unsigned char *desk, /* NOLINT: an errand's */
-                           lks_error *error)
+static lks_status run_message(lks_host_task *task,
+                              unsigned char *host_buffer, /* NOLINT: a task's */
+                              lks_error *error)
 {
-    (void)desk;
-    fallback_device *device = ((talk *)errand)->device;
-    LKS_TRY(lks_stand_in_run(&device->talker, errand, errand->desk_bytes, 0, issue_talk, error));
-    device->unfinished_talks--;
+    (void)host_buffer;
+    fallback_device *device = ((message *)task)->device;
+    LKS_TRY(lks_reference_device_run(&device->for_messages, task, task->host_bytes, 0,
+                                     issue_message, error));
+    device->unfinished_messages--;
     return LKS_OK;
 }
 
 /* `operands` has room for each transfer's operand, and then for each one's place. */
-static lks_status send_talk(lks_route *route, const talk *head, const lks_transfer *transfers,
-                            lks_operand *operands, lks_error *error)
+static lks_status queue_message(lks_staged_stream *staged, const message *head,
+                                const lks_transfer *transfers, lks_operand *operands,
+                                lks_error *error)
 {
     fallback_device *self = head->device;
     /* PORT-20 allows one piece at a time, in the order of issue. */
-    if (self->has_talked)
-        LKS_TRY(LKS_INNER(self, stream_wait, route->stream, self->last_talk, error));
-    talk *work = calloc(1, sizeof *work + head->count * sizeof *transfers);
+    if (self->has_communicated)
+        LKS_TRY(LKS_INNER(self, stream_wait, staged->stream, self->last_message, error));
+    message *work = calloc(1, sizeof *work + head->count * sizeof *transfers);
     if (!work)
         return lks_fail_memory(error);
     memcpy(work, head, sizeof *work);
     lks_operand *placed = operands + head->count;
     for (uint32_t i = 0; i < head->count; i++) {
         operands[i] = transfers[i].operand;
-        placed[i] = lks_desk_place(&operands[i], &work->errand.desk_bytes);
+        placed[i] = lks_host_buffer_place(&operands[i], &work->task.host_bytes);
         work->transfers[i] = (lks_transfer){transfers[i].peer, placed[i]};
     }
-    const lks_cargo cargo = {operands, placed, head->count};
+    const lks_placed_operands moved = {operands, placed, head->count};
     self->layer->calls[LKS_OP_END + head->kind]++;
-    self->unfinished_talks++;
-    LKS_TRY(run_on_desk(route, cargo, &work->errand, error));
-    LKS_TRY(LKS_INNER(self, event_record, route->stream, self->last_talk, error));
-    self->has_talked = true;
-    return lks_ferry_deliver(route, cargo, error);
+    self->unfinished_messages++;
+    LKS_TRY(run_on_host(staged, moved, &work->task, error));
+    LKS_TRY(LKS_INNER(self, event_record, staged->stream, self->last_message, error));
+    self->has_communicated = true;
+    return lks_staging_upload(staged, moved, error);
 }
 
-static lks_status talk_on_desk(lks_device *device, lks_stream *stream,
-                               lks_communicator *communicator, lks_collective kind,
-                               const lks_transfer *transfers, uint32_t count, lks_error *error)
+static lks_status communicate_on_host(lks_device *device, lks_stream *stream,
+                                      lks_communicator *communicator, lks_collective kind,
+                                      const lks_transfer *transfers, uint32_t count,
+                                      lks_error *error)
 {
-    const talk head = {{.run = run_talk}, (fallback_device *)device, communicator, kind, count};
-    lks_route *route = NULL;
-    LKS_TRY(lks_ferry_route(device, stream, &route, error));
+    const message head = {
+        {.run = run_message}, (fallback_device *)device, communicator, kind, count};
+    lks_staged_stream *staged = NULL;
+    LKS_TRY(lks_staged_stream_of(device, stream, &staged, error));
     for (uint32_t i = 0; i < count; i++) {
         const lks_operand *operand = &transfers[i].operand;
         if (lks_operand_span_bytes(operand) == UINT64_MAX || !lks_operand_is_dense(operand))
@@ -153,7 +161,7 @@ static lks_status talk_on_desk(lks_device *device, lks_stream *stream,
     lks_operand *operands = calloc(2 * (size_t)count + 1, sizeof *operands);
     if (!operands)
         return lks_fail_memory(error);
-    const lks_status status = send_talk(route, &head, transfers, operands, error);
+    const lks_status status = queue_message(staged, &head, transfers, operands, error);
     free(operands);
     return status;
 }
@@ -161,45 +169,46 @@ static lks_status talk_on_desk(lks_device *device, lks_stream *stream,
 static lks_status transfer(lks_device *device, lks_stream *stream, lks_communicator *communicator,
                            const lks_transfer *transfers, uint32_t count, lks_error *error)
 {
-    if (!((fallback_device *)device)->last_talk)
+    if (!((fallback_device *)device)->last_message)
         return LKS_INNER(device, transfer, stream, communicator, transfers, count, error);
-    return talk_on_desk(device, stream, communicator, 0, transfers, count, error);
+    return communicate_on_host(device, stream, communicator, 0, transfers, count, error);
 }
 
 static lks_status collective(lks_device *device, lks_stream *stream, lks_communicator *communicator,
                              lks_collective kind, const lks_operand *from, const lks_operand *to,
                              lks_error *error)
 {
-    if (!((fallback_device *)device)->last_talk)
+    if (!((fallback_device *)device)->last_message)
         return LKS_INNER(device, collective, stream, communicator, kind, from, to, error);
     if (!lks_collective_name(kind))
         return lks_fail(error, LKS_BAD_INPUT, "%d is not a kind of collective", kind);
     lks_transfer ends[] = {{0, *from}, {0, *to}};
     ends[0].operand.access = LKS_READ;
     ends[1].operand.access = LKS_WRITE;
-    return talk_on_desk(device, stream, communicator, kind, ends, 2, error);
+    return communicate_on_host(device, stream, communicator, kind, ends, 2, error);
 }
 
 static lks_status communicator_open(lks_device *device, const int32_t *ranks, int32_t count,
                                     lks_communicator **communicator, lks_error *error)
 {
     fallback_device *self = (fallback_device *)device;
-    if (!self->last_talk) {
+    if (!self->last_message) {
         const lks_status status =
             LKS_INNER(device, communicator_open, ranks, count, communicator, error);
         if (status != LKS_UNSUPPORTED)
             return status;
-        LKS_TRY(lks_stand_in_open(&self->talker, error));
-        LKS_TRY(LKS_INNER(device, event_open, &self->last_talk, error));
+        LKS_TRY(lks_reference_device_open(&self->for_messages, error));
+        LKS_TRY(LKS_INNER(device, event_open, &self->last_message, error));
     }
-    return LKS_INNER(&self->talker, communicator_open, ranks, count, communicator, error);
+    return LKS_INNER(&self->for_messages, communicator_open, ranks, count, communicator, error);
 }
 
 static lks_status warm_up(lks_device *device, lks_communicator *communicator, const int32_t *peers,
                           int32_t count, lks_error *error)
 {
     const fallback_device *self = (const fallback_device *)device;
-    const lks_layer_device *owner = self->last_talk ? &self->talker.inner : &self->ferry.inner;
+    const lks_layer_device *owner =
+        self->last_message ? &self->for_messages.inner : &self->staging.inner;
     return LKS_INNER(owner, warm_up, communicator, peers, count, error);
 }
 
@@ -208,11 +217,11 @@ static lks_status warm_up(lks_device *device, lks_communicator *communicator, co
 static void device_close(lks_device *device)
 {
     fallback_device *self = (fallback_device *)device;
-    if (self->unfinished_talks > 0) /* PORT-7 */
-        self->ferry.inner.calls->device_abort(self->ferry.inner.device);
-    lks_ferry_close(device);
-    lks_stand_in_close(&self->computer);
-    lks_stand_in_close(&self->talker);
+    if (self->unfinished_messages > 0) /* PORT-7 */
+        self->staging.inner.calls->device_abort(self->staging.inner.device);
+    lks_staging_close(device);
+    lks_reference_device_close(&self->for_launches);
+    lks_reference_device_close(&self->for_messages);
     free(self);
 }
 
@@ -223,9 +232,9 @@ static lks_status device_open(lks_port_state *layer, const lks_host *host, lks_d
     LKS_TRY(lks_layer_device_open(layer, host, sizeof(fallback_device), &made, error));
     fallback_device *self = (fallback_device *)made;
     self->layer = (fallback *)layer;
-    lks_stand_in_start(&self->computer, self->layer->reference, host);
-    lks_stand_in_start(&self->talker, self->layer->reference, host);
-    const lks_status status = lks_ferry_open(made, error);
+    lks_reference_device_start(&self->for_launches, self->layer->reference, host);
+    lks_reference_device_start(&self->for_messages, self->layer->reference, host);
+    const lks_status status = lks_staging_open(made, error);
     if (status == LKS_OK)
         *device = made;
     else
@@ -242,7 +251,7 @@ lks_status lks_layer_fallback(const lks_port *inner, const lks_port *reference, 
     table->scratch_bytes = scratch_bytes;
     table->device_open = device_open;
     table->device_close = device_close;
-    table->stream_open = lks_ferry_stream_open;
+    table->stream_open = lks_staging_stream_open;
     table->launch = launch;
     table->communicator_open = communicator_open;
     table->warm_up = warm_up;

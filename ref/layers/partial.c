@@ -1,4 +1,4 @@
-/* A guest is a port without a runtime. It lives on a device of the CPU port, whose streams call
+/* A hosted port is one without a runtime. It lives on a device of the CPU port, whose streams call
  * its launches, transfers and collectives when they get there, on the host's addresses. */
 #include "partial.h"
 
@@ -53,12 +53,12 @@ void lks_table_decline_unset(lks_port_table *table)
         table->features = no_features;
 }
 
-/* ---- A guest's work ---- */
+/* ---- A hosted port's work ---- */
 
 typedef struct hosting {
     lks_layer layer;
     lks_port *cpu;
-    lks_port_table guest;
+    lks_port_table hosted;
     lks_port_state *state;
 } hosting;
 
@@ -66,10 +66,10 @@ typedef struct hosted_device {
     lks_layer_device inner;
     const hosting *port;
     lks_device *own;
-    lks_event last_talk;
+    lks_event last_message;
 } hosted_device;
 
-typedef struct guest_item {
+typedef struct hosted_item {
     lks_cpu_item item;
     const hosted_device *device;
     lks_launch launch;
@@ -78,7 +78,7 @@ typedef struct guest_item {
     lks_collective kind;
     uint32_t count;
     lks_transfer transfers[]; /* or a launch's lengths */
-} guest_item;
+} hosted_item;
 
 static lks_operand on_host(lks_operand operand)
 {
@@ -90,21 +90,21 @@ static lks_operand on_host(lks_operand operand)
 static lks_status run_item(lks_cpu_item *item, lks_stream *stream, lks_error *error)
 {
     (void)stream;
-    const guest_item *work = (const guest_item *)item;
-    const lks_port_table *guest = &work->device->port->guest;
+    const hosted_item *work = (const hosted_item *)item;
+    const lks_port_table *hosted = &work->device->port->hosted;
     lks_device *own = work->device->own;
     lks_error_set(error, "a call of the port failed, and gave no cause");
     if (work->launch.size)
-        return guest->launch(own, NULL, &work->launch, error);
+        return hosted->launch(own, NULL, &work->launch, error);
     if (work->kind)
-        return guest->collective(own, NULL, work->communicator, work->kind, &work->operands[0],
-                                 &work->operands[1], error);
-    return guest->transfer(own, NULL, work->communicator, work->transfers, work->count, error);
+        return hosted->collective(own, NULL, work->communicator, work->kind, &work->operands[0],
+                                  &work->operands[1], error);
+    return hosted->transfer(own, NULL, work->communicator, work->transfers, work->count, error);
 }
 
-static guest_item *new_item(lks_device *device, size_t extra_bytes)
+static hosted_item *new_item(lks_device *device, size_t extra_bytes)
 {
-    guest_item *work = calloc(1, sizeof *work + extra_bytes);
+    hosted_item *work = calloc(1, sizeof *work + extra_bytes);
     if (work) {
         work->item.run = run_item;
         work->device = (const hosted_device *)device;
@@ -117,7 +117,7 @@ static lks_status scratch_bytes(const lks_port_state *layer, const lks_launch *l
 {
     const hosting *port = (const hosting *)layer;
     LKS_TRY(lks_cpu_scratch_bytes(port->cpu->state, launch, bytes, error)); /* NUM-17 */
-    return port->guest.scratch_bytes(port->state, launch, bytes, error);
+    return port->hosted.scratch_bytes(port->state, launch, bytes, error);
 }
 
 static lks_status launch(lks_device *device, lks_stream *stream, const lks_launch *launch,
@@ -128,7 +128,7 @@ static lks_status launch(lks_device *device, lks_stream *stream, const lks_launc
                           error));
     LKS_TRY(lks_check_launch_memory(launch, error));
     const size_t length_bytes = lks_length_count(launch) * sizeof(int64_t);
-    guest_item *work = new_item(device, length_bytes);
+    hosted_item *work = new_item(device, length_bytes);
     if (!work)
         return lks_fail_memory(error);
     for (uint32_t i = 0; i < launch->operand_count; i++)
@@ -143,24 +143,24 @@ static lks_status launch(lks_device *device, lks_stream *stream, const lks_launc
 }
 
 /* One piece at a time, in the order of issue (PORT-20). */
-static void queue_talk(lks_device *device, lks_stream *stream, guest_item *work)
+static void queue_message(lks_device *device, lks_stream *stream, hosted_item *work)
 {
     hosted_device *self = (hosted_device *)device;
-    work->item.after = self->last_talk;
-    self->last_talk = lks_cpu_queue(stream, &work->item);
+    work->item.after = self->last_message;
+    self->last_message = lks_cpu_queue(stream, &work->item);
 }
 
 static lks_status transfer(lks_device *device, lks_stream *stream, lks_communicator *communicator,
                            const lks_transfer *transfers, uint32_t count, lks_error *error)
 {
-    guest_item *work = new_item(device, count * sizeof *transfers);
+    hosted_item *work = new_item(device, count * sizeof *transfers);
     if (!work)
         return lks_fail_memory(error);
     work->communicator = communicator;
     work->count = count;
     for (uint32_t i = 0; i < count; i++)
         work->transfers[i] = (lks_transfer){transfers[i].peer, on_host(transfers[i].operand)};
-    queue_talk(device, stream, work);
+    queue_message(device, stream, work);
     return LKS_OK;
 }
 
@@ -170,14 +170,14 @@ static lks_status collective(lks_device *device, lks_stream *stream, lks_communi
 {
     if (!lks_collective_name(kind))
         return lks_fail(error, LKS_BAD_INPUT, "%d is not a kind of collective", kind);
-    guest_item *work = new_item(device, 0);
+    hosted_item *work = new_item(device, 0);
     if (!work)
         return lks_fail_memory(error);
     work->communicator = communicator;
     work->kind = kind;
     work->operands[0] = on_host(*from);
     work->operands[1] = on_host(*to);
-    queue_talk(device, stream, work);
+    queue_message(device, stream, work);
     return LKS_OK;
 }
 
@@ -185,28 +185,28 @@ static lks_status communicator_open(lks_device *device, const int32_t *ranks, in
                                     lks_communicator **communicator, lks_error *error)
 {
     const hosted_device *self = (const hosted_device *)device;
-    return self->port->guest.communicator_open(self->own, ranks, count, communicator, error);
+    return self->port->hosted.communicator_open(self->own, ranks, count, communicator, error);
 }
 
 static lks_status warm_up(lks_device *device, lks_communicator *communicator, const int32_t *peers,
                           int32_t count, lks_error *error)
 {
     const hosted_device *self = (const hosted_device *)device;
-    return self->port->guest.warm_up(self->own, communicator, peers, count, error);
+    return self->port->hosted.warm_up(self->own, communicator, peers, count, error);
 }
 
-/* ---- A guest's life ---- */
+/* ---- A hosted port's life ---- */
 
 static bool supports(const lks_port_state *layer, lks_profile profile, lks_type compute_type)
 {
     const hosting *port = (const hosting *)layer;
-    return port->guest.supports(port->state, profile, compute_type);
+    return port->hosted.supports(port->state, profile, compute_type);
 }
 
 static uint64_t features(const lks_port_state *layer)
 {
     const hosting *port = (const hosting *)layer;
-    return port->guest.features(port->state);
+    return port->hosted.features(port->state);
 }
 
 static lks_status device_open(lks_port_state *layer, const lks_host *host, lks_device **device,
@@ -217,8 +217,8 @@ static lks_status device_open(lks_port_state *layer, const lks_host *host, lks_d
     LKS_TRY(lks_layer_device_open(layer, host, sizeof(hosted_device), &made, error));
     hosted_device *self = (hosted_device *)made;
     self->port = port;
-    const lks_status status = port->guest.device_open
-                                  ? port->guest.device_open(port->state, host, &self->own, error)
+    const lks_status status = port->hosted.device_open
+                                  ? port->hosted.device_open(port->state, host, &self->own, error)
                                   : LKS_OK;
     if (status == LKS_OK)
         *device = made;
@@ -230,32 +230,32 @@ static lks_status device_open(lks_port_state *layer, const lks_host *host, lks_d
 static void device_close(lks_device *device)
 {
     const hosted_device self = *(hosted_device *)device;
-    if (!lks_cpu_reached(self.inner.device, self.last_talk)) /* PORT-7 */
+    if (!lks_cpu_reached(self.inner.device, self.last_message)) /* PORT-7 */
         self.inner.calls->device_abort(self.inner.device);
     lks_layer_device_close(device);
-    if (self.port->guest.device_close)
-        self.port->guest.device_close(self.own);
+    if (self.port->hosted.device_close)
+        self.port->hosted.device_close(self.own);
 }
 
 static void close_hosting(lks_port_state *layer)
 {
     hosting *port = (hosting *)layer;
-    if (port->guest.close)
-        port->guest.close(port->state);
+    if (port->hosted.close)
+        port->hosted.close(port->state);
     lks_port_close(port->cpu);
     free(port);
 }
 
-static lks_status open_guest(hosting *port, const lks_port_table *table,
-                             const lks_port_options *options, lks_error *error)
+static lks_status open_hosted(hosting *port, const lks_port_table *table,
+                              const lks_port_options *options, lks_error *error)
 {
     if (table->open)
         LKS_TRY(table->open(options, &port->state, error));
     else if (options->setting_count > 0) /* PORT-3 */
         return lks_fail(error, LKS_BAD_INPUT, "the port %s has no setting \"%.*s\"", table->name,
                         (int)strcspn(options->settings[0], "="), options->settings[0]);
-    port->guest = *table;
-    lks_table_decline_unset(&port->guest);
+    port->hosted = *table;
+    lks_table_decline_unset(&port->hosted);
     return LKS_OK;
 }
 
@@ -283,7 +283,7 @@ lks_status lks_hosted_open(const lks_port_table *table, const lks_port_options *
     made->table.warm_up = warm_up;
     made->table.transfer = transfer;
     made->table.collective = collective;
-    status = open_guest((hosting *)made->state, table, options, error);
+    status = open_hosted((hosting *)made->state, table, options, error);
     if (status == LKS_OK)
         *port = made;
     else

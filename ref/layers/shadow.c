@@ -1,8 +1,8 @@
-/* The shadow layer. A launch's inputs go to the desk before it runs, and its results after; an
- * errand then runs the reference on those inputs and compares. Each launch is judged on what the
+/* The shadow layer. A launch's inputs go to the host buffer before it runs, and its results after;
+ * an task then runs the reference on those inputs and compares. Each launch is judged on what the
  * port really gave it, so the first to fail is the first wrong kernel. */
 #include "call_checks.h"
-#include "stand_in.h"
+#include "reference_device.h"
 
 #include <lockstep/compare.h>
 #include <lockstep/operand.h>
@@ -16,15 +16,15 @@ typedef struct shadow {
 } shadow;
 
 typedef struct shadow_device {
-    lks_ferry ferry;
-    lks_stand_in stand_in;
+    lks_staging staging;
+    lks_reference_device reference_device;
 } shadow_device;
 
 enum { MOST_RESULTS = 3, STATS_OF_ATTENTION_GRAD = 5 };
 
-/* The port's results lie on the desk `work.bytes` past the reference's. */
+/* The port's results lie in the host buffer `work.bytes` past the reference's. */
 typedef struct check {
-    lks_desk_launch work;
+    lks_host_launch work;
     char spans[2 * LKS_LABEL_BYTES];
     char results[MOST_RESULTS][LKS_LABEL_BYTES];
 } check;
@@ -35,7 +35,7 @@ static bool is_result(const lks_operand *operand)
 }
 
 /* Among the finite floats in the operand's span. */
-static double largest_magnitude(const lks_operand *operand, const unsigned char *desk)
+static double largest_magnitude(const lks_operand *operand, const unsigned char *host_buffer)
 {
     if (operand->type != LKS_F32 && operand->type != LKS_BF16)
         return 0;
@@ -43,7 +43,7 @@ static double largest_magnitude(const lks_operand *operand, const unsigned char 
         (int64_t)(lks_operand_span_bytes(operand) / lks_type_bytes(operand->type));
     double largest = 0;
     for (int64_t i = 0; i < count; i++) {
-        const uint64_t bits = lks_element_bits(operand->type, desk + operand->offset, i);
+        const uint64_t bits = lks_element_bits(operand->type, host_buffer + operand->offset, i);
         const double magnitude = fabs(lks_bits_value(operand->type, bits));
         largest = isfinite(magnitude) && magnitude > largest ? magnitude : largest;
     }
@@ -60,7 +60,7 @@ static bool scales_with_first_input(lks_op op)
 
 /* PORT-37. A real run's gradients are far smaller than NUM-45's inputs, and some of its
  * activations far larger. */
-static double unit_of(const lks_launch *launch, const unsigned char *desk)
+static double unit_of(const lks_launch *launch, const unsigned char *host_buffer)
 {
     double unit = 1;
     for (uint32_t i = 0; launch->profile == LKS_FAST && i < launch->operand_count; i++) {
@@ -68,7 +68,7 @@ static double unit_of(const lks_launch *launch, const unsigned char *desk)
         if (input->access != LKS_READ || !lks_operand_is_dense(input) ||
             (launch->op == LKS_OP_ATTENTION_GRAD && i == STATS_OF_ATTENTION_GRAD))
             continue;
-        const double scale = largest_magnitude(input, desk) / 2;
+        const double scale = largest_magnitude(input, host_buffer) / 2;
         unit *= i == 0 && scales_with_first_input(launch->op) ? scale : fmax(scale, 1);
     }
     return unit;
@@ -87,22 +87,23 @@ static void prefix_place(const check *self, lks_error *error)
         (void)snprintf(detail, sizeof detail, " (stage %ld, microbatch %ld, module %s)", stage,
                        microbatch, module + 1);
     lks_error_prefix(error, "shadow: %s is wrong on stream %s%s%s%s",
-                     lks_launch_name(&self->work.launch), self->work.errand.route->name,
+                     lks_launch_name(&self->work.launch), self->work.task.staged->name,
                      self->spans[0] ? ", in " : "", self->spans, detail);
 }
 
-static lks_status run_check(lks_errand *errand, unsigned char *desk, lks_error *error)
+static lks_status run_check(lks_host_task *task, unsigned char *host_buffer, lks_error *error)
 {
-    const check *self = (const check *)errand;
+    const check *self = (const check *)task;
     const lks_launch *launch = &self->work.launch;
-    LKS_TRY(lks_desk_launch_run(errand, desk, error));
-    const double unit = unit_of(launch, desk);
+    LKS_TRY(lks_host_launch_run(task, host_buffer, error));
+    const double unit = unit_of(launch, host_buffer);
     for (uint32_t i = 0, result = 0; i < launch->operand_count; i++) {
         const lks_operand *operand = &launch->operands[i];
         if (!is_result(operand))
             continue;
-        const unsigned char *expected = desk + operand->offset;
-        const double largest = launch->profile == LKS_FAST ? largest_magnitude(operand, desk) : 0;
+        const unsigned char *expected = host_buffer + operand->offset;
+        const double largest =
+            launch->profile == LKS_FAST ? largest_magnitude(operand, host_buffer) : 0;
         lks_comparison comparison = {.type = operand->type,
                                      .allowed = lks_launch_allowance(launch, i, largest, unit)};
         lks_compare_more(&comparison, expected + self->work.bytes, expected,
@@ -116,44 +117,44 @@ static lks_status run_check(lks_errand *errand, unsigned char *desk, lks_error *
     return LKS_OK;
 }
 
-static lks_status launch_watched(lks_route *route, const lks_launch *launch,
-                                 const lks_desk_launch *work, lks_error *error)
+static lks_status launch_watched(lks_staged_stream *staged, const lks_launch *launch,
+                                 const lks_host_launch *work, lks_error *error)
 {
-    const lks_cargo cargo = {launch->operands, work->operands, launch->operand_count};
-    LKS_TRY(lks_ferry_fetch(route, cargo, LKS_READ, 0, error));
-    LKS_TRY(LKS_INNER(route->device, launch, route->stream, launch, error));
-    return lks_ferry_fetch(route, cargo, LKS_WRITE, work->bytes, error);
+    const lks_placed_operands moved = {launch->operands, work->operands, launch->operand_count};
+    LKS_TRY(lks_staging_download(staged, moved, LKS_READ, 0, error));
+    LKS_TRY(LKS_INNER(staged->device, launch, staged->stream, launch, error));
+    return lks_staging_download(staged, moved, LKS_WRITE, work->bytes, error);
 }
 
 static lks_status launch(lks_device *device, lks_stream *stream, const lks_launch *launch,
                          lks_error *error)
 {
-    lks_route *route = NULL;
-    lks_desk_launch *work = NULL;
-    LKS_TRY(lks_ferry_route(device, stream, &route, error));
-    LKS_TRY(lks_desk_launch_new(&((shadow_device *)device)->stand_in, launch, sizeof(check), &work,
-                                error));
-    const lks_status status = launch_watched(route, launch, work, error);
+    lks_staged_stream *staged = NULL;
+    lks_host_launch *work = NULL;
+    LKS_TRY(lks_staged_stream_of(device, stream, &staged, error));
+    LKS_TRY(lks_host_launch_new(&((shadow_device *)device)->reference_device, launch, sizeof(check),
+                                &work, error));
+    const lks_status status = launch_watched(staged, launch, work, error);
     if (status != LKS_OK) {
         free(work);
         return status;
     }
     check *self = (check *)work;
-    work->errand.run = run_check;
-    work->errand.desk_bytes = 2 * work->bytes;
-    lks_route_spans(route, self->spans, sizeof self->spans);
+    work->task.run = run_check;
+    work->task.host_bytes = 2 * work->bytes;
+    lks_staged_stream_spans(staged, self->spans, sizeof self->spans);
     for (uint32_t i = 0, result = 0; i < launch->operand_count; i++) {
         if (is_result(&launch->operands[i]))
             (void)snprintf(self->results[result++], LKS_LABEL_BYTES, "%s",
                            lks_tensor_name(&launch->operands[i]));
     }
-    return lks_ferry_send(route, &work->errand, error);
+    return lks_staging_queue(staged, &work->task, error);
 }
 
 static void device_close(lks_device *device)
 {
-    lks_ferry_close(device);
-    lks_stand_in_close(&((shadow_device *)device)->stand_in);
+    lks_staging_close(device);
+    lks_reference_device_close(&((shadow_device *)device)->reference_device);
     free(device);
 }
 
@@ -162,8 +163,9 @@ static lks_status device_open(lks_port_state *layer, const lks_host *host, lks_d
 {
     lks_device *made = NULL;
     LKS_TRY(lks_layer_device_open(layer, host, sizeof(shadow_device), &made, error));
-    lks_stand_in_start(&((shadow_device *)made)->stand_in, ((shadow *)layer)->reference, host);
-    const lks_status status = lks_ferry_open(made, error);
+    lks_reference_device_start(&((shadow_device *)made)->reference_device,
+                               ((shadow *)layer)->reference, host);
+    const lks_status status = lks_staging_open(made, error);
     if (status == LKS_OK)
         *device = made;
     else
@@ -179,8 +181,8 @@ lks_status lks_layer_shadow(const lks_port *inner, const lks_port *reference, lk
     lks_port_table *table = &(*port)->table;
     table->device_open = device_open;
     table->device_close = device_close;
-    table->stream_open = lks_ferry_stream_open;
-    table->annotate = lks_ferry_annotate;
+    table->stream_open = lks_staging_stream_open;
+    table->annotate = lks_staging_annotate;
     table->launch = launch;
     return LKS_OK;
 }

@@ -1,7 +1,7 @@
 /* The trace layer. Each end of a span is a host call that reads the clock, so it is timed in the
  * stream's order on any port, and the issuing thread never waits. */
 #include "monotonic.h"
-#include "timeline.h"
+#include "rank_trace.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -13,7 +13,7 @@ static void close_trace(lks_port_state *layer)
 {
     lks_trace *trace = (lks_trace *)layer;
     while (trace->timelines) {
-        lks_timeline *timeline = trace->timelines;
+        lks_rank_trace *timeline = trace->timelines;
         trace->timelines = timeline->next;
         lks_pool_free(&timeline->pool);
         free(timeline);
@@ -30,7 +30,7 @@ static lks_status device_open(lks_port_state *layer, const lks_host *host, lks_d
     lks_trace_device *self = (lks_trace_device *)made;
     lks_status status = LKS_INNER(self, event_open, &self->drained, error);
     if (status == LKS_OK && ((lks_trace *)layer)->has_digests)
-        status = lks_ferry_open(made, error);
+        status = lks_staging_open(made, error);
     if (status == LKS_OK) {
         self->timeline = calloc(1, sizeof *self->timeline);
         status = self->timeline ? LKS_OK : lks_fail_memory(error);
@@ -54,7 +54,7 @@ static void device_abort(lks_device *device)
 {
     lks_trace_device *self = (lks_trace_device *)device;
     self->aborted = true;
-    self->ferry.inner.calls->device_abort(self->ferry.inner.device);
+    self->staging.inner.calls->device_abort(self->staging.inner.device);
 }
 
 /* The caller cannot know to wait for spans that it closed after its last event. */
@@ -71,15 +71,15 @@ static void device_close(lks_device *device)
 {
     lks_trace_device *self = (lks_trace_device *)device;
     lks_trace *trace = self->trace;
-    lks_timeline *timeline = self->timeline;
+    lks_rank_trace *timeline = self->timeline;
     lks_error ignored; /* spans that are cut short are marked so */
     (void)drain(self, &ignored);
-    lks_ferry_close(device);
+    lks_staging_close(device);
     free(self);
     timeline->closed = lks_monotonic_now();
 
     pthread_mutex_lock(&trace->lock);
-    lks_timeline **link = &trace->open;
+    lks_rank_trace **link = &trace->open;
     while (*link != timeline)
         link = &(*link)->next;
     *link = timeline->next;
@@ -94,9 +94,9 @@ static void device_close(lks_device *device)
 static lks_status stream_open(lks_device *device, const char *name, lks_stream **stream,
                               lks_error *error)
 {
-    lks_timeline *timeline = ((lks_trace_device *)device)->timeline;
+    lks_rank_trace *timeline = ((lks_trace_device *)device)->timeline;
     if (((lks_trace_device *)device)->trace->has_digests)
-        LKS_TRY(lks_ferry_stream_open(device, name, stream, error));
+        LKS_TRY(lks_staging_stream_open(device, name, stream, error));
     else
         LKS_TRY(LKS_INNER(device, stream_open, name, stream, error));
     lks_track *track = LKS_NEW(&timeline->pool, lks_track, 1);

@@ -1,28 +1,28 @@
 /* The trace layer's digests (PORT-38): what work writes is carried to the host and hashed. */
 #include "call_checks.h"
 #include "monotonic.h"
+#include "rank_trace.h"
 #include "sizes.h"
-#include "timeline.h"
 
 #include <lockstep/compare.h>
 #include <lockstep/operand.h>
 #include <stdlib.h>
 
 typedef struct hashing {
-    lks_errand errand;
+    lks_host_task task;
     lks_traced_tensor *tensor;
     lks_type type;
     int64_t elements;
 } hashing;
 
-/* NOLINTNEXTLINE(readability-non-const-parameter): an errand's signature */
-static lks_status run_hashing(lks_errand *errand, unsigned char *desk, lks_error *error)
+/* NOLINTNEXTLINE(readability-non-const-parameter): a task's signature */
+static lks_status run_hashing(lks_host_task *task, unsigned char *host_buffer, lks_error *error)
 {
     (void)error;
-    const hashing *work = (const hashing *)errand;
+    const hashing *work = (const hashing *)task;
     uint64_t digest = lks_mix(0, work->type);
     for (int64_t i = 0; i < work->elements; i++)
-        digest = lks_mix(digest, lks_element_bits(work->type, desk, i));
+        digest = lks_mix(digest, lks_element_bits(work->type, host_buffer, i));
     work->tensor->digest = digest;
     work->tensor->time = lks_monotonic_now();
     return LKS_OK;
@@ -35,9 +35,9 @@ static lks_status digest(lks_device *device, lks_stream *stream, const char *wor
     if (!self->trace->has_digests || written.type == LKS_NO_TYPE || !(written.access & LKS_WRITE))
         return LKS_OK;
     lks_track *track = NULL;
-    lks_route *route = NULL;
+    lks_staged_stream *staged = NULL;
     LKS_TRY(lks_track_of(device, stream, &track, error));
-    LKS_TRY(lks_ferry_route(device, stream, &route, error));
+    LKS_TRY(lks_staged_stream_of(device, stream, &staged, error));
     lks_traced_tensor *tensor = LKS_NEW(&self->timeline->pool, lks_traced_tensor, 1);
     const char *name = lks_pool_print(&self->timeline->pool, "%s", lks_tensor_name(&written));
     if (!tensor || !name)
@@ -50,13 +50,14 @@ static lks_status digest(lks_device *device, lks_stream *stream, const char *wor
     track->last_tensor = &tensor->next;
 
     uint64_t bytes = 0;
-    const lks_operand placed = lks_desk_place(&written, &bytes);
-    LKS_TRY(lks_ferry_fetch(route, (lks_cargo){&written, &placed, 1}, LKS_WRITE, 0, error));
-    hashing *errand = calloc(1, sizeof *errand);
-    if (errand)
-        *errand =
+    const lks_operand placed = lks_host_buffer_place(&written, &bytes);
+    LKS_TRY(lks_staging_download(staged, (lks_placed_operands){&written, &placed, 1}, LKS_WRITE, 0,
+                                 error));
+    hashing *task = calloc(1, sizeof *task);
+    if (task)
+        *task =
             (hashing){{.run = run_hashing}, tensor, written.type, lks_operand_elements(&written)};
-    return lks_ferry_send(route, (lks_errand *)errand, error);
+    return lks_staging_queue(staged, (lks_host_task *)task, error);
 }
 
 static lks_status launch(lks_device *device, lks_stream *stream, const lks_launch *launch,
@@ -109,7 +110,7 @@ void lks_trace_set_step(const lks_port *trace, int32_t rank, int64_t step)
     if (!layer)
         return;
     pthread_mutex_lock(&layer->lock);
-    for (lks_timeline *timeline = layer->open; timeline; timeline = timeline->next) {
+    for (lks_rank_trace *timeline = layer->open; timeline; timeline = timeline->next) {
         if (timeline->rank == rank)
             timeline->step = step;
     }

@@ -2,7 +2,7 @@
  * stream is one of its threads. Events are written one by one, so a long trace needs no memory. */
 #include "monotonic.h"
 #include "plain_text.h"
-#include "timeline.h"
+#include "rank_trace.h"
 
 #include <inttypes.h>
 #include <jansson.h>
@@ -51,7 +51,7 @@ static void put_metadata(trace_file *out, const char *kind, int rank, int track,
                        "args", key, value));
 }
 
-static void put_track(trace_file *out, const lks_timeline *timeline, const lks_track *track)
+static void put_track(trace_file *out, const lks_rank_trace *timeline, const lks_track *track)
 {
     const int rank = timeline->rank;
     const int id = ++out->track;
@@ -74,7 +74,7 @@ static void put_track(trace_file *out, const lks_timeline *timeline, const lks_t
     }
 }
 
-static void put_timelines(trace_file *out, const lks_timeline *timeline)
+static void put_timelines(trace_file *out, const lks_rank_trace *timeline)
 {
     (void)fputs("{\"displayTimeUnit\":\"ms\",\"traceEvents\":[\n", out->file);
     for (int named = -1; timeline; named = timeline->rank, timeline = timeline->next) {

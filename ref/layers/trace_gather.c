@@ -1,8 +1,8 @@
 /* Bringing the timelines of a job of processes to rank 0 (PORT-47). Each travels as a list of
  * entries, every one followed by its texts. */
 #include "monotonic.h"
+#include "rank_trace.h"
 #include "sizes.h"
-#include "timeline.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -40,7 +40,7 @@ static void put(FILE *out, entry head, const char *name, const char *work, const
     (void)fprintf(out, "%s%c%s%c%s%c", name, 0, work, 0, span, 0);
 }
 
-static void put_timeline(FILE *out, const lks_timeline *timeline)
+static void put_timeline(FILE *out, const lks_rank_trace *timeline)
 {
     put(out, (entry){TIMELINE, .time = timeline->closed}, "", "", "");
     for (const lks_track *track = timeline->tracks; track; track = track->next) {
@@ -64,7 +64,7 @@ static lks_status hand_over(const lks_trace *trace, const lks_host *host, lks_er
     FILE *out = open_memstream(&packed, &bytes);
     if (!out)
         return lks_fail_memory(error);
-    for (const lks_timeline *timeline = trace->timelines; timeline; timeline = timeline->next)
+    for (const lks_rank_trace *timeline = trace->timelines; timeline; timeline = timeline->next)
         put_timeline(out, timeline);
     const bool whole = !ferror(out);
     lks_status status = fclose(out) == 0 && whole
@@ -149,14 +149,14 @@ static bool take_track(reader *in, lks_pool *pool, lks_track *track)
 /* False if memory ran out. */
 static bool take_timelines(reader *in, lks_trace *trace, int32_t rank)
 {
-    lks_timeline **last = &trace->timelines;
+    lks_rank_trace **last = &trace->timelines;
     while (take(in, TIMELINE)) {
         while (*last)
             last = &(*last)->next;
-        lks_timeline *timeline = *last = calloc(1, sizeof **last);
+        lks_rank_trace *timeline = *last = calloc(1, sizeof **last);
         if (!timeline)
             return false;
-        *timeline = (lks_timeline){.rank = rank, .closed = in->head.time};
+        *timeline = (lks_rank_trace){.rank = rank, .closed = in->head.time};
         for (lks_track **track = &timeline->tracks; take(in, TRACK); track = &(*track)->next) {
             lks_track *made = LKS_NEW(&timeline->pool, lks_track, 1);
             if (!made || !take_track(in, &timeline->pool, made))

@@ -28,7 +28,7 @@ static bool needs_no_ranks(const lks_case *what)
     return what->kind == lks_kernel_kind() || what->kind == lks_schedule_kind();
 }
 
-static lks_status make_inputs(lks_trial *trial, lks_bench *reference, lks_error *error)
+static lks_status make_inputs(lks_trial *trial, lks_target *reference, lks_error *error)
 {
     const lks_case_kind *kind = trial->what->kind;
     if (needs_no_ranks(trial->what))
@@ -44,7 +44,7 @@ static lks_status make_inputs(lks_trial *trial, lks_bench *reference, lks_error 
     return status;
 }
 
-static void try_case(const lks_suite *suite, size_t index, lks_bench *reference)
+static void try_case(const lks_suite *suite, size_t index, lks_target *reference)
 {
     lks_error error;
     lks_trial trial;
@@ -92,13 +92,13 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     lks_suite *suite = NULL;
     if (FUZZ_ACCEPTS(lks_suite_load(&options, &suite, &error), FUZZ_AS(LKS_BAD_INPUT), path.text) &&
         suite->cases.count <= MOST_CASES) {
-        lks_bench reference = {.port = cpu};
+        lks_target reference = {.port = cpu};
         bool judges = fuzz_find(&folder, "results.json") != NULL;
         for (size_t i = 0; i < suite->cases.count; i++)
             judges &= needs_no_ranks(&suite->cases.at[i]);
         for (size_t i = 0; !judges && i < suite->cases.count; i++)
             try_case(suite, i, &reference);
-        lks_rig_close(&reference.rig, false);
+        lks_harness_close(&reference.harness, false);
         if (judges)
             judge(options);
     }

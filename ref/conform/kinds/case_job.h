@@ -2,7 +2,7 @@
 #ifndef LKS_CONFORM_CASE_JOB_H
 #define LKS_CONFORM_CASE_JOB_H
 
-#include "case_trial.h"
+#include "trial.h"
 
 #include <lockstep/llama.h>
 

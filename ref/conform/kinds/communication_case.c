@@ -1,5 +1,5 @@
 /* Collective and transfer cases: ranks, each with a device (CNF-10, CNF-11). */
-#include "crew.h"
+#include "process_group.h"
 #include "seeded.h"
 #include "sizes.h"
 
@@ -7,7 +7,7 @@
 #include <stdio.h>
 #include <string.h>
 
-enum { MOST_MEMBERS = 64, MOST_MESSAGES = LKS_RIG_REGIONS / 2, MOST_SHIFT = 64 };
+enum { MOST_MEMBERS = 64, MOST_MESSAGES = LKS_HARNESS_REGIONS / 2, MOST_SHIFT = 64 };
 
 /* The ranks that share a communicator with one rank, and its place among them. */
 typedef struct team {
@@ -21,7 +21,7 @@ typedef struct member {
     int32_t rank;
     team team;
     lks_fault fault;
-    lks_rig rig;
+    lks_harness harness;
     lks_communicator *communicator;
 } member;
 
@@ -62,36 +62,36 @@ static lks_operand *place(member *me, lks_array *array, lks_access access)
 {
     const int64_t shift =
         lks_field_count(&me->fault, me->trial->what->description, "shift", MOST_SHIFT, 0);
-    return lks_rig_place(&me->rig, array, LKS_MEMORY_DEVICE, access, shift);
+    return lks_harness_place(&me->harness, array, LKS_MEMORY_DEVICE, access, shift);
 }
 
 /* A held rank issues all its work before its input has reached the device, so communication that
  * leaves the stream's order carries NaNs. */
 static lks_status begin(member *me, const int32_t *peers, int32_t peer_count, lks_error *error)
 {
-    lks_rig *rig = &me->rig;
+    lks_harness *harness = &me->harness;
     LKS_TRY(lks_fault_report(&me->fault, error));
-    LKS_TRY(lks_rig_allocate(rig, error));
-    LKS_TRY(LKS_RIG_CALL(rig, communicator_open, error, me->team.ranks, me->team.count,
-                         &me->communicator));
-    LKS_TRY(LKS_RIG_CALL(rig, warm_up, error, me->communicator, peers, peer_count));
+    LKS_TRY(lks_harness_allocate(harness, error));
+    LKS_TRY(LKS_HARNESS_CALL(harness, communicator_open, error, me->team.ranks, me->team.count,
+                             &me->communicator));
+    LKS_TRY(LKS_HARNESS_CALL(harness, warm_up, error, me->communicator, peers, peer_count));
     if (lks_field_flag(me->trial->what->description, "held"))
-        LKS_TRY(lks_rig_hold(rig, rig->stream, error));
-    return lks_rig_upload(rig, error);
+        LKS_TRY(lks_harness_hold(harness, harness->stream, error));
+    return lks_harness_upload(harness, error);
 }
 
 static lks_status run_rank(const lks_host *host, void *context, lks_error *error)
 {
     const meeting *all = context;
     member me = {all->trial, host->rank, .team = team_of(all->trial->what, host->rank)};
-    lks_status status = lks_rig_open(&me.rig, all->port, host, error);
+    lks_status status = lks_harness_open(&me.harness, all->port, host, error);
     if (status == LKS_OK)
         status = all->take_part(&me, error);
     if (status == LKS_OK)
-        status = lks_rig_download(&me.rig, error);
+        status = lks_harness_download(&me.harness, error);
     if (status == LKS_OK) /* no device closes while another may still need it */
         status = host->all_gather(host->context, "", 0, &me.fault, error);
-    lks_rig_close(&me.rig, status != LKS_OK);
+    lks_harness_close(&me.harness, status != LKS_OK);
     return status;
 }
 
@@ -125,7 +125,7 @@ static void add_ends(lks_trial *trial, bool inputs)
     }
 }
 
-static lks_status prepare_collective(lks_trial *trial, lks_bench *reference, lks_error *error)
+static lks_status prepare_collective(lks_trial *trial, lks_target *reference, lks_error *error)
 {
     (void)reference, (void)error;
     add_ends(trial, true);
@@ -144,16 +144,16 @@ static lks_status join_collective(member *me, lks_error *error)
     const lks_operand *to = place(me, output, in_place ? LKS_ACCUMULATE : LKS_WRITE);
     const lks_operand *from = in_place ? to : place(me, input, LKS_READ);
     LKS_TRY(begin(me, NULL, 0, error));
-    return LKS_RIG_CALL(&me->rig, collective, error, me->rig.stream, me->communicator, kind, from,
-                        to);
+    return LKS_HARNESS_CALL(&me->harness, collective, error, me->harness.stream, me->communicator,
+                            kind, from, to);
 }
 
-static lks_status run_collective(lks_trial *trial, lks_bench *bench, lks_error *error)
+static lks_status run_collective(lks_trial *trial, lks_target *target, lks_error *error)
 {
     add_ends(trial, false);
     LKS_TRY(lks_fault_report(&trial->fault, error));
-    meeting all = {trial, bench->port, join_collective};
-    return lks_bench_run(bench, trial->what->ranks, run_rank, &all, &trial->outputs, error);
+    meeting all = {trial, target->port, join_collective};
+    return lks_target_run(target, trial->what->ranks, run_rank, &all, &trial->outputs, error);
 }
 
 /* PORT-23 leaves the order of a float sum open, so one that rounds is judged as SUM is. */
@@ -204,7 +204,7 @@ static const json_t *message_at(const lks_trial *trial, size_t index)
                : NULL;
 }
 
-static lks_status prepare_transfers(lks_trial *trial, lks_bench *reference, lks_error *error)
+static lks_status prepare_transfers(lks_trial *trial, lks_target *reference, lks_error *error)
 {
     (void)reference, (void)error;
     for (size_t i = 0; message_at(trial, i); i++) {
@@ -269,22 +269,22 @@ static lks_status join_transfers(member *me, lks_error *error)
             if (ends[i].batch == batch)
                 group[listed++] = (lks_transfer){ends[i].peer, *ends[i].operand};
         }
-        LKS_TRY(LKS_RIG_CALL(&me->rig, transfer, error, me->rig.stream, me->communicator, group,
-                             listed));
+        LKS_TRY(LKS_HARNESS_CALL(&me->harness, transfer, error, me->harness.stream,
+                                 me->communicator, group, listed));
         explicit_bzero(group, sizeof group); /* PORT-2 */
     }
     return LKS_OK;
 }
 
-static lks_status run_transfers(lks_trial *trial, lks_bench *bench, lks_error *error)
+static lks_status run_transfers(lks_trial *trial, lks_target *target, lks_error *error)
 {
     for (size_t i = 0; i < trial->inputs.list.count; i++) {
         const lks_array *sent = trial->inputs.list.at[i];
         (void)LKS_TRIAL_ADD(trial, outputs, sent->type, sent->shape, "%s", sent->name);
     }
     LKS_TRY(lks_fault_report(&trial->fault, error));
-    meeting all = {trial, bench->port, join_transfers};
-    return lks_bench_run(bench, trial->what->ranks, run_rank, &all, &trial->outputs, error);
+    meeting all = {trial, target->port, join_transfers};
+    return lks_target_run(target, trial->what->ranks, run_rank, &all, &trial->outputs, error);
 }
 
 const lks_case_kind *lks_transfers_kind(void)

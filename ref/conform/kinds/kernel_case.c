@@ -1,7 +1,7 @@
 /* A kernel case: one launch on seeded operands (CNF-8). */
-#include "case_trial.h"
 #include "seeded.h"
 #include "sizes.h"
+#include "trial.h"
 
 #include <lockstep/operand.h>
 #include <lockstep/operations.h>
@@ -100,12 +100,12 @@ static lks_array *add_storage(lks_trial *trial, lks_arrays *side, const kernel *
     return lks_array_add(&trial->pool, side, operand->type, shape, "%s", operand->name);
 }
 
-static lks_status launch_on(lks_rig *rig, lks_trial *trial, kernel *k, lks_error *error)
+static lks_status launch_on(lks_harness *harness, lks_trial *trial, kernel *k, lks_error *error)
 {
     const int64_t shift =
         lks_field_count(&trial->fault, trial->what->description, "shift", MOST_SHIFT, 0);
     const lks_operand *placed[LKS_MAX_OPERANDS] = {0};
-    lks_rig_clear(rig);
+    lks_harness_clear(harness);
     for (uint32_t i = 0; i < k->launch.operand_count; i++) {
         const lks_operand *operand = &k->operands[i];
         if (k->roles[i] == ABSENT)
@@ -117,46 +117,47 @@ static lks_status launch_on(lks_rig *rig, lks_trial *trial, kernel *k, lks_error
             return lks_fault_report(&trial->fault, error);
         if (operand->access == LKS_ACCUMULATE)
             memcpy(array->data, given->data, lks_array_bytes(array));
-        placed[i] = lks_rig_place(rig, array, LKS_MEMORY_DEVICE, operand->access,
-                                  shift ? shift + i % 2 * 2 : 0);
+        placed[i] = lks_harness_place(harness, array, LKS_MEMORY_DEVICE, operand->access,
+                                      shift ? shift + i % 2 * 2 : 0);
     }
     uint64_t bytes = 0;
-    LKS_TRY(lks_rig_named(rig->calls->scratch_bytes(rig->state, &k->launch, &bytes, error),
+    LKS_TRY(
+        lks_harness_named(harness->calls->scratch_bytes(harness->state, &k->launch, &bytes, error),
                           "scratch_bytes", error));
     if (bytes > (uint64_t)LKS_MAX_ELEMENTS)
         return lks_fail(error, LKS_REJECTED, "scratch_bytes asks for more than any device has");
-    const lks_operand *scratch = bytes ? lks_rig_scratch(rig, bytes) : NULL;
-    LKS_TRY(lks_rig_allocate(rig, error));
+    const lks_operand *scratch = bytes ? lks_harness_scratch(harness, bytes) : NULL;
+    LKS_TRY(lks_harness_allocate(harness, error));
     for (uint32_t i = 0; i < k->launch.operand_count; i++) {
         k->operands[i].buffer = placed[i] ? placed[i]->buffer : NULL;
         k->operands[i].offset = placed[i] ? placed[i]->offset : 0;
     }
     if (scratch)
         k->launch.scratch = *scratch;
-    LKS_TRY(lks_rig_upload(rig, error));
-    LKS_TRY(LKS_RIG_CALL(rig, launch, error, rig->stream, &k->launch));
-    return lks_rig_download(rig, error);
+    LKS_TRY(lks_harness_upload(harness, error));
+    LKS_TRY(LKS_HARNESS_CALL(harness, launch, error, harness->stream, &k->launch));
+    return lks_harness_download(harness, error);
 }
 
-static lks_status launch_kernel(lks_trial *trial, kernel *k, lks_bench *bench, lks_error *error)
+static lks_status launch_kernel(lks_trial *trial, kernel *k, lks_target *target, lks_error *error)
 {
     lks_status status = lks_fault_report(&trial->fault, error);
-    if (status == LKS_OK && !bench->rig.calls) {
-        lks_solo_start(&bench->solo);
-        status = lks_rig_open(&bench->rig, bench->port, &bench->solo.host, error);
+    if (status == LKS_OK && !target->harness.calls) {
+        lks_single_rank_start(&target->single_rank);
+        status = lks_harness_open(&target->harness, target->port, &target->single_rank.host, error);
     }
     if (status == LKS_OK)
-        status = launch_on(&bench->rig, trial, k, error);
+        status = launch_on(&target->harness, trial, k, error);
     if (status != LKS_OK)
-        lks_rig_close(&bench->rig, true);
+        lks_harness_close(&target->harness, true);
     return status;
 }
 
-static lks_status run(lks_trial *trial, lks_bench *bench, lks_error *error)
+static lks_status run(lks_trial *trial, lks_target *target, lks_error *error)
 {
     kernel k;
     read_kernel(trial, &k);
-    return launch_kernel(trial, &k, bench, error);
+    return launch_kernel(trial, &k, target, error);
 }
 
 /* NUM-19: padding holds what would do most harm if it were read. */
@@ -199,7 +200,7 @@ static void fill_input(lks_trial *trial, const kernel *k, uint32_t i, lks_array 
 }
 
 /* The gradient of attention gets the o and stats of the reference's forward pass. */
-static lks_status attend_first(lks_trial *trial, const kernel *k, lks_bench *reference,
+static lks_status attend_first(lks_trial *trial, const kernel *k, lks_target *reference,
                                lks_error *error)
 {
     enum { Q = 1, FORWARD_INPUTS = 3, FORWARD_OPERANDS = 5 };
@@ -228,7 +229,7 @@ static lks_status attend_first(lks_trial *trial, const kernel *k, lks_bench *ref
     return LKS_OK;
 }
 
-static lks_status prepare(lks_trial *trial, lks_bench *reference, lks_error *error)
+static lks_status prepare(lks_trial *trial, lks_target *reference, lks_error *error)
 {
     kernel k;
     read_kernel(trial, &k);
@@ -243,7 +244,7 @@ static lks_status prepare(lks_trial *trial, lks_bench *reference, lks_error *err
                                                 : LKS_OK;
 }
 
-static void relax(lks_trial *exact)
+static void to_fast_types(lks_trial *exact)
 {
     kernel k;
     read_kernel(exact, &k);
@@ -276,6 +277,7 @@ static lks_allowance allowance(const lks_trial *trial, const lks_array *expected
 
 const lks_case_kind *lks_kernel_kind(void)
 {
-    static const lks_case_kind kind = {"kernel", false, prepare, run, relax, allowance, NULL};
+    static const lks_case_kind kind = {"kernel",      false,     prepare, run,
+                                       to_fast_types, allowance, NULL};
     return &kind;
 }

@@ -140,7 +140,7 @@ static lks_status ask_ranks(survey *all, lks_trial *trial, const lks_port *port,
     return LKS_OK;
 }
 
-static lks_status run(lks_trial *trial, lks_bench *bench, lks_error *error)
+static lks_status run(lks_trial *trial, lks_target *target, lks_error *error)
 {
     const json_t *description = trial->what->description;
     survey all = {.asked = (question)lks_field_choice(&trial->fault, description, "question",
@@ -152,7 +152,7 @@ static lks_status run(lks_trial *trial, lks_bench *bench, lks_error *error)
     if (status == LKS_OK && all.asked == PARAMETERS)
         trial->outputs.document = shapes_of(all.made.model);
     else if (status == LKS_OK)
-        status = ask_ranks(&all, trial, bench->port, error);
+        status = ask_ranks(&all, trial, target->port, error);
     lks_port_close(all.watched);
     lks_case_job_free(&all.made);
     json_decref(all.answers);

@@ -64,9 +64,9 @@ static lks_status answer(lks_trial *trial, const lks_schedule *schedule, lks_err
     }
 }
 
-static lks_status run(lks_trial *trial, lks_bench *bench, lks_error *error)
+static lks_status run(lks_trial *trial, lks_target *target, lks_error *error)
 {
-    (void)bench;
+    (void)target;
     lks_schedule *schedule = NULL;
     LKS_TRY(lks_case_schedule(&trial->fault, trial->what->description, &schedule, error));
     const lks_status status = answer(trial, schedule, error);

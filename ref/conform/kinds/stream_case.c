@@ -1,8 +1,8 @@
 /* A stream case: a script of calls on one device, whose result is what its buffers then hold
  * (CNF-9). */
-#include "case_trial.h"
 #include "seeded.h"
 #include "sizes.h"
+#include "trial.h"
 
 #include <fenv.h>
 #include <lockstep/operand.h>
@@ -39,15 +39,15 @@ typedef enum step_kind {
 
 typedef struct script {
     lks_trial *trial;
-    lks_solo solo;
-    lks_rig rig;
+    lks_single_rank single_rank;
+    lks_harness harness;
     lks_stream *streams[STREAMS];
     lks_event *events[EVENTS];
     bool ended; /* the device has failed or been aborted, as the script intends */
     int rounding;
 } script;
 
-static lks_status prepare(lks_trial *trial, lks_bench *reference, lks_error *error)
+static lks_status prepare(lks_trial *trial, lks_target *reference, lks_error *error)
 {
     (void)reference, (void)error;
     const json_t *buffers = json_object_get(trial->what->description, "buffers");
@@ -69,8 +69,8 @@ static lks_operand slice(script *s, const json_t *step, lks_access access)
     const bool source = access == LKS_READ;
     const char *name = lks_field_text(step, source ? "from" : "to", "");
     lks_fault *fault = &s->trial->fault;
-    for (size_t i = 0; i < s->rig.region_count; i++) {
-        lks_operand operand = s->rig.regions[i].operand;
+    for (size_t i = 0; i < s->harness.region_count; i++) {
+        lks_operand operand = s->harness.regions[i].operand;
         if (strcmp(operand.name, name) != 0)
             continue;
         const int64_t all = operand.shape[0];
@@ -102,7 +102,7 @@ static lks_status fail_on_host(void *context, void *const *data, lks_error *erro
 static lks_status issue_work(script *s, step_kind kind, const json_t *step, lks_stream *stream,
                              lks_error *error)
 {
-    lks_rig *rig = &s->rig;
+    lks_harness *harness = &s->harness;
     lks_operand ends[3] = {slice(s, step, LKS_READ)};
     ends[kind == HOST ? 2 : 1] = slice(s, step, kind == ADD ? LKS_ACCUMULATE : LKS_WRITE);
     const uint64_t size = lks_operand_span_bytes(ends);
@@ -113,15 +113,17 @@ static lks_status issue_work(script *s, step_kind kind, const json_t *step, lks_
     const lks_launch launch = {sizeof launch, LKS_OP_ACCUMULATE, s->trial->profile,
                                .operands = ends, .operand_count = 2};
     if (kind == ADD) {
-        LKS_TRY(lks_rig_named(rig->calls->scratch_bytes(rig->state, &launch, bytes, error),
+        LKS_TRY(
+            lks_harness_named(harness->calls->scratch_bytes(harness->state, &launch, bytes, error),
                               "scratch_bytes", error));
         if (*bytes > 0)
             return lks_fail(error, LKS_UNSUPPORTED, "accumulate asks for scratch");
     }
     const lks_status status =
-        kind == COPY  ? LKS_RIG_CALL(rig, copy, error, stream, &ends[0], &ends[1])
-        : kind == ADD ? LKS_RIG_CALL(rig, launch, error, stream, &launch)
-                      : LKS_RIG_CALL(rig, host_call, error, stream, copy_on_host, bytes, ends, 3);
+        kind == COPY ? LKS_HARNESS_CALL(harness, copy, error, stream, &ends[0], &ends[1])
+        : kind == ADD
+            ? LKS_HARNESS_CALL(harness, launch, error, stream, &launch)
+            : LKS_HARNESS_CALL(harness, host_call, error, stream, copy_on_host, bytes, ends, 3);
     explicit_bzero(ends, sizeof ends);
     return status;
 }
@@ -130,15 +132,15 @@ static lks_status await_event(script *s, lks_event *event, lks_error *error)
 {
     lks_status status = LKS_TIMED_OUT;
     while (status == LKS_TIMED_OUT)
-        status = LKS_RIG_CALL(&s->rig, event_wait, error, event, 1000);
+        status = LKS_HARNESS_CALL(&s->harness, event_wait, error, event, 1000);
     return status;
 }
 
 static lks_status expect_pending(script *s, lks_event *event, lks_error *error)
 {
-    lks_status status = LKS_RIG_CALL(&s->rig, event_wait, error, event, 0);
+    lks_status status = LKS_HARNESS_CALL(&s->harness, event_wait, error, event, 0);
     if (status == LKS_TIMED_OUT)
-        status = LKS_RIG_CALL(&s->rig, event_wait, error, event, PENDING_MS);
+        status = LKS_HARNESS_CALL(&s->harness, event_wait, error, event, PENDING_MS);
     if (status == LKS_OK)
         return REJECT("event_wait found the event reached while work before it was still held: a "
                       "stream_wait, an event_record or the stream's order was ignored (PORT-11)");
@@ -154,9 +156,10 @@ static lks_status expect_failed(script *s, lks_event *event, lks_error *error)
                       "that failed (PORT-13)",
                       (int)status);
     /* The port may wake its caller first, and tell the host second. */
-    for (int waited = 0; waited < ABORT_PATIENCE_MS && !atomic_load(&s->solo.aborted); waited++)
+    for (int waited = 0; waited < ABORT_PATIENCE_MS && !atomic_load(&s->single_rank.aborted);
+         waited++)
         (void)nanosleep(&(struct timespec){.tv_nsec = 1000000}, NULL);
-    return atomic_load(&s->solo.aborted)
+    return atomic_load(&s->single_rank.aborted)
                ? LKS_OK
                : REJECT("a host function failed, but host->abort was not called (PORT-13)");
 }
@@ -164,10 +167,10 @@ static lks_status expect_failed(script *s, lks_event *event, lks_error *error)
 static lks_status expect_abort(script *s, lks_error *error)
 {
     s->ended = true;
-    lks_rig_release(&s->rig);
-    s->rig.calls->device_abort(s->rig.device);
-    s->rig.calls->device_abort(s->rig.device);
-    return atomic_load(&s->solo.aborted)
+    lks_harness_release(&s->harness);
+    s->harness.calls->device_abort(s->harness.device);
+    s->harness.calls->device_abort(s->harness.device);
+    return atomic_load(&s->single_rank.aborted)
                ? LKS_OK
                : REJECT("device_abort did not raise the abort flag (PORT-6)");
 }
@@ -178,9 +181,9 @@ static lks_status allocate(script *s, const json_t *step, bool too_much, lks_err
     const int memory = lks_field_choice(fault, step, "memory", "device|locked|pageable");
     const int64_t bytes = lks_field_count(fault, step, "bytes", INT64_MAX, 0);
     lks_buffer *buffer = NULL;
-    const lks_status status =
-        LKS_RIG_CALL(&s->rig, allocate, error, (lks_memory)memory, (uint64_t)bytes, &buffer);
-    s->rig.calls->release(s->rig.device, status == LKS_OK ? buffer : NULL);
+    const lks_status status = LKS_HARNESS_CALL(&s->harness, allocate, error, (lks_memory)memory,
+                                               (uint64_t)bytes, &buffer);
+    s->harness.calls->release(s->harness.device, status == LKS_OK ? buffer : NULL);
     if (!too_much)
         return status;
     return status == LKS_NO_MEMORY
@@ -194,7 +197,8 @@ static lks_status expect_declined(script *s, lks_error *error)
 {
     const lks_launch launch = {sizeof launch, (lks_op)9999, .profile = s->trial->profile};
     uint64_t bytes = 0;
-    const lks_status status = s->rig.calls->scratch_bytes(s->rig.state, &launch, &bytes, error);
+    const lks_status status =
+        s->harness.calls->scratch_bytes(s->harness.state, &launch, &bytes, error);
     return status == LKS_UNSUPPORTED
                ? LKS_OK
                : REJECT("scratch_bytes gave status %d for an unknown operation, not "
@@ -205,28 +209,29 @@ static lks_status expect_declined(script *s, lks_error *error)
 static lks_status run_step(script *s, const json_t *step, lks_error *error)
 {
     lks_fault *fault = &s->trial->fault;
-    lks_rig *rig = &s->rig;
+    lks_harness *harness = &s->harness;
     const step_kind kind = (step_kind)lks_field_choice(fault, step, "do", STEPS);
     lks_stream *stream = s->streams[lks_field_count(fault, step, "stream", STREAMS - 1, 0)];
     lks_event *event = s->events[lks_field_count(fault, step, "event", EVENTS - 1, 0)];
     switch (kind) {
     case HOLD:
-        return lks_rig_hold(rig, stream, error);
+        return lks_harness_hold(harness, stream, error);
     case RELEASE:
-        lks_rig_release(rig);
+        lks_harness_release(harness);
         return LKS_OK;
     case RECORD:
-        return LKS_RIG_CALL(rig, event_record, error, stream, event);
+        return LKS_HARNESS_CALL(harness, event_record, error, stream, event);
     case WAIT:
-        return LKS_RIG_CALL(rig, stream_wait, error, stream, event);
+        return LKS_HARNESS_CALL(harness, stream_wait, error, stream, event);
     case REACH:
         return await_event(s, event, error);
     case PENDING:
         return expect_pending(s, event, error);
     case SPAN:
-        return LKS_RIG_CALL(rig, annotate, error, stream, lks_field_text(step, "label", NULL));
+        return LKS_HARNESS_CALL(harness, annotate, error, stream,
+                                lks_field_text(step, "label", NULL));
     case FAIL:
-        return LKS_RIG_CALL(rig, host_call, error, stream, fail_on_host, NULL, NULL, 0);
+        return LKS_HARNESS_CALL(harness, host_call, error, stream, fail_on_host, NULL, NULL, 0);
     case FAILED:
         return expect_failed(s, event, error);
     case ABORT:
@@ -247,12 +252,12 @@ static lks_status run_step(script *s, const json_t *step, lks_error *error)
 static lks_status set_up(script *s, const lks_port *port, lks_error *error)
 {
     lks_trial *trial = s->trial;
-    LKS_TRY(lks_rig_open(&s->rig, port, &s->solo.host, error));
-    s->streams[0] = s->rig.stream;
+    LKS_TRY(lks_harness_open(&s->harness, port, &s->single_rank.host, error));
+    s->streams[0] = s->harness.stream;
     for (size_t i = 1; i < STREAMS; i++)
-        LKS_TRY(LKS_RIG_CALL(&s->rig, stream_open, error, "side", &s->streams[i]));
+        LKS_TRY(LKS_HARNESS_CALL(&s->harness, stream_open, error, "side", &s->streams[i]));
     for (size_t i = 0; i < EVENTS; i++)
-        LKS_TRY(LKS_RIG_CALL(&s->rig, event_open, error, &s->events[i]));
+        LKS_TRY(LKS_HARNESS_CALL(&s->harness, event_open, error, &s->events[i]));
     for (size_t i = 0; i < trial->inputs.list.count; i++) {
         const lks_array *input = trial->inputs.list.at[i];
         const json_t *buffer =
@@ -264,11 +269,11 @@ static lks_status set_up(script *s, const lks_port *port, lks_error *error)
         if (!array)
             return lks_fault_report(&trial->fault, error);
         memcpy(array->data, input->data, lks_array_bytes(array));
-        (void)lks_rig_place(&s->rig, array, (lks_memory)memory, LKS_ACCUMULATE, 0);
+        (void)lks_harness_place(&s->harness, array, (lks_memory)memory, LKS_ACCUMULATE, 0);
     }
-    LKS_TRY(lks_rig_allocate(&s->rig, error));
-    LKS_TRY(lks_rig_upload(&s->rig, error));
-    return lks_rig_finish(&s->rig, s->rig.stream, error);
+    LKS_TRY(lks_harness_allocate(&s->harness, error));
+    LKS_TRY(lks_harness_upload(&s->harness, error));
+    return lks_harness_finish(&s->harness, s->harness.stream, error);
 }
 
 static lks_status play(script *s, const lks_port *port, lks_error *error)
@@ -285,24 +290,24 @@ static lks_status play(script *s, const lks_port *port, lks_error *error)
     }
     if (s->ended)
         return LKS_OK;
-    lks_rig_release(&s->rig);
+    lks_harness_release(&s->harness);
     for (size_t i = 1; i < STREAMS; i++)
-        LKS_TRY(lks_rig_finish(&s->rig, s->streams[i], error));
-    return lks_rig_download(&s->rig, error);
+        LKS_TRY(lks_harness_finish(&s->harness, s->streams[i], error));
+    return lks_harness_download(&s->harness, error);
 }
 
-static lks_status run(lks_trial *trial, lks_bench *bench, lks_error *error)
+static lks_status run(lks_trial *trial, lks_target *target, lks_error *error)
 {
     script s = {.trial = trial, .rounding = FE_TONEAREST};
-    lks_solo_start(&s.solo);
-    const lks_status status = play(&s, bench->port, error);
-    lks_rig_close(&s.rig, status != LKS_OK || s.ended);
+    lks_single_rank_start(&s.single_rank);
+    const lks_status status = play(&s, target->port, error);
+    lks_harness_close(&s.harness, status != LKS_OK || s.ended);
     const bool kept = fegetround() == s.rounding;
     (void)fesetround(FE_TONEAREST);
     LKS_TRY(status);
     if (!kept)
         return REJECT("the port changed its caller's rounding mode (PORT-5)");
-    if (!s.ended && atomic_load(&s.solo.aborted))
+    if (!s.ended && atomic_load(&s.single_rank.aborted))
         return REJECT("the abort flag was raised, though nothing failed or was dropped (PORT-7)");
     return LKS_OK;
 }

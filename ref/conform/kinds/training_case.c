@@ -1,6 +1,6 @@
 /* A training case: a few steps of a small Llama, in some layout (CNF-12). */
 #include "case_job.h"
-#include "crew.h"
+#include "process_group.h"
 #include "seeded.h"
 #include "sizes.h"
 
@@ -11,7 +11,7 @@ enum { MOST_STEPS = 10, MOST_ROWS = 256, MOST_POSITIONS = 4096 };
 
 typedef struct training {
     lks_trial *trial;
-    const lks_bench *bench;
+    const lks_target *target;
     lks_case_job made;
     int64_t steps, calls, rows, positions;
     bool evaluates;
@@ -19,12 +19,12 @@ typedef struct training {
     lks_arrays *results;
 } training;
 
-static training read_training(lks_trial *trial, const lks_bench *bench, lks_arrays *results)
+static training read_training(lks_trial *trial, const lks_target *target, lks_arrays *results)
 {
     const json_t *description = trial->what->description;
     lks_fault *fault = &trial->fault;
     return (training){.trial = trial,
-                      .bench = bench,
+                      .target = target,
                       .steps = lks_field_count(fault, description, "steps", MOST_STEPS, 1),
                       .calls = lks_field_count(fault, description, "calls", MOST_ROWS, 1),
                       .rows = lks_field_count(fault, description, "rows", MOST_ROWS, 1),
@@ -157,7 +157,7 @@ static lks_status run_rank(const lks_host *host, void *context, lks_error *error
 {
     const training *t = context;
     lks_engine *engine = NULL;
-    lks_status status = lks_engine_create(t->made.job, t->bench->port, host, &engine, error);
+    lks_status status = lks_engine_create(t->made.job, t->target->port, host, &engine, error);
     if (status == LKS_OK)
         status = take_steps(t, engine, error);
     lks_engine_free(engine);
@@ -170,7 +170,7 @@ static lks_status train(training t, lks_error *error)
         return lks_fail(error, LKS_BAD_INPUT, "a step needs a schedule call");
     lks_status status = lks_case_job_make(t.trial, !t.trial->by_reference, &t.made, error);
     if (status == LKS_OK)
-        status = lks_bench_run(t.bench, lks_job_ranks(t.made.job), run_rank, &t, NULL, error);
+        status = lks_target_run(t.target, lks_job_ranks(t.made.job), run_rank, &t, NULL, error);
     lks_case_job_free(&t.made);
     return status;
 }
@@ -203,7 +203,7 @@ static void draw_tokens(training *t)
     }
 }
 
-static lks_status prepare(lks_trial *trial, lks_bench *reference, lks_error *error)
+static lks_status prepare(lks_trial *trial, lks_target *reference, lks_error *error)
 {
     training t = read_training(trial, reference, &trial->inputs);
     if (t.steps == 0)
@@ -214,10 +214,10 @@ static lks_status prepare(lks_trial *trial, lks_bench *reference, lks_error *err
 }
 
 /* NUM-44: a fast run repeats bit for bit. */
-static lks_status repeat(lks_trial *trial, const lks_bench *bench, lks_error *error)
+static lks_status repeat(lks_trial *trial, const lks_target *target, lks_error *error)
 {
     lks_arrays again = {0};
-    LKS_TRY(train(read_training(trial, bench, &again), error));
+    LKS_TRY(train(read_training(trial, target, &again), error));
     for (size_t i = 0; i < again.list.count; i++) {
         const lks_array *second = again.list.at[i];
         if (memcmp(second->data, trial->outputs.list.at[i]->data, lks_array_bytes(second)) != 0)
@@ -227,12 +227,12 @@ static lks_status repeat(lks_trial *trial, const lks_bench *bench, lks_error *er
     return LKS_OK;
 }
 
-static lks_status run(lks_trial *trial, lks_bench *bench, lks_error *error)
+static lks_status run(lks_trial *trial, lks_target *target, lks_error *error)
 {
-    LKS_TRY(train(read_training(trial, bench, &trial->outputs), error));
+    LKS_TRY(train(read_training(trial, target, &trial->outputs), error));
     LKS_TRY(lks_fault_report(&trial->fault, error));
     const bool repeats = lks_field_flag(trial->what->description, "repeat");
-    return repeats && trial->profile == LKS_FAST ? repeat(trial, bench, error) : LKS_OK;
+    return repeats && trial->profile == LKS_FAST ? repeat(trial, target, error) : LKS_OK;
 }
 
 static bool is_number(const lks_array *array)
@@ -246,7 +246,7 @@ static bool is_initialisation(const lks_trial *trial)
     return lks_field_real(trial->what->description, "steps", 1) == 0;
 }
 
-static void relax(lks_trial *exact)
+static void to_fast_types(lks_trial *exact)
 {
     if (exact->what->compute_type == LKS_F32 || is_initialisation(exact))
         return;
@@ -273,6 +273,7 @@ static lks_allowance allowance(const lks_trial *trial, const lks_array *expected
 
 const lks_case_kind *lks_training_kind(void)
 {
-    static const lks_case_kind kind = {"training", false, prepare, run, relax, allowance, NULL};
+    static const lks_case_kind kind = {"training",    false,     prepare, run,
+                                       to_fast_types, allowance, NULL};
     return &kind;
 }

@@ -3,14 +3,14 @@
 #ifndef LKS_GENERATOR_H
 #define LKS_GENERATOR_H
 
-#include "case_trial.h"
 #include "sizes.h"
+#include "trial.h"
 
 #include <stdio.h>
 
 typedef struct generator {
     const char *folder;
-    lks_bench reference;
+    lks_target reference;
     json_t *sections;
     const char *section;
     FILE *file;

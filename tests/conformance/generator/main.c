@@ -111,7 +111,8 @@ static void add_digest(generator *g, json_t *line, const char *name)
     char digest[LKS_CASE_DIGEST_CHARS];
     require(lks_case_read(line, &what, &error) == LKS_OK, name, error.message);
     lks_trial_start(&trial, &what, LKS_EXACT);
-    require(lks_trial_refer(&trial, &g->reference, digest, &error) == LKS_OK, name, error.message);
+    require(lks_trial_run_reference(&trial, &g->reference, digest, &error) == LKS_OK, name,
+            error.message);
     lks_trial_free(&trial);
     extend(line, "{'digest':'%s'}", digest);
 }
@@ -177,7 +178,7 @@ int main(int argc, char **argv)
     (void)printf("%zu cases in %zu sections\n", g.count, json_array_size(g.sections));
     json_decref(index);
     json_decref(g.seen);
-    lks_rig_close(&g.reference.rig, false);
+    lks_harness_close(&g.reference.harness, false);
     lks_port_close(cpu);
     return EXIT_SUCCESS;
 }

@@ -2,7 +2,7 @@
 
 #include "cpu_port.h"
 #include "fail.h"
-#include "rig.h"
+#include "harness.h"
 
 #include <fenv.h>
 #include <lockstep/operand.h>
@@ -62,8 +62,8 @@ static lks_status device_open(lks_port_state *port, const lks_host *host, lks_de
     if (chosen == ABORTS_WHEN_CLOSED)
         last_host = host;
     if (chosen == ABORTS_SILENTLY) {
-        static lks_solo other;
-        lks_solo_start(&other);
+        static lks_single_rank other;
+        lks_single_rank_start(&other);
         host = &other.host;
     }
     return CPU->device_open(port, host, device, error);

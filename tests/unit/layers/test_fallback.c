@@ -2,7 +2,7 @@
 #include "allocation.h"
 #include "cpu_port.h"
 #include "fail.h"
-#include "guest.h"
+#include "partial_ports.h"
 #include "wrapped_port.h"
 
 #include <lockstep/operand.h>
@@ -10,16 +10,16 @@
 
 enum { LONG = 20011 };
 
-/* ---- A guest with communication alone, between two ranks ---- */
+/* ---- A hosted port with communication alone, between two ranks ---- */
 
-static lks_status open_talker(const lks_port_options *options, lks_port_state **port,
-                              lks_error *error)
+static lks_status open_for_messages(const lks_port_options *options, lks_port_state **port,
+                                    lks_error *error)
 {
     *port = options->setting_count ? NULL : malloc(1);
-    return *port ? LKS_OK : lks_fail(error, LKS_NO_MEMORY, "the talker did not open");
+    return *port ? LKS_OK : lks_fail(error, LKS_NO_MEMORY, "the for_messages did not open");
 }
 
-static void close_talker(lks_port_state *port)
+static void close_for_messages(lks_port_state *port)
 {
     free(port);
 }
@@ -90,13 +90,13 @@ static lks_status sum_pair(lks_device *device, lks_stream *stream, lks_communica
     return LKS_OK;
 }
 
-static const lks_port_table *talker(void)
+static const lks_port_table *for_messages(void)
 {
     static lks_port_table table = {sizeof table,
                                    LKS_PORT_VERSION,
-                                   "talker",
-                                   open_talker,
-                                   close_talker,
+                                   "for_messages",
+                                   open_for_messages,
+                                   close_for_messages,
                                    .device_open = open_device,
                                    .device_close = close_device,
                                    .communicator_open = open_pair,
@@ -115,11 +115,11 @@ static const struct partial {
     uint64_t calls;
     bool runtime;
 } partials[] = {{two_kernels, "fill, transfer, all_reduce", 8, true},
-                {talker, "fill, accumulate", 6, true},
+                {for_messages, "fill, accumulate", 6, true},
                 {runtime_alone, "fill, accumulate, transfer, all_reduce", 10, false},
                 {lks_cpu_port, "", 0, false}};
 
-static void compute_and_talk(rig *on)
+static void compute_and_message(rig *on)
 {
     lks_error error;
     const int32_t rank = on->host->rank;
@@ -154,7 +154,7 @@ START_TEST(the_reference_does_the_rest_and_it_is_recorded)
     const backed ports = open_backed(partials[_i].table());
     lks_port *validate = NULL;
     ASSERT_OK(lks_layer_validate(ports.fallback, &validate, &error));
-    ASSERT_OK(run_rigs(validate, 2, compute_and_talk, NULL, &error));
+    ASSERT_OK(run_rigs(validate, 2, compute_and_message, NULL, &error));
     lks_fallen_back record = {.size = sizeof record};
     ASSERT_OK(lks_fallback_take(ports.fallback, &record, &error));
     ck_assert_str_eq(record.names, partials[_i].fell_back);
@@ -194,7 +194,8 @@ START_TEST(a_table_leaves_whole_parts_or_none)
     const lks_port_options options = {sizeof options, 1, (const char *[]){"speed=9"}, 1, {0}};
     ASSERT_FAILS(lks_port_open_table(two_kernels(), &options, &port, &error), LKS_BAD_INPUT,
                  "two kernels has no setting \"speed\"");
-    ASSERT_FAILS(lks_port_open_table(talker(), &options, &port, &error), LKS_NO_MEMORY, "did not");
+    ASSERT_FAILS(lks_port_open_table(for_messages(), &options, &port, &error), LKS_NO_MEMORY,
+                 "did not");
 }
 END_TEST
 
@@ -227,7 +228,7 @@ static void misuse_and_break(rig *on)
 }
 
 /* PORT-40 */
-START_TEST(bad_calls_are_refused_and_a_guest_may_fail_its_device)
+START_TEST(bad_calls_are_refused_and_a_hosted_port_may_fail_its_device)
 {
     lks_error error;
     const backed ports = open_backed(two_kernels());
@@ -313,7 +314,7 @@ void add_tests(TCase *tests)
 {
     tcase_add_loop_test(tests, the_reference_does_the_rest_and_it_is_recorded, 0, 4);
     tcase_add_test(tests, a_table_leaves_whole_parts_or_none);
-    tcase_add_test(tests, bad_calls_are_refused_and_a_guest_may_fail_its_device);
+    tcase_add_test(tests, bad_calls_are_refused_and_a_hosted_port_may_fail_its_device);
     tcase_add_loop_test(tests, closing_with_communication_unfinished_stops_the_peer, 0, 3);
     tcase_add_loop_test(tests, each_allocation_may_fail, 1, 3);
     tcase_add_test(tests, each_call_on_the_port_may_fail);

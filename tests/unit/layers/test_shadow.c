@@ -1,14 +1,14 @@
 /* The shadow layer, and the digests of the trace layer. */
 #include "allocation.h"
-#include "ferry.h"
-#include "guest.h"
+#include "partial_ports.h"
+#include "staging.h"
 #include "wrapped_port.h"
 
 #include <jansson.h>
 #include <lockstep/operand.h>
 #include <math.h>
 
-/* More than one load of a ferry's window. */
+/* More than one load of a staging's window. */
 enum { LONG = 20011 };
 
 static void run_shadowed(void (*body)(rig *), const void *context)
@@ -104,12 +104,12 @@ static void open_many_streams_and_spans(rig *on)
 {
     lks_error error;
     lks_stream *stream = NULL;
-    for (int count = 2; count < LKS_FERRY_STREAMS; count++)
+    for (int count = 2; count < LKS_STAGING_STREAMS; count++)
         ASSERT_OK(ON(on, stream_open, NULL, &stream));
     ASSERT_FAILS(ON(on, stream_open, NULL, &stream), LKS_UNSUPPORTED, "at most 40 streams");
     char label[3 * LKS_LABEL_BYTES] = "";
     memset(label, 'x', sizeof label - 1);
-    for (int depth = 0; depth < 2 * LKS_FERRY_SPANS; depth++)
+    for (int depth = 0; depth < 2 * LKS_STAGING_SPANS; depth++)
         ASSERT_OK(ON(on, annotate, on->compute, label));
     const lks_operand x = new_tensor(on, LKS_MEMORY_DEVICE, LKS_F32, 2, "x");
     ASSERT_OK(fill(on, on->compute, x, 1, &error));

@@ -1,8 +1,8 @@
 /* Cases, and trials: a trial is one case run in one profile, by a port or by the reference. */
-#ifndef LKS_CONFORM_CASE_TRIAL_H
-#define LKS_CONFORM_CASE_TRIAL_H
+#ifndef LKS_CONFORM_TRIAL_H
+#define LKS_CONFORM_TRIAL_H
 
-#include "rig.h"
+#include "harness.h"
 
 #include <lockstep/conform.h>
 
@@ -23,12 +23,12 @@ typedef struct lks_case {
 lks_status lks_case_read(const json_t *description, lks_case *read, lks_error *error);
 
 /* A port, and a device of it that serves one kernel case after another. */
-typedef struct lks_bench {
+typedef struct lks_target {
     const lks_port *port;
-    struct lks_crew *crew; /* the processes that its ranks are; NULL for threads */
-    lks_solo solo;
-    lks_rig rig;
-} lks_bench;
+    struct lks_process_group *processes; /* the processes that its ranks are; NULL for threads */
+    lks_single_rank single_rank;
+    lks_harness harness;
+} lks_target;
 
 /* It points into itself, so it cannot be copied. */
 typedef struct lks_trial {
@@ -50,10 +50,10 @@ struct lks_case_kind {
     const char *name;
     bool gives_document; /* and no tensors. Such a case is the engine's, and needs no port. */
     /* Makes the inputs; NULL if there are none. */
-    lks_status (*prepare)(lks_trial *trial, lks_bench *reference, lks_error *error);
-    lks_status (*run)(lks_trial *trial, lks_bench *bench, lks_error *error);
+    lks_status (*prepare)(lks_trial *trial, lks_target *reference, lks_error *error);
+    lks_status (*run)(lks_trial *trial, lks_target *target, lks_error *error);
     /* The rest may be NULL. This gives an exact trial's outputs their types of fast numerics. */
-    void (*relax)(lks_trial *exact);
+    void (*to_fast_types)(lks_trial *exact);
     /* How far an output may be from the expected one; without this, not by a bit. */
     lks_allowance (*allowance)(const lks_trial *trial, const lks_array *expected);
     /* What the outputs must satisfy among themselves. */
@@ -69,15 +69,15 @@ const lks_case_kind *lks_schedule_kind(void);
 const lks_case_kind *lks_layout_kind(void);
 
 /* Makes the inputs and runs the case. */
-lks_status lks_trial_run(lks_trial *trial, lks_bench *bench, lks_bench *reference,
+lks_status lks_trial_run(lks_trial *trial, lks_target *target, lks_target *reference,
                          lks_error *error);
 /* Runs a started trial on the reference, in exact numerics, and gives its outputs' digest. */
-lks_status lks_trial_refer(lks_trial *trial, lks_bench *reference,
-                           char digest[LKS_CASE_DIGEST_CHARS], lks_error *error);
+lks_status lks_trial_run_reference(lks_trial *trial, lks_target *reference,
+                                   char digest[LKS_CASE_DIGEST_CHARS], lks_error *error);
 /* The same, but the digest must be the case's, and the outputs get the types of the profile. */
-lks_status lks_trial_expect(lks_trial *trial, lks_bench *reference, lks_error *error);
+lks_status lks_trial_expect(lks_trial *trial, lks_target *reference, lks_error *error);
 /* LKS_REJECTED names the first element that is wrong. */
-lks_status lks_trial_judge(lks_trial *trial, lks_bench *reference, lks_error *error);
+lks_status lks_trial_judge(lks_trial *trial, lks_target *reference, lks_error *error);
 
 /* NUM-45's S. */
 double lks_largest_magnitude(const lks_array *array);

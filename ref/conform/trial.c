@@ -1,4 +1,4 @@
-#include "case_trial.h"
+#include "trial.h"
 
 #include "sizes.h"
 
@@ -58,18 +58,19 @@ void lks_trial_free(lks_trial *trial)
     lks_pool_free(&trial->pool);
 }
 
-lks_status lks_trial_run(lks_trial *trial, lks_bench *bench, lks_bench *reference, lks_error *error)
+lks_status lks_trial_run(lks_trial *trial, lks_target *target, lks_target *reference,
+                         lks_error *error)
 {
     const lks_case_kind *kind = trial->what->kind;
     if (kind->prepare)
         LKS_TRY(kind->prepare(trial, reference, error));
     LKS_TRY(lks_fault_report(&trial->fault, error));
-    LKS_TRY(kind->run(trial, kind->gives_document ? reference : bench, error));
+    LKS_TRY(kind->run(trial, kind->gives_document ? reference : target, error));
     return lks_fault_report(&trial->fault, error);
 }
 
-lks_status lks_trial_refer(lks_trial *trial, lks_bench *reference,
-                           char digest[LKS_CASE_DIGEST_CHARS], lks_error *error)
+lks_status lks_trial_run_reference(lks_trial *trial, lks_target *reference,
+                                   char digest[LKS_CASE_DIGEST_CHARS], lks_error *error)
 {
     const lks_profile asked = trial->profile;
     trial->profile = LKS_EXACT;
@@ -81,10 +82,10 @@ lks_status lks_trial_refer(lks_trial *trial, lks_bench *reference,
 }
 
 /* CNF-6 */
-lks_status lks_trial_expect(lks_trial *trial, lks_bench *reference, lks_error *error)
+lks_status lks_trial_expect(lks_trial *trial, lks_target *reference, lks_error *error)
 {
     char digest[LKS_CASE_DIGEST_CHARS];
-    const lks_status status = lks_trial_refer(trial, reference, digest, error);
+    const lks_status status = lks_trial_run_reference(trial, reference, digest, error);
     if (status != LKS_OK) {
         lks_error_prefix(error, "the reference cannot run this case");
         return status;
@@ -94,7 +95,7 @@ lks_status lks_trial_expect(lks_trial *trial, lks_bench *reference, lks_error *e
                         "the reference gives the digest %s, not the committed %s: this build of "
                         "Lockstep or its fixtures are at fault",
                         digest, trial->what->digest);
-    if (trial->profile == LKS_FAST && trial->what->kind->relax)
-        trial->what->kind->relax(trial);
+    if (trial->profile == LKS_FAST && trial->what->kind->to_fast_types)
+        trial->what->kind->to_fast_types(trial);
     return LKS_OK;
 }

@@ -1,6 +1,6 @@
 /* Ports that leave parts of their tables to the reference. */
-#ifndef LKS_TEST_GUEST_H
-#define LKS_TEST_GUEST_H
+#ifndef LKS_TEST_PARTIAL_PORTS_H
+#define LKS_TEST_PARTIAL_PORTS_H
 
 #include "port_rig.h"
 

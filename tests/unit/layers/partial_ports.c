@@ -1,4 +1,4 @@
-#include "guest.h"
+#include "partial_ports.h"
 
 #include "cpu_port.h"
 #include "fail.h"

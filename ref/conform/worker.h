@@ -1,7 +1,7 @@
-/* An examiner has a port and the reference open, and runs cases on them. Its answers are plain
+/* A worker has a port and the reference open, and runs cases on them. Its answers are plain
  * bytes, so that it can work in another process. */
-#ifndef LKS_CONFORM_EXAMINER_H
-#define LKS_CONFORM_EXAMINER_H
+#ifndef LKS_CONFORM_WORKER_H
+#define LKS_CONFORM_WORKER_H
 
 #include "suite.h"
 
@@ -20,20 +20,20 @@ typedef struct lks_answer {
 } lks_answer;
 
 /* It points into itself, so it cannot be copied. */
-typedef struct lks_examiner {
+typedef struct lks_worker {
     const lks_suite *suite;
     lks_port *port, *reference;
     lks_port *helped; /* the port, falling back to the reference */
-    lks_bench helped_bench, reference_bench;
+    lks_target helped_target, reference_target;
     pthread_mutex_t lock; /* over `device`, which the port's log sets */
     char device[LKS_NAME_BYTES];
-} lks_examiner;
+} lks_worker;
 
-/* The answer has the status, and the port's name and claims. Close the examiner in either case. */
-void lks_examiner_open(lks_examiner *examiner, const lks_suite *suite, lks_answer *answer);
+/* The answer has the status, and the port's name and claims. Close the worker in either case. */
+void lks_worker_open(lks_worker *worker, const lks_suite *suite, lks_answer *answer);
 /* Turns an opening's answer into LKS_BAD_INPUT if the port says that it has no device (CNF-18). */
-void lks_examiner_find_device(const lks_examiner *examiner, lks_answer *answer);
-void lks_examiner_run(lks_examiner *examiner, size_t index, lks_answer *answer);
-void lks_examiner_close(lks_examiner *examiner);
+void lks_worker_find_device(const lks_worker *worker, lks_answer *answer);
+void lks_worker_run(lks_worker *worker, size_t index, lks_answer *answer);
+void lks_worker_close(lks_worker *worker);
 
 #endif

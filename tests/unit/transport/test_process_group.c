@@ -1,6 +1,6 @@
 /* The conformance suite on processes, which here are on wires in memory. */
 #include "allocation.h"
-#include "crew.h"
+#include "process_group.h"
 #include "sizes.h"
 #include "testing.h"
 #include "wires.h"
@@ -93,17 +93,17 @@ static lks_status do_nothing(const lks_host *host, void *context, lks_error *err
 /* Rank 1 never comes to a run of `*ranks`. Gives the case's cause as the error. */
 static lks_status lose_rank_1(lks_link *link, void *ranks, lks_error *error)
 {
-    lks_crew crew = {.mpi = mpi_of(link)};
+    lks_process_group processes = {.mpi = mpi_of(link)};
     lks_answer answer = {.verdict = LKS_WRONG, .cause = {"no inputs"}};
-    lks_status status = lks_crew_start(&crew, &(lks_suite){0}, LKS_OK, error);
+    lks_status status = lks_process_group_start(&processes, &(lks_suite){0}, LKS_OK, error);
     if (status == LKS_OK && link->wire.rank != 1)
-        (void)lks_bench_run(&(lks_bench){.crew = &crew}, *(int32_t *)ranks, do_nothing, NULL, NULL,
-                            &answer.cause);
+        (void)lks_target_run(&(lks_target){.processes = &processes}, *(int32_t *)ranks, do_nothing,
+                             NULL, NULL, &answer.cause);
     if (status == LKS_OK)
-        status = lks_crew_agree(&crew, &answer, error);
+        status = lks_process_group_agree(&processes, &answer, error);
     if (status == LKS_OK)
         *error = answer.cause;
-    lks_crew_free(&crew);
+    lks_process_group_free(&processes);
     return status == LKS_OK ? LKS_REJECTED : status;
 }
 

@@ -1,8 +1,8 @@
 /* What the trace layer records: a timeline for each device, with a track for each stream. */
-#ifndef LKS_LAYERS_TIMELINE_H
-#define LKS_LAYERS_TIMELINE_H
+#ifndef LKS_LAYERS_RANK_TRACE_H
+#define LKS_LAYERS_RANK_TRACE_H
 
-#include "ferry.h"
+#include "staging.h"
 
 #include <pthread.h>
 
@@ -30,28 +30,28 @@ typedef struct lks_track {
     struct lks_track *next;
 } lks_track;
 
-typedef struct lks_timeline {
+typedef struct lks_rank_trace {
     lks_pool pool;
     int32_t rank;
     lks_track *tracks, **last;
     int64_t step;
     int64_t closed; /* when its device was */
-    struct lks_timeline *next;
-} lks_timeline;
+    struct lks_rank_trace *next;
+} lks_rank_trace;
 
 typedef struct lks_trace {
     lks_layer layer;
     int64_t origin;
     pthread_mutex_t lock;
     bool has_digests;
-    lks_timeline *open;      /* of open devices */
-    lks_timeline *timelines; /* of closed devices, by rank */
+    lks_rank_trace *open;      /* of open devices */
+    lks_rank_trace *timelines; /* of closed devices, by rank */
 } lks_trace;
 
 typedef struct lks_trace_device {
-    lks_ferry ferry; /* opened only for digests */
+    lks_staging staging; /* opened only for digests */
     lks_trace *trace;
-    lks_timeline *timeline;
+    lks_rank_trace *timeline;
     lks_event *drained;
     bool aborted;
 } lks_trace_device;

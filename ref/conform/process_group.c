@@ -1,6 +1,6 @@
 /* The processes meet before each run of ranks and after each case. One that fails on its way to a
  * run comes to that meeting with its answer, so the others never wait for it in vain. */
-#include "crew.h"
+#include "process_group.h"
 
 #include "link.h"
 #include "sha256.h"
@@ -8,18 +8,18 @@
 #include <stdlib.h>
 #include <string.h>
 
-typedef struct lks_crew_word {
+typedef struct lks_process_state {
     bool ready; /* to run its rank; otherwise it has an answer */
     lks_answer answer;
     char selection[LKS_SHA256_CHARS]; /* at the first meeting */
-} word;
+} process_state;
 
 typedef struct meeting {
-    const word *mine;
-    word *all;
+    const process_state *mine;
+    process_state *all;
 } meeting;
 
-static lks_status gather_words(const lks_host *host, void *context, lks_error *error)
+static lks_status gather_states(const lks_host *host, void *context, lks_error *error)
 {
     const meeting *held = context;
     if (!held->all)
@@ -27,12 +27,13 @@ static lks_status gather_words(const lks_host *host, void *context, lks_error *e
     return host->all_gather(host->context, held->mine, sizeof *held->mine, held->all, error);
 }
 
-static lks_status meet(lks_crew *crew, const word *mine, lks_error *error)
+static lks_status meet(lks_process_group *processes, const process_state *mine, lks_error *error)
 {
-    if (crew->fault.status == LKS_OK)
-        crew->fault.status =
-            lks_run_mpi(crew->mpi, gather_words, &(meeting){mine, crew->words}, &crew->fault.error);
-    return lks_fault_report(&crew->fault, error);
+    if (processes->fault.status == LKS_OK)
+        processes->fault.status =
+            lks_run_mpi(processes->mpi, gather_states, &(meeting){mine, processes->states},
+                        &processes->fault.error);
+    return lks_fault_report(&processes->fault, error);
 }
 
 /* ---- Starting ---- */
@@ -55,23 +56,23 @@ static lks_status digest_selection(const lks_suite *suite, char *digest, lks_err
     return LKS_OK;
 }
 
-lks_status lks_crew_start(lks_crew *crew, const lks_suite *suite, lks_status loaded,
-                          lks_error *error)
+lks_status lks_process_group_start(lks_process_group *processes, const lks_suite *suite,
+                                   lks_status loaded, lks_error *error)
 {
-    const int32_t count = lks_mpi_ranks(crew->mpi);
-    word mine = {.answer.status = loaded};
+    const int32_t count = lks_mpi_ranks(processes->mpi);
+    process_state mine = {.answer.status = loaded};
     if (loaded == LKS_OK)
         mine.answer.status = digest_selection(suite, mine.selection, &mine.answer.cause);
     else
         mine.answer.cause = *error;
-    crew->words = calloc((size_t)count, sizeof *crew->words);
-    LKS_TRY(meet(crew, &mine, error));
+    processes->states = calloc((size_t)count, sizeof *processes->states);
+    LKS_TRY(meet(processes, &mine, error));
     for (int32_t rank = 0; rank < count; rank++) {
-        const word *said = &crew->words[rank];
+        const process_state *said = &processes->states[rank];
         if (said->answer.status != LKS_OK)
             return lks_fail(error, said->answer.status, "rank %d: %s", rank,
                             said->answer.cause.message);
-        if (strcmp(said->selection, crew->words->selection) != 0)
+        if (strcmp(said->selection, processes->states->selection) != 0)
             return lks_fail(error, LKS_BAD_INPUT,
                             "rank %d would run other cases than rank 0: give all the same flags "
                             "and the same fixtures",
@@ -80,22 +81,22 @@ lks_status lks_crew_start(lks_crew *crew, const lks_suite *suite, lks_status loa
     return LKS_OK;
 }
 
-void lks_crew_free(lks_crew *crew)
+void lks_process_group_free(lks_process_group *processes)
 {
-    free(crew->words);
+    free(processes->states);
 }
 
 /* ---- Answers ---- */
 
-bool lks_crew_leads(const lks_crew *crew)
+bool lks_process_group_leads(const lks_process_group *processes)
 {
-    return !crew || lks_mpi_rank(crew->mpi) == 0;
+    return !processes || lks_mpi_rank(processes->mpi) == 0;
 }
 
-bool lks_crew_takes_part(const lks_crew *crew, const lks_case *what)
+bool lks_process_group_takes_part(const lks_process_group *processes, const lks_case *what)
 {
-    return lks_crew_leads(crew) ||
-           (!what->kind->gives_document && lks_mpi_rank(crew->mpi) < what->ranks);
+    return lks_process_group_leads(processes) ||
+           (!what->kind->gives_document && lks_mpi_rank(processes->mpi) < what->ranks);
 }
 
 static int gravity(const lks_answer *answer)
@@ -106,11 +107,11 @@ static int gravity(const lks_answer *answer)
 }
 
 /* Only the answer to an opening names a port. */
-static lks_status check_ports(const lks_crew *crew, lks_error *error)
+static lks_status check_ports(const lks_process_group *processes, lks_error *error)
 {
-    const lks_answer *first = &crew->words->answer;
-    for (int32_t rank = 1; rank < lks_mpi_ranks(crew->mpi); rank++) {
-        const lks_answer *other = &crew->words[rank].answer;
+    const lks_answer *first = &processes->states->answer;
+    for (int32_t rank = 1; rank < lks_mpi_ranks(processes->mpi); rank++) {
+        const lks_answer *other = &processes->states[rank].answer;
         if (strcmp(other->port, first->port) != 0 ||
             memcmp(other->supports, first->supports, sizeof first->supports) != 0)
             return lks_fail(error, LKS_BAD_INPUT,
@@ -121,25 +122,27 @@ static lks_status check_ports(const lks_crew *crew, lks_error *error)
     return LKS_OK;
 }
 
-lks_status lks_crew_agree(lks_crew *crew, lks_answer *answer, lks_error *error)
+lks_status lks_process_group_agree(lks_process_group *processes, lks_answer *answer,
+                                   lks_error *error)
 {
-    if (!crew)
+    if (!processes)
         return LKS_OK;
     int32_t gravest = 0;
     for (bool any_ready = true; any_ready;) {
-        LKS_TRY(meet(crew, &(word){.answer = *answer}, error));
+        LKS_TRY(meet(processes, &(process_state){.answer = *answer}, error));
         any_ready = false;
         gravest = 0;
-        for (int32_t rank = 0; rank < lks_mpi_ranks(crew->mpi); rank++) {
-            any_ready |= crew->words[rank].ready;
-            if (gravity(&crew->words[rank].answer) > gravity(&crew->words[gravest].answer))
+        for (int32_t rank = 0; rank < lks_mpi_ranks(processes->mpi); rank++) {
+            any_ready |= processes->states[rank].ready;
+            if (gravity(&processes->states[rank].answer) >
+                gravity(&processes->states[gravest].answer))
                 gravest = rank;
         }
     }
-    *answer = crew->words[gravest].answer;
+    *answer = processes->states[gravest].answer;
     if (gravest > 0)
         lks_error_prefix(&answer->cause, "on rank %d", gravest);
-    return answer->status == LKS_OK ? check_ports(crew, error) : LKS_OK;
+    return answer->status == LKS_OK ? check_ports(processes, error) : LKS_OK;
 }
 
 /* ---- Running ranks ---- */
@@ -179,16 +182,16 @@ static lks_status play_part(const lks_host *host, void *context, lks_error *erro
     return LKS_OK;
 }
 
-lks_status lks_bench_run(const lks_bench *bench, int32_t ranks, lks_rank_function function,
-                         void *context, const lks_arrays *scattered, lks_error *error)
+lks_status lks_target_run(const lks_target *target, int32_t ranks, lks_rank_function function,
+                          void *context, const lks_arrays *scattered, lks_error *error)
 {
-    lks_crew *crew = bench->crew;
-    if (!crew)
+    lks_process_group *processes = target->processes;
+    if (!processes)
         return lks_run_threads(ranks, function, context, error);
-    LKS_TRY(meet(crew, &(word){.ready = true}, error));
+    LKS_TRY(meet(processes, &(process_state){.ready = true}, error));
     int32_t ready = 0;
-    for (int32_t rank = 0; rank < lks_mpi_ranks(crew->mpi); rank++) {
-        const word *said = &crew->words[rank];
+    for (int32_t rank = 0; rank < lks_mpi_ranks(processes->mpi); rank++) {
+        const process_state *said = &processes->states[rank];
         if (rank < ranks && !said->ready)
             return lks_fail(error, LKS_FAILED, "rank %d did not start: %s", rank,
                             said->answer.cause.message);
@@ -197,6 +200,6 @@ lks_status lks_bench_run(const lks_bench *bench, int32_t ranks, lks_rank_functio
     if (ready != ranks)
         return lks_fail(error, LKS_BAD_INPUT, "the case's layout has %d ranks, not %d", ranks,
                         ready);
-    return lks_link_run(&crew->mpi->link, ranks, play_part, &(part){function, context, scattered},
-                        error);
+    return lks_link_run(&processes->mpi->link, ranks, play_part,
+                        &(part){function, context, scattered}, error);
 }

@@ -1,4 +1,4 @@
-#include "rig.h"
+#include "harness.h"
 
 #include "sizes.h"
 
@@ -17,19 +17,19 @@ enum {
     GATE_PATIENCE_MS = 10000
 };
 
-static bool solo_aborted(void *context)
+static bool single_rank_aborted(void *context)
 {
-    return atomic_load(&((lks_solo *)context)->aborted);
+    return atomic_load(&((lks_single_rank *)context)->aborted);
 }
 
-static void solo_abort(void *context, lks_status status, const char *cause)
+static void single_rank_abort(void *context, lks_status status, const char *cause)
 {
     (void)status, (void)cause; /* event_wait gives both (PORT-13) */
-    atomic_store(&((lks_solo *)context)->aborted, true);
+    atomic_store(&((lks_single_rank *)context)->aborted, true);
 }
 
-static lks_status solo_gather(void *context, const void *mine, uint64_t bytes, void *all,
-                              lks_error *error)
+static lks_status single_rank_gather(void *context, const void *mine, uint64_t bytes, void *all,
+                                     lks_error *error)
 {
     (void)context, (void)error;
     if (bytes > 0)
@@ -37,22 +37,30 @@ static lks_status solo_gather(void *context, const void *mine, uint64_t bytes, v
     return LKS_OK;
 }
 
-static lks_status solo_exchange(void *context, const lks_parcel *parcels, size_t count,
-                                lks_error *error)
+static lks_status single_rank_exchange(void *context, const lks_parcel *parcels, size_t count,
+                                       lks_error *error)
 {
     (void)context, (void)parcels;
     return count ? lks_fail(error, LKS_FAILED, "the port sent a message in a case that has none")
                  : LKS_OK;
 }
 
-void lks_solo_start(lks_solo *solo)
+void lks_single_rank_start(lks_single_rank *single_rank)
 {
-    solo->host = (lks_host){sizeof solo->host, solo,         0, 1, 0, 1, solo_aborted, solo_abort,
-                            solo_gather,       solo_exchange};
-    atomic_init(&solo->aborted, false);
+    single_rank->host = (lks_host){sizeof single_rank->host,
+                                   single_rank,
+                                   0,
+                                   1,
+                                   0,
+                                   1,
+                                   single_rank_aborted,
+                                   single_rank_abort,
+                                   single_rank_gather,
+                                   single_rank_exchange};
+    atomic_init(&single_rank->aborted, false);
 }
 
-lks_status lks_rig_named(lks_status status, const char *call, lks_error *error)
+lks_status lks_harness_named(lks_status status, const char *call, lks_error *error)
 {
     if (status != LKS_OK) {
         error->message[sizeof error->message - 1] = '\0';
@@ -61,78 +69,80 @@ lks_status lks_rig_named(lks_status status, const char *call, lks_error *error)
     return status;
 }
 
-lks_status lks_rig_open(lks_rig *rig, const lks_port *port, const lks_host *host, lks_error *error)
+lks_status lks_harness_open(lks_harness *harness, const lks_port *port, const lks_host *host,
+                            lks_error *error)
 {
-    memset(rig, 0, sizeof *rig);
+    memset(harness, 0, sizeof *harness);
     const lks_port_table *calls = lks_port_functions(port);
-    LKS_TRY(lks_rig_named(calls->device_open(lks_port_instance(port), host, &rig->device, error),
-                          "device_open", error));
-    rig->calls = calls;
-    rig->state = lks_port_instance(port);
-    LKS_TRY(LKS_RIG_CALL(rig, stream_open, error, "case", &rig->stream));
-    return LKS_RIG_CALL(rig, event_open, error, &rig->done);
+    LKS_TRY(lks_harness_named(
+        calls->device_open(lks_port_instance(port), host, &harness->device, error), "device_open",
+        error));
+    harness->calls = calls;
+    harness->state = lks_port_instance(port);
+    LKS_TRY(LKS_HARNESS_CALL(harness, stream_open, error, "case", &harness->stream));
+    return LKS_HARNESS_CALL(harness, event_open, error, &harness->done);
 }
 
-void lks_rig_close(lks_rig *rig, bool abort)
+void lks_harness_close(lks_harness *harness, bool abort)
 {
-    if (!rig->calls)
+    if (!harness->calls)
         return;
-    lks_rig_release(rig);
+    lks_harness_release(harness);
     if (abort)
-        rig->calls->device_abort(rig->device);
-    rig->calls->device_close(rig->device);
-    for (size_t i = 0; i < LKS_RIG_AREAS; i++)
-        free(rig->areas[i].sent);
-    memset(rig, 0, sizeof *rig);
+        harness->calls->device_abort(harness->device);
+    harness->calls->device_close(harness->device);
+    for (size_t i = 0; i < LKS_HARNESS_AREAS; i++)
+        free(harness->areas[i].sent);
+    memset(harness, 0, sizeof *harness);
 }
 
-void lks_rig_clear(lks_rig *rig)
+void lks_harness_clear(lks_harness *harness)
 {
-    rig->region_count = 0;
-    for (size_t i = 0; i < LKS_RIG_AREAS; i++)
-        rig->areas[i].used = 0;
+    harness->region_count = 0;
+    for (size_t i = 0; i < LKS_HARNESS_AREAS; i++)
+        harness->areas[i].used = 0;
 }
 
-static lks_operand *place(lks_rig *rig, lks_region region, int64_t shift)
+static lks_operand *place(lks_harness *harness, lks_region region, int64_t shift)
 {
-    lks_area *area = &rig->areas[region.memory];
+    lks_area *area = &harness->areas[region.memory];
     lks_operand *operand = &region.operand;
     region.start = area->used;
     operand->offset = region.start + GUARD_BYTES + (uint64_t)shift * lks_type_bytes(operand->type);
     const uint64_t end = operand->offset + lks_operand_span_bytes(operand) + GUARD_BYTES;
     area->used = region.end = (uint64_t)lks_round_up((int64_t)end, GUARD_BYTES);
-    rig->regions[rig->region_count] = region;
-    return &rig->regions[rig->region_count++].operand;
+    harness->regions[harness->region_count] = region;
+    return &harness->regions[harness->region_count++].operand;
 }
 
-lks_operand *lks_rig_place(lks_rig *rig, lks_array *array, lks_memory memory, lks_access access,
-                           int64_t shift)
+lks_operand *lks_harness_place(lks_harness *harness, lks_array *array, lks_memory memory,
+                               lks_access access, int64_t shift)
 {
     lks_region region = {.array = array, .memory = memory};
     region.operand = lks_operand_dense(array->type, access, array->shape.extent, array->shape.rank);
     region.operand.name = array->name;
-    return place(rig, region, shift);
+    return place(harness, region, shift);
 }
 
-lks_operand *lks_rig_scratch(lks_rig *rig, uint64_t bytes)
+lks_operand *lks_harness_scratch(lks_harness *harness, uint64_t bytes)
 {
     lks_region region = {.operand =
                              lks_operand_dense(LKS_U8, LKS_WRITE, &(int64_t){(int64_t)bytes}, 1)};
     region.operand.name = "scratch";
-    return place(rig, region, 0);
+    return place(harness, region, 0);
 }
 
-static lks_status grow(lks_rig *rig, lks_area *area, lks_memory memory, lks_error *error)
+static lks_status grow(lks_harness *harness, lks_area *area, lks_memory memory, lks_error *error)
 {
     if (area->used <= area->capacity)
         return LKS_OK;
     if (area->buffer)
-        rig->calls->release(rig->device, area->buffer);
+        harness->calls->release(harness->device, area->buffer);
     free(area->sent);
     *area = (lks_area){.used = area->used};
     const uint64_t capacity = (uint64_t)lks_round_up((int64_t)area->used, LEAST_AREA_BYTES);
-    LKS_TRY(LKS_RIG_CALL(rig, allocate, error, memory, capacity, &area->buffer));
-    if (area != &rig->staging) {
+    LKS_TRY(LKS_HARNESS_CALL(harness, allocate, error, memory, capacity, &area->buffer));
+    if (area != &harness->staging) {
         area->sent = malloc(2 * capacity);
         if (!area->sent)
             return lks_fail_memory(error);
@@ -147,12 +157,12 @@ typedef struct span {
 } span;
 
 /* The parts of an area that travel: all of it, but for the bulk of a large scratch. */
-static size_t travelling(const lks_rig *rig, const lks_area *area, span spans[2])
+static size_t travelling(const lks_harness *harness, const lks_area *area, span spans[2])
 {
-    const lks_region *last = &rig->regions[rig->region_count - 1];
+    const lks_region *last = &harness->regions[harness->region_count - 1];
     const uint64_t bytes = lks_operand_span_bytes(&last->operand);
     spans[0] = (span){0, area->used};
-    if (last->array || area != &rig->areas[last->memory] || bytes <= POISONED_SCRATCH_BYTES)
+    if (last->array || area != &harness->areas[last->memory] || bytes <= POISONED_SCRATCH_BYTES)
         return 1;
     spans[0].end = last->operand.offset + POISONED_SCRATCH_BYTES;
     spans[1] = (span){last->operand.offset + bytes, area->used};
@@ -167,18 +177,18 @@ static void poison(unsigned char *bytes, uint64_t start, uint64_t end, size_t re
         bytes[i] = i % 2 ? 0xff : (unsigned char)(0x81 + region % 0x3f);
 }
 
-lks_status lks_rig_allocate(lks_rig *rig, lks_error *error)
+lks_status lks_harness_allocate(lks_harness *harness, lks_error *error)
 {
-    for (size_t memory = 0; memory < LKS_RIG_AREAS; memory++)
-        LKS_TRY(grow(rig, &rig->areas[memory], (lks_memory)memory, error));
-    rig->staging.used = 2 * rig->areas[LKS_MEMORY_DEVICE].used;
-    LKS_TRY(grow(rig, &rig->staging, LKS_MEMORY_LOCKED, error));
-    for (size_t i = 0; i < rig->region_count; i++) {
-        lks_region *region = &rig->regions[i];
-        const lks_area *area = &rig->areas[region->memory];
+    for (size_t memory = 0; memory < LKS_HARNESS_AREAS; memory++)
+        LKS_TRY(grow(harness, &harness->areas[memory], (lks_memory)memory, error));
+    harness->staging.used = 2 * harness->areas[LKS_MEMORY_DEVICE].used;
+    LKS_TRY(grow(harness, &harness->staging, LKS_MEMORY_LOCKED, error));
+    for (size_t i = 0; i < harness->region_count; i++) {
+        lks_region *region = &harness->regions[i];
+        const lks_area *area = &harness->areas[region->memory];
         region->operand.buffer = area->buffer;
         span spans[2];
-        for (size_t s = travelling(rig, area, spans); s-- > 0;)
+        for (size_t s = travelling(harness, area, spans); s-- > 0;)
             poison(area->sent, (uint64_t)lks_max((int64_t)region->start, (int64_t)spans[s].start),
                    (uint64_t)lks_min((int64_t)region->end, (int64_t)spans[s].end), i);
         if (region->array && region->operand.access != LKS_WRITE)
@@ -191,7 +201,7 @@ lks_status lks_rig_allocate(lks_rig *rig, lks_error *error)
 static lks_status send_bytes(void *context, void *const *data, lks_error *error)
 {
     (void)error;
-    const lks_passage *way = context;
+    const lks_host_copy *way = context;
     memcpy(data[0], way->host, way->bytes);
     return LKS_OK;
 }
@@ -199,7 +209,7 @@ static lks_status send_bytes(void *context, void *const *data, lks_error *error)
 static lks_status return_bytes(void *context, void *const *data, lks_error *error)
 {
     (void)error;
-    const lks_passage *way = context;
+    const lks_host_copy *way = context;
     memcpy(way->host, data[0], way->bytes);
     return LKS_OK;
 }
@@ -214,47 +224,51 @@ static lks_operand bytes_of(const lks_area *area, uint64_t offset, uint64_t coun
     return operand;
 }
 
-static lks_status travel(lks_rig *rig, lks_area *area, span part, lks_passage *way, bool back,
-                         lks_error *error)
+static lks_status travel(lks_harness *harness, lks_area *area, span part, lks_host_copy *way,
+                         bool back, lks_error *error)
 {
-    *way = (lks_passage){(back ? area->returned : area->sent) + part.start, part.end - part.start};
+    *way =
+        (lks_host_copy){(back ? area->returned : area->sent) + part.start, part.end - part.start};
     const lks_host_function function = back ? return_bytes : send_bytes;
     const lks_operand there = bytes_of(area, part.start, way->bytes, !back);
-    if (area != &rig->areas[LKS_MEMORY_DEVICE])
-        return LKS_RIG_CALL(rig, host_call, error, rig->stream, function, way, &there, 1);
+    if (area != &harness->areas[LKS_MEMORY_DEVICE])
+        return LKS_HARNESS_CALL(harness, host_call, error, harness->stream, function, way, &there,
+                                1);
     const uint64_t offset = part.start + (back ? area->used : 0);
-    const lks_operand filled = bytes_of(&rig->staging, offset, way->bytes, true);
-    const lks_operand read = bytes_of(&rig->staging, offset, way->bytes, false);
+    const lks_operand filled = bytes_of(&harness->staging, offset, way->bytes, true);
+    const lks_operand read = bytes_of(&harness->staging, offset, way->bytes, false);
     if (back) {
-        LKS_TRY(LKS_RIG_CALL(rig, copy, error, rig->stream, &there, &filled));
-        return LKS_RIG_CALL(rig, host_call, error, rig->stream, function, way, &read, 1);
+        LKS_TRY(LKS_HARNESS_CALL(harness, copy, error, harness->stream, &there, &filled));
+        return LKS_HARNESS_CALL(harness, host_call, error, harness->stream, function, way, &read,
+                                1);
     }
-    LKS_TRY(LKS_RIG_CALL(rig, host_call, error, rig->stream, function, way, &filled, 1));
-    return LKS_RIG_CALL(rig, copy, error, rig->stream, &read, &there);
+    LKS_TRY(
+        LKS_HARNESS_CALL(harness, host_call, error, harness->stream, function, way, &filled, 1));
+    return LKS_HARNESS_CALL(harness, copy, error, harness->stream, &read, &there);
 }
 
-static lks_status travel_all(lks_rig *rig, bool back, lks_error *error)
+static lks_status travel_all(lks_harness *harness, bool back, lks_error *error)
 {
-    for (lks_area *area = rig->areas; area < rig->areas + LKS_RIG_AREAS; area++) {
+    for (lks_area *area = harness->areas; area < harness->areas + LKS_HARNESS_AREAS; area++) {
         span spans[2];
-        const size_t count = area->used ? travelling(rig, area, spans) : 0;
+        const size_t count = area->used ? travelling(harness, area, spans) : 0;
         for (size_t s = 0; s < count; s++)
-            LKS_TRY(travel(rig, area, spans[s], &area->ways[back][s], back, error));
+            LKS_TRY(travel(harness, area, spans[s], &area->ways[back][s], back, error));
     }
     return LKS_OK;
 }
 
-lks_status lks_rig_upload(lks_rig *rig, lks_error *error)
+lks_status lks_harness_upload(lks_harness *harness, lks_error *error)
 {
-    return travel_all(rig, false, error);
+    return travel_all(harness, false, error);
 }
 
-lks_status lks_rig_finish(lks_rig *rig, lks_stream *stream, lks_error *error)
+lks_status lks_harness_finish(lks_harness *harness, lks_stream *stream, lks_error *error)
 {
-    LKS_TRY(LKS_RIG_CALL(rig, event_record, error, stream, rig->done));
+    LKS_TRY(LKS_HARNESS_CALL(harness, event_record, error, stream, harness->done));
     lks_status status = LKS_TIMED_OUT; /* the runner keeps the time */
     while (status == LKS_TIMED_OUT)
-        status = LKS_RIG_CALL(rig, event_wait, error, rig->done, 1000);
+        status = LKS_HARNESS_CALL(harness, event_wait, error, harness->done, 1000);
     return status;
 }
 
@@ -295,13 +309,14 @@ static lks_status check_region(const lks_area *area, const lks_region *region, l
     return LKS_OK;
 }
 
-lks_status lks_rig_download(lks_rig *rig, lks_error *error)
+lks_status lks_harness_download(lks_harness *harness, lks_error *error)
 {
-    LKS_TRY(travel_all(rig, true, error));
-    lks_rig_release(rig);
-    LKS_TRY(lks_rig_finish(rig, rig->stream, error));
-    for (size_t i = 0; i < rig->region_count; i++)
-        LKS_TRY(check_region(&rig->areas[rig->regions[i].memory], &rig->regions[i], error));
+    LKS_TRY(travel_all(harness, true, error));
+    lks_harness_release(harness);
+    LKS_TRY(lks_harness_finish(harness, harness->stream, error));
+    for (size_t i = 0; i < harness->region_count; i++)
+        LKS_TRY(
+            check_region(&harness->areas[harness->regions[i].memory], &harness->regions[i], error));
     return LKS_OK;
 }
 
@@ -319,14 +334,15 @@ static lks_status wait_at_gate(void *context, void *const *data, lks_error *erro
     return LKS_OK;
 }
 
-lks_status lks_rig_hold(lks_rig *rig, lks_stream *stream, lks_error *error)
+lks_status lks_harness_hold(lks_harness *harness, lks_stream *stream, lks_error *error)
 {
-    rig->gate.caller = pthread_self();
-    atomic_store(&rig->gate.open, false);
-    return LKS_RIG_CALL(rig, host_call, error, stream, wait_at_gate, &rig->gate, NULL, 0);
+    harness->gate.caller = pthread_self();
+    atomic_store(&harness->gate.open, false);
+    return LKS_HARNESS_CALL(harness, host_call, error, stream, wait_at_gate, &harness->gate, NULL,
+                            0);
 }
 
-void lks_rig_release(lks_rig *rig)
+void lks_harness_release(lks_harness *harness)
 {
-    atomic_store(&rig->gate.open, true);
+    atomic_store(&harness->gate.open, true);
 }
