@@ -15,7 +15,6 @@ enum { SIGNAL_COUNT = sizeof signals / sizeof *signals };
 /* A handler can reach nothing but globals. */
 static struct {
     int32_t rank;
-    double timeout_s;
     char hung[400], crashed[400];
     struct sigaction before[SIGNAL_COUNT];
 } watch;
@@ -36,10 +35,9 @@ static void on_signal(int number)
     (void)raise(number);
 }
 
-void lks_case_watch_begin(int32_t rank, double timeout_s)
+void lks_case_watch_begin(int32_t rank)
 {
     watch.rank = rank;
-    watch.timeout_s = timeout_s;
     for (size_t i = 0; i < SIGNAL_COUNT; i++)
         (void)sigaction(signals[i], &(struct sigaction){.sa_handler = on_signal}, &watch.before[i]);
 }
@@ -52,9 +50,10 @@ static void set_alarm(double seconds)
 }
 
 /* Rank 0 waits for all the others in each case, so its clock is enough. */
-void lks_case_watch(void *context, const lks_case_result *result)
+void lks_case_watch(void *context, const lks_case_result *result, uint32_t timeout_ms)
 {
     (void)context;
+    const double timeout_s = timeout_ms / 1000.0;
     const char *profile = lks_case_profile_name(result->profile);
     set_alarm(0);
     (void)fflush(stdout);
@@ -63,8 +62,8 @@ void lks_case_watch(void *context, const lks_case_result *result)
                    profile);
     (void)snprintf(watch.hung, sizeof watch.hung,
                    "lockstep: the port hung in %s (%s): no answer within %g s (see --timeout)\n",
-                   result->name, profile, watch.timeout_s);
-    set_alarm(watch.rank == 0 ? watch.timeout_s : 0);
+                   result->name, profile, timeout_s);
+    set_alarm(watch.rank == 0 ? timeout_s : 0);
 }
 
 void lks_case_watch_end(void)

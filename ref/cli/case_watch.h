@@ -5,9 +5,9 @@
 
 #include <lockstep/conform.h>
 
-void lks_case_watch_begin(int32_t rank, double timeout_s);
-/* For lks_conform_options.starting. */
-void lks_case_watch(void *context, const lks_case_result *result);
+void lks_case_watch_begin(int32_t rank);
+/* For lks_conform_options.timing. */
+void lks_case_watch(void *context, const lks_case_result *result, uint32_t timeout_ms);
 void lks_case_watch_end(void);
 
 #endif

@@ -15,11 +15,11 @@
 #include <unistd.h>
 
 typedef struct conform_flags {
-    const char *fixtures, *port, *results, *junit, *html;
+    const char *fixtures, *spec, *port, *results, *junit, *html;
     lks_flag_texts filters, port_options;
     int numerics, mpi;
     int64_t max_ranks;
-    double timeout;
+    double timeout, max_cost;
     bool quick, list, json, stop, in_process;
     lks_mpi *processes; /* once `mpi` has been opened */
 } conform_flags;
@@ -32,6 +32,12 @@ static const lks_flag selection[] = {
      0},
     {"filter", LKS_FLAG_TEXTS, AT(filters), "GLOB",
      "only the cases whose name, or a folder of it, matches; repeatable", 0, 0},
+    {"max-cost", LKS_FLAG_REAL, AT(max_cost), "N",
+     "leave out the cases of more than about N multiply-adds and bytes; 0 keeps only the small "
+     "ones",
+     0, 9e18},
+    {"spec", LKS_FLAG_TEXT, AT(spec), "VERSION",
+     "the cases and tolerances of an earlier version, such as 1.0", 0, 0},
     {"fixtures", LKS_FLAG_TEXT, AT(fixtures), "DIR", "the cases (those that came with the program)",
      0, 0},
     {0}};
@@ -46,8 +52,8 @@ static const lks_flag subject[] = {
      "a rank is a thread, or a process that mpirun or srun starts (threads)", 0, 0},
     {"max-ranks", LKS_FLAG_INTEGER, AT(max_ranks), "N", "skip the cases that need more ranks", 1,
      4096},
-    {"timeout", LKS_FLAG_REAL, AT(timeout), "SECONDS", "fail a case that takes longer (60)", 0.001,
-     1e6},
+    {"timeout", LKS_FLAG_REAL, AT(timeout), "SECONDS",
+     "fail a case that takes longer (60); a costly one gets more", 0.001, 1e6},
     {"stop-at-first-failure", LKS_FLAG_SWITCH, AT(stop), NULL, "run nothing after a failure", 0, 0},
     {"in-process", LKS_FLAG_SWITCH, AT(in_process), NULL,
      "run the port in this process, for a debugger; a crash or a hang then ends the run", 0, 0},
@@ -98,13 +104,15 @@ static const char *default_fixtures(char path[PATH_MAX])
 
 static lks_conform_options selection_of(const conform_flags *flags, char path[PATH_MAX])
 {
-    return (lks_conform_options){.size = sizeof(lks_conform_options),
-                                 .fixtures =
-                                     flags->fixtures ? flags->fixtures : default_fixtures(path),
-                                 .quick = flags->quick,
-                                 .filters = {flags->filters.at, flags->filters.count},
-                                 .without_exact = flags->numerics == LKS_FAST,
-                                 .without_fast = flags->numerics == LKS_EXACT};
+    return (lks_conform_options){
+        .size = sizeof(lks_conform_options),
+        .fixtures = flags->fixtures ? flags->fixtures : default_fixtures(path),
+        .quick = flags->quick,
+        .spec = flags->spec,
+        .filters = {flags->filters.at, flags->filters.count},
+        .without_exact = flags->numerics == LKS_FAST,
+        .without_fast = flags->numerics == LKS_EXACT,
+        .max_cost = flags->max_cost < 0 ? 0 : (int64_t)fmax(flags->max_cost, 1)};
 }
 
 /* Adds `flag` and then `value` to a command, quoted for a shell where it must be. */
@@ -135,6 +143,7 @@ static const char *replay_command(const conform_flags *flags, char *text, size_t
         put_flag(command, " --port-option ", flags->port_options.at[i]);
     put_flag(command, " --results ", flags->results);
     put_flag(command, " --fixtures ", flags->fixtures);
+    put_flag(command, " --spec ", flags->spec);
     if (flags->timeout > 0)
         (void)fprintf(command, " --timeout %g", flags->timeout);
     (void)fclose(command);
@@ -203,8 +212,8 @@ static lks_status make_report(const conform_flags *flags, lks_conform_options *o
         return lks_conform_list(options, report, error);
     if (!flags->processes)
         return lks_conform_run(options, report, error);
-    options->starting = lks_case_watch;
-    lks_case_watch_begin(lks_mpi_rank(flags->processes), flags->timeout > 0 ? flags->timeout : 60);
+    options->timing = lks_case_watch;
+    lks_case_watch_begin(lks_mpi_rank(flags->processes));
     const lks_status status = lks_conform_run_mpi(flags->processes, options, report, error);
     lks_case_watch_end();
     return status;
@@ -239,7 +248,7 @@ static int run_suite(const conform_flags *flags)
 
 int lks_command_conform(int count, char *const *words)
 {
-    conform_flags flags = {.numerics = -1};
+    conform_flags flags = {.numerics = -1, .max_cost = -1};
     lks_arguments arguments;
     int exit_status = LKS_EXIT_OK;
     if (!lks_flags_parse(&conform_syntax, count, words, &flags, &arguments, &exit_status))
@@ -258,7 +267,7 @@ int lks_command_conform(int count, char *const *words)
 
 int lks_command_fixtures(int count, char *const *words)
 {
-    conform_flags flags = {.numerics = -1};
+    conform_flags flags = {.numerics = -1, .max_cost = -1};
     lks_arguments arguments;
     int exit_status = LKS_EXIT_OK;
     if (!lks_flags_parse(&fixtures_syntax, count, words, &flags, &arguments, &exit_status))

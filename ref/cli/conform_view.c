@@ -92,7 +92,7 @@ static void show_summary_json(const lks_report *report)
                          tally, NULL);
     }
     print_tally_json(json_pack("{ss ss ss ss ss sf}", "port", report->port, "device",
-                               report->device, "spec", LKS_SPEC_VERSION, "proves", report->proves,
+                               report->device, "spec", report->spec, "proves", report->proves,
                                "fell_back_on", report->fell_back, "seconds", report->seconds),
                      &report->total, report);
 }
@@ -140,7 +140,7 @@ void lks_conform_show_summary(lks_conform_view *view, const lks_report *report)
         return;
     }
     (void)printf("Port    %s\nDevice  %s\nSpec    %s\n\n", report->port, report->device,
-                 LKS_SPEC_VERSION);
+                 report->spec);
     (void)puts("chapter         profile  passed  failed  skipped  fell back    n/a  verdict");
     for (size_t i = 0; i < report->chapter_count; i++)
         show_row(&report->chapters[i]);
@@ -168,9 +168,13 @@ void lks_conform_show_list(const lks_conform_view *view, const lks_report *repor
 {
     for (size_t i = 0; i < report->result_count; i++) {
         const lks_case_result *result = &report->results[i];
-        if (view->json)
-            print_json(case_json(result));
-        else if (i == 0 || result->name != result[-1].name) /* once, for all its profiles */
+        if (view->json) {
+            json_t *line = case_json(result);
+            if (report->costs[i] > 0)
+                json_object_set_new(line, "cost", json_integer(report->costs[i]));
+            print_json(line);
+        } else if (i == 0 || result->name != result[-1].name) { /* once, for all its profiles */
             (void)puts(result->name);
+        }
     }
 }

@@ -50,6 +50,7 @@ static void add_results(lks_suite *suite, const lks_case *what, lks_case_result 
     for (result.profile = 0; result.profile < LKS_CASE_PROFILES; result.profile++) {
         if (what->in_profile[result.profile] && !unwanted[result.profile]) {
             (void)LKS_PUSH(&suite->pool, &suite->cases, what);
+            (void)LKS_PUSH(&suite->pool, &suite->costs, &what->cost);
             (void)LKS_PUSH(&suite->pool, &suite->results, &result);
         }
     }
@@ -86,7 +87,12 @@ static lks_status read_lines(lks_suite *suite, json_t *names, lks_bytes text, lk
             lks_error_prefix(error, "line %d", (int)number);
             return status;
         }
-        if (is_selected(&suite->options, &what))
+        what.spec = suite->spec;
+        if (what.since > suite->spec || !is_selected(&suite->options, &what))
+            continue;
+        if (suite->options.max_cost > 0 && what.cost > suite->options.max_cost)
+            suite->too_costly = true;
+        else
             add_results(suite, &what, blank);
     }
     return LKS_OK;
@@ -111,7 +117,7 @@ static lks_status read_section(lks_suite *suite, json_t *names, const char *sect
     return status;
 }
 
-static lks_status read_catalogue(lks_suite *suite, lks_error *error)
+static lks_status read_index(lks_suite *suite, lks_error *error)
 {
     if (!suite->options.fixtures)
         return lks_fail(error, LKS_BAD_INPUT, "name the folder of the fixtures");
@@ -122,32 +128,40 @@ static lks_status read_catalogue(lks_suite *suite, lks_error *error)
     LKS_TRY(lks_json_read(path, &index, error));
     if (json_array_append_new(suite->kept, index) != 0)
         return lks_fail_memory(error);
-    if (lks_field_real(index, "format", 0) != LKS_FIXTURES_FORMAT ||
-        strcmp(lks_field_text(index, "spec", ""), LKS_SPEC_VERSION) != 0)
-        return lks_fail(error, LKS_BAD_INPUT,
-                        "%s has format %s and spec %s, but this Lockstep needs %d and \"%s\": use "
-                        "the fixtures that came with it",
-                        path, lks_json_quote(json_object_get(index, "format")).text,
-                        lks_json_quote(json_object_get(index, "spec")).text, LKS_FIXTURES_FORMAT,
-                        LKS_SPEC_VERSION);
-    const json_t *sections = json_object_get(index, "sections");
+    if (lks_spec_read(index, LKS_SPEC_NEWEST, &suite->spec, error) != LKS_OK) {
+        lks_error_prefix(error, "%s", path);
+        lks_error_append(error, ": use the fixtures that came with this Lockstep");
+        return LKS_BAD_INPUT;
+    }
+    const json_t *sections = suite->sections = json_object_get(index, "sections");
     if (!json_is_array(sections) || json_array_size(sections) > MOST_SECTIONS)
         return lks_fail(error, LKS_BAD_INPUT, "%s needs a list of at most %d sections", path,
                         MOST_SECTIONS);
+    const char *asked = suite->options.spec;
+    if (asked && !lks_spec_find(asked, suite->spec, &suite->spec))
+        return lks_fail(error, LKS_BAD_INPUT, "%s has no spec %s: it has %s and those before it",
+                        path, asked, lks_spec_name(suite->spec));
+    return LKS_OK;
+}
+
+lks_status lks_suite_select(lks_suite *suite, lks_error *error)
+{
+    const json_t *sections = suite->sections;
     json_t *names = json_object();
     if (json_array_append_new(suite->kept, names) != 0)
         return lks_fail_memory(error);
     for (size_t i = 0; i < json_array_size(sections); i++) {
         const char *section = json_string_value(json_array_get(sections, i));
         if (!section)
-            return lks_fail(error, LKS_BAD_INPUT, "%s: section %zu is not a name", path, i + 1);
+            return lks_fail(error, LKS_BAD_INPUT, "%s/suite.json: section %zu is not a name",
+                            suite->options.fixtures, i + 1);
         if (may_hold_selected(&suite->options, section))
             LKS_TRY(read_section(suite, names, section, error));
     }
     return lks_fault_report(&suite->fault, error);
 }
 
-lks_status lks_suite_load(const lks_conform_options *options, lks_suite **loaded, lks_error *error)
+lks_status lks_suite_open(const lks_conform_options *options, lks_suite **loaded, lks_error *error)
 {
     lks_suite *suite = *loaded = calloc(1, sizeof *suite);
     if (!suite)
@@ -157,7 +171,7 @@ lks_status lks_suite_load(const lks_conform_options *options, lks_suite **loaded
     suite->report.port = suite->report.device = suite->report.proves = suite->report.fell_back = "";
     LKS_TRY(lks_sized_read(&suite->options, sizeof suite->options, options, "lks_conform_options",
                            error));
-    return read_catalogue(suite, error);
+    return read_index(suite, error);
 }
 
 void lks_report_free(lks_report *report)

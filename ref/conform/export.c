@@ -106,13 +106,12 @@ static lks_status export_all(exporter *e, lks_error *error)
                         "no case is selected: `lockstep conform --list` "
                         "shows their names");
     LKS_TRY(check_folder(e, error));
-    LKS_TRY(store_document(
-        e, "export.json",
-        json_pack("{siss}", "format", LKS_FIXTURES_FORMAT, "spec", LKS_SPEC_VERSION), error));
-    LKS_TRY(store_document(e, "expected/results.json",
-                           json_pack("{sissssss}", "format", LKS_FIXTURES_FORMAT, "spec",
-                                     LKS_SPEC_VERSION, "name", "expected results", "device", "cpu"),
-                           error));
+    LKS_TRY(store_document(e, "export.json", lks_spec_json(suite->spec), error));
+    json_t *declaration = json_pack("{ss ss}", "name", "expected results", "device", "cpu");
+    const bool whole = json_object_update_new(declaration, lks_spec_json(suite->spec)) == 0;
+    LKS_TRY(store_document(e, "expected/results.json", declaration, error));
+    if (!whole)
+        return lks_fail_memory(error);
     const char *listing = lks_pool_print(&suite->pool, "%s/cases.jsonl", e->folder);
     LKS_TRY(lks_fault_report(&suite->fault, error));
     LKS_TRY(lks_output_open(listing, &e->listing, error));
@@ -136,7 +135,9 @@ lks_status lks_fixtures_export(const lks_conform_options *options, const char *f
 {
     exporter e = {.folder = folder};
     lks_port *cpu = NULL;
-    lks_status status = lks_suite_load(options, &e.suite, error);
+    lks_status status = lks_suite_open(options, &e.suite, error);
+    if (status == LKS_OK)
+        status = lks_suite_select(e.suite, error);
     if (status == LKS_OK)
         status = lks_port_open("cpu", NULL, &cpu, error);
     e.reference.port = cpu;

@@ -15,7 +15,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-enum { DEFAULT_TIMEOUT_MS = 60000, LEAST_OPENING_MS = 5000, MOST_HANGS = 3 };
+enum { LEAST_OPENING_MS = 5000, MOST_HANGS = 3 };
 
 /* In place of a case's index: only open the port, or the port and one device. */
 #define PROBE SIZE_MAX
@@ -81,11 +81,16 @@ static lks_status start_child(runner *r, size_t index, lks_error *error)
 typedef enum heard { ANSWER, SILENCE, END } heard;
 
 /* A time-out that suits small cases may be too short to load a port or to close it. */
-static heard listen_to(runner *r, bool for_a_case, lks_answer *answer)
+static int patience_for(const lks_suite *suite, size_t index)
 {
-    const uint32_t given = r->suite->options.timeout_ms;
-    r->patience_ms = (int)lks_min(
-        lks_max(given ? given : DEFAULT_TIMEOUT_MS, for_a_case ? 0 : LEAST_OPENING_MS), INT32_MAX);
+    if (index < DEVICE_PROBE)
+        return (int)lks_suite_timeout_ms(suite, suite->cases.at[index].cost);
+    return (int)lks_max(lks_suite_timeout_ms(suite, 0), LEAST_OPENING_MS);
+}
+
+static heard listen_to(runner *r, size_t index, lks_answer *answer)
+{
+    r->patience_ms = patience_for(r->suite, index);
     struct pollfd waiting = {r->socket, POLLIN, 0};
     int ready = 0;
     do
@@ -129,10 +134,10 @@ static lks_status ask(runner *r, size_t index, lks_answer *answer, bool *hung, l
     const double start = lks_suite_clock();
     if (r->child == 0)
         LKS_TRY(start_child(r, index, error));
-    heard got = listen_to(r, index < DEVICE_PROBE, answer);
+    heard got = listen_to(r, index, answer);
     const bool answered = got == ANSWER;
     if (answered && answer->last)
-        got = listen_to(r, false, &(lks_answer){0});
+        got = listen_to(r, PROBE, &(lks_answer){0});
     lks_error cause;
     *hung = got == SILENCE;
     if ((answered && !answer->last) || reap(r, got, answered, &cause) ||
@@ -230,6 +235,9 @@ static lks_status run_here(runner *r, lks_error *error)
     for (size_t i = 0; status == LKS_OK && (i = lks_suite_next(suite, i)) < suite->results.count;) {
         if (suite->options.starting)
             suite->options.starting(suite->options.context, &suite->results.at[i]);
+        if (suite->options.timing)
+            suite->options.timing(suite->options.context, &suite->results.at[i],
+                                  (uint32_t)patience_for(suite, i));
         lks_worker_run(&worker, i, &answer);
         status = lks_process_group_agree(suite->processes, &answer, error);
         if (status == LKS_OK)

@@ -80,7 +80,7 @@ static void put_junit(FILE *out, const lks_report *report)
             ">\n    <properties><property name=\"port\" value=\"@\"/><property name=\"device\" "
             "value=\"@\"/><property name=\"spec\" value=\"@\"/><property name=\"verdict\" "
             "value=\"@\"/></properties>\n",
-            report->port, report->device, LKS_SPEC_VERSION, verdict_of(tally));
+            report->port, report->device, report->spec, verdict_of(tally));
         for (size_t i = 0; i < report->result_count; i++) {
             const lks_case_result *result = &report->results[i];
             if (result->profile == tally->profile && strcmp(result->chapter, tally->chapter) == 0)
@@ -179,7 +179,7 @@ static void put_html(FILE *out, const lks_report *report)
         "<dl><dt>Port</dt><dd>@</dd><dt>Device</dt><dd>@</dd><dt>Specification</dt><dd>@</dd>"
         "<dt>Cases</dt><dd>@</dd><dt>A pass proves</dt><dd>@</dd>",
         report->port, conformant ? "good" : "bad", conformant ? "conformant" : "not conformant",
-        report->port, report->device, LKS_SPEC_VERSION,
+        report->port, report->device, report->spec,
         report->complete ? "the complete suite" : "a selection only, which certifies nothing",
         report->proves);
     if (report->fell_back[0])

@@ -17,7 +17,7 @@ static lks_status check_list(const json_t *declaration, const char *key, const j
         bool found = false;
         for (size_t j = 0; entry && j < json_array_size(known); j++) {
             const char *name = json_string_value(json_array_get(known, j));
-            found |= strncmp(name, entry, length) == 0 && strchr("/", name[length]);
+            found |= name && strncmp(name, entry, length) == 0 && strchr("/", name[length]);
         }
         if (!found)
             return lks_fail(error, LKS_BAD_INPUT, "%s lists %s, which is not among %s", key,
@@ -55,20 +55,14 @@ static size_t exclude(lks_suite *suite, const json_t *excluded)
 
 static lks_status check_declaration(lks_suite *suite, const json_t *declaration, lks_error *error)
 {
-    if (lks_field_real(declaration, "format", 0) != LKS_FIXTURES_FORMAT ||
-        strcmp(lks_field_text(declaration, "spec", ""), LKS_SPEC_VERSION) != 0)
-        return lks_fail(error, LKS_BAD_INPUT,
-                        "it needs \"format\": %d and \"spec\": \"%s\", as in the export.json of an "
-                        "export by this Lockstep",
-                        LKS_FIXTURES_FORMAT, LKS_SPEC_VERSION);
+    LKS_TRY(lks_spec_read(declaration, suite->spec, &suite->spec, error));
     json_t *known = json_pack("[[ss][ss]]", "exact", "fast", "f32", "bf16");
     if (json_array_append_new(suite->kept, known) != 0)
         return lks_fail_memory(error);
     LKS_TRY(check_list(declaration, "profiles", json_array_get(known, 0), error));
     LKS_TRY(check_list(declaration, "dtypes", json_array_get(known, 1), error));
     LKS_TRY(check_exclusions(json_object_get(declaration, "excluded"), error));
-    const json_t *index = json_array_get(suite->kept, 0);
-    return check_list(declaration, "chapters", json_object_get(index, "sections"), error);
+    return check_list(declaration, "chapters", suite->sections, error);
 }
 
 static bool declares(const json_t *declaration, const char *key, const char *entry)
@@ -77,24 +71,28 @@ static bool declares(const json_t *declaration, const char *key, const char *ent
     return !list || lks_field_lists(list, entry);
 }
 
-static lks_status take_declaration(lks_suite *suite, lks_error *error)
+lks_status lks_suite_read_declaration(lks_suite *suite, lks_error *error)
 {
     const char *folder = suite->options.results;
     const char *path = lks_pool_print(&suite->pool, "%s/results.json", folder);
     if (!lks_path_is_folder(folder))
         return lks_fail(error, LKS_BAD_INPUT, "there is no folder of results at %s", folder);
     LKS_TRY(lks_fault_report(&suite->fault, error));
-    json_t *declaration = NULL;
-    if (lks_path_exists(path)) {
-        LKS_TRY(lks_json_read(path, &declaration, error));
-        if (json_array_append_new(suite->kept, declaration) != 0)
-            return lks_fail_memory(error);
-        const lks_status status = check_declaration(suite, declaration, error);
-        if (status != LKS_OK) {
-            lks_error_prefix(error, "%s", path);
-            return status;
-        }
-    }
+    if (!lks_path_exists(path))
+        return LKS_OK;
+    LKS_TRY(lks_json_read(path, &suite->declaration, error));
+    if (json_array_append_new(suite->kept, suite->declaration) != 0)
+        return lks_fail_memory(error);
+    const lks_status status = check_declaration(suite, suite->declaration, error);
+    if (status != LKS_OK)
+        lks_error_prefix(error, "%s", path);
+    return status;
+}
+
+static void take_declaration(lks_suite *suite)
+{
+    const json_t *declaration = suite->declaration;
+    const char *folder = suite->options.results;
     lks_claim claim = {.chapters = lks_json_member(declaration, "chapters")};
     for (size_t i = 0; i < 4; i++)
         claim.supports[i / 2][i % 2] =
@@ -115,7 +113,6 @@ static lks_status take_declaration(lks_suite *suite, lks_error *error)
         lks_error_append(&proves, " Cases there that it excludes by name, uncertified: %zu.",
                          excluded);
     suite->report.proves = lks_suite_text(suite, proves.message);
-    return LKS_OK;
 }
 
 static lks_status judge_file(const lks_suite *suite, size_t index, lks_trial *trial,
@@ -134,7 +131,7 @@ static lks_status judge_file(const lks_suite *suite, size_t index, lks_trial *tr
 
 lks_status lks_suite_judge_results(lks_suite *suite, lks_error *error)
 {
-    LKS_TRY(take_declaration(suite, error));
+    take_declaration(suite);
     lks_port *cpu = NULL;
     LKS_TRY(lks_port_open("cpu", NULL, &cpu, error));
     lks_target reference = {.port = cpu};

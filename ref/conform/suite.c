@@ -3,9 +3,13 @@
 
 #include "process_group.h"
 
+#include <math.h>
 #include <stdio.h>
 #include <string.h>
 #include <time.h>
+
+#define DEFAULT_TIMEOUT_MS 60000
+#define COST_PER_TIMEOUT 1e10
 
 const char *lks_case_profile_name(lks_case_profile profile)
 {
@@ -118,6 +122,12 @@ lks_profile lks_suite_profile(const lks_suite *suite, size_t index)
     return suite->offered[LKS_FAST] && !suite->offered[LKS_EXACT] ? LKS_FAST : LKS_EXACT;
 }
 
+uint32_t lks_suite_timeout_ms(const lks_suite *suite, int64_t cost)
+{
+    const double base = suite->options.timeout_ms ? suite->options.timeout_ms : DEFAULT_TIMEOUT_MS;
+    return (uint32_t)fmin(base * (1 + (double)cost / COST_PER_TIMEOUT), INT32_MAX);
+}
+
 char *lks_suite_result_path(const lks_suite *suite, size_t index, lks_pool *pool)
 {
     return lks_pool_print(pool, "%s/%s.%s", lks_case_profile_name(suite->results.at[index].profile),
@@ -190,10 +200,20 @@ void lks_suite_tally(lks_suite *suite)
     }
     report->results = suite->results.at;
     report->result_count = suite->results.count;
+    report->costs = suite->costs.at;
+    report->spec = lks_spec_name(suite->spec);
     report->chapters = chapters.at;
     report->chapter_count = chapters.count;
     report->complete = !suite->options.quick && suite->options.filters.count == 0 &&
-                       report->total.count[LKS_NOT_RUN] == 0;
+                       !suite->too_costly && report->total.count[LKS_NOT_RUN] == 0;
+}
+
+static lks_status load(const lks_conform_options *options, lks_suite **loaded, lks_error *error)
+{
+    LKS_TRY(lks_suite_open(options, loaded, error));
+    if ((*loaded)->options.results)
+        LKS_TRY(lks_suite_read_declaration(*loaded, error));
+    return lks_suite_select(*loaded, error);
 }
 
 static lks_status hand_over(lks_suite *suite, lks_status status, lks_report **report,
@@ -213,7 +233,7 @@ lks_status lks_conform_list(const lks_conform_options *options, lks_report **rep
                             lks_error *error)
 {
     lks_suite *suite = NULL;
-    const lks_status status = lks_suite_load(options, &suite, error);
+    const lks_status status = load(options, &suite, error);
     return hand_over(suite, status, report, error);
 }
 
@@ -222,7 +242,7 @@ static lks_status run_suite(const lks_conform_options *options, lks_process_grou
 {
     const double start = lks_suite_clock();
     lks_suite *suite = NULL;
-    lks_status status = lks_suite_load(options, &suite, error);
+    lks_status status = load(options, &suite, error);
     if (processes && status == LKS_OK && suite->options.results)
         status = lks_fail(error, LKS_BAD_INPUT, "results are judged by one process, without MPI");
     if (processes)

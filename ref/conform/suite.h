@@ -17,6 +17,11 @@ typedef struct lks_suite {
     lks_fault fault;
     lks_pool pool;
     json_t *kept;             /* an array that owns the descriptions */
+    const json_t *sections;   /* of suite.json */
+    json_t *declaration;      /* results.json, or NULL */
+    lks_spec spec;            /* of the results if they declare one, and else of the fixtures */
+    bool too_costly;          /* whether `max_cost` has left a case out */
+    LKS_LIST(int64_t) costs;  /* one for each result */
     LKS_LIST(lks_case) cases; /* one for each result */
     LKS_LIST(lks_case_result) results;
     bool offered[2]; /* by lks_profile: both claimed and asked for */
@@ -24,14 +29,18 @@ typedef struct lks_suite {
     bool stopped;
 } lks_suite;
 
-/* Reads the cases that the options select. Free the suite with lks_report_free, even on failure. */
-lks_status lks_suite_load(const lks_conform_options *options, lks_suite **loaded, lks_error *error);
+/* Reads suite.json. Free the suite with lks_report_free, even on failure. */
+lks_status lks_suite_open(const lks_conform_options *options, lks_suite **loaded, lks_error *error);
+/* Reads the cases that the options select. */
+lks_status lks_suite_select(lks_suite *suite, lks_error *error);
 /* Marks the cases that lie outside the claim, or need too many ranks. */
 void lks_suite_claim(lks_suite *suite, const lks_claim *claim);
 /* The first case from `index` on that is still to run, or the count of all. */
 size_t lks_suite_next(const lks_suite *suite, size_t index);
 /* The profile that a result's case runs in. */
 lks_profile lks_suite_profile(const lks_suite *suite, size_t index);
+/* How long the case may take (CNF-25). */
+uint32_t lks_suite_timeout_ms(const lks_suite *suite, int64_t cost);
 /* Gives a case its verdict, and reports all the results that are final by then. */
 void lks_suite_settle(lks_suite *suite, size_t index, lks_verdict verdict, const char *message,
                       double seconds);
@@ -44,6 +53,9 @@ char *lks_suite_result_path(const lks_suite *suite, size_t index, lks_pool *pool
 /* A copy in the suite's pool, with "?" for each byte that is not printable UTF-8 (CNF-21). */
 const char *lks_suite_text(lks_suite *suite, const char *text);
 double lks_suite_clock(void);
+
+/* Reads results.json, before the cases: it says which of them count. */
+lks_status lks_suite_read_declaration(lks_suite *suite, lks_error *error);
 
 /* The two ways in. */
 lks_status lks_suite_run_port(lks_suite *suite, lks_error *error);

@@ -28,7 +28,10 @@ lks_status lks_case_read(const json_t *description, lks_case *read, lks_error *e
         .quick = lks_field_flag(description, "quick"),
         .compute_type = lks_field_type(&fault, description, "dtype"),
         .ranks = (int32_t)lks_field_count(&fault, description, "ranks", MOST_RANKS, 1),
-        .seed = (uint64_t)lks_field_count(&fault, description, "seed", INT64_MAX, 0)};
+        .seed = (uint64_t)lks_field_count(&fault, description, "seed", INT64_MAX, 0),
+        .cost = lks_field_count(&fault, description, "cost", INT64_MAX, 0),
+        .since = (lks_spec)lks_field_choice(&fault, description, "since", LKS_SPEC_NAMES),
+        .spec = LKS_SPEC_NEWEST};
     const char *kind = lks_field_text(description, "kind", "");
     for (size_t i = 0; i < LKS_COUNT(kinds); i++) {
         if (strcmp(kind, kinds[i]->name) == 0)
@@ -49,7 +52,11 @@ lks_status lks_case_read(const json_t *description, lks_case *read, lks_error *e
 
 void lks_trial_start(lks_trial *trial, const lks_case *what, lks_profile profile)
 {
-    *trial = (lks_trial){.what = what, .profile = profile, .pool.fault = &trial->fault};
+    *trial = (lks_trial){.what = what,
+                         .profile = profile,
+                         .spec = what->spec,
+                         .features = what->declared,
+                         .pool.fault = &trial->fault};
 }
 
 void lks_trial_free(lks_trial *trial)

@@ -3,6 +3,7 @@
 #define LKS_CONFORM_TRIAL_H
 
 #include "harness.h"
+#include "versions.h"
 
 #include <lockstep/conform.h>
 
@@ -18,6 +19,11 @@ typedef struct lks_case {
     lks_type compute_type;
     int32_t ranks;
     uint64_t seed;
+    int64_t cost;
+    lks_spec since;
+    /* How it is judged: the version, and the lks_feature bits that the port or the results have. */
+    lks_spec spec;
+    uint64_t declared;
 } lks_case;
 
 lks_status lks_case_read(const json_t *description, lks_case *read, lks_error *error);
@@ -34,6 +40,8 @@ typedef struct lks_target {
 typedef struct lks_trial {
     const lks_case *what;
     lks_profile profile;
+    lks_spec spec;     /* whose tolerances apply */
+    uint64_t features; /* that were declared for what is judged */
     bool by_reference; /* a training case then runs on one rank, whatever its layout */
     bool exported;     /* inputs that the engine would make for itself are wanted too */
     lks_fault fault;

@@ -12,7 +12,7 @@ extern "C" {
 #endif
 
 /* The layout of case files, exports and results. */
-#define LKS_FIXTURES_FORMAT 1
+#define LKS_FIXTURES_FORMAT 2
 
 /* A case runs once in each of its profiles, or once in all if it involves no arithmetic. */
 typedef enum lks_case_profile {
@@ -67,8 +67,10 @@ typedef struct lks_report {
     size_t chapter_count;
     lks_tally profiles[2]; /* by lks_profile; each includes the cases of any profile */
     lks_tally total;
-    bool complete; /* no case was left out by `quick`, a filter or an early stop */
+    bool complete; /* no case was left out by `quick`, a filter, its cost or an early stop */
     double seconds;
+    const char *spec;     /* the version that the cases were judged by (CNF-24) */
+    const int64_t *costs; /* one for each result */
 } lks_report;
 
 typedef struct lks_conform_options {
@@ -83,7 +85,7 @@ typedef struct lks_conform_options {
     size_t setting_count;
     const char *results; /* judge this folder, and run no port */
     int32_t max_ranks;   /* skip the cases that need more; 0 is no limit */
-    uint32_t timeout_ms; /* of one case; 0 is a minute */
+    uint32_t timeout_ms; /* of a case without a cost (CNF-25); 0 is a minute */
     bool stop_at_first_failure;
     bool in_process;     /* for debuggers: a crash or a hang is then the caller's too */
     const char *command; /* how replay commands start; NULL is "lockstep conform" */
@@ -92,6 +94,10 @@ typedef struct lks_conform_options {
     void *context;
     /* Called before each case that runs in this process. */
     void (*starting)(void *context, const lks_case_result *result);
+    /* Called after it, for a caller that keeps the time in the runner's place. */
+    void (*timing)(void *context, const lks_case_result *result, uint32_t timeout_ms);
+    int64_t max_cost; /* leave out the cases that cost more; 0 is no limit */
+    const char *spec; /* an earlier version to take the cases and tolerances of, such as "1.0" */
 } lks_conform_options;
 
 /* LKS_OK means that there is a report, whatever its verdict. Unless `in_process` is set the port is

@@ -14,10 +14,10 @@ extern "C" {
 #define LKS_RELEASE_MINOR 1
 #define LKS_RELEASE_PATCH 0
 
-/* It changes whenever an expected value under fixtures/ does (CNF-4). */
-#define LKS_SPEC_VERSION "1.0"
+/* It rises whenever a verdict may change: with an expected value, or a tolerance (CNF-4). */
+#define LKS_SPEC_VERSION "1.1"
 
-/* Those of the library that is loaded, which may be newer: "0.1.0" and "1.0". */
+/* Those of the library that is loaded, which may be newer: "0.1.0" and "1.1". */
 LKS_API const char *lks_release(void);
 LKS_API const char *lks_spec_version(void);
 

@@ -110,7 +110,7 @@ START_TEST(fixtures_that_cannot_be_used_are_refused)
         ASSERT_FAILS(lks_conform_list(&options, &report, &error), LKS_BAD_INPUT, lines[i][1]);
     }
     static const char *const indices[][2] = {
-        {"{\"format\": 2, \"spec\": \"" LKS_SPEC_VERSION "\"}", "has format 2"},
+        {"{\"format\": 3, \"spec\": \"" LKS_SPEC_VERSION "\"}", "has format 3"},
         {"{\"format\": 1, \"spec\": \"0.1\"}", "spec \"0.1\""},
         {"{\"format\": 1, \"spec\": \"" LKS_SPEC_VERSION "\", \"sections\": [1]}", "not a name"},
         {"{\"format\": 1, \"spec\": \"" LKS_SPEC_VERSION "\", \"sections\": [\"x\"]}", "x.jsonl"},
