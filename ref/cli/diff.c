@@ -2,11 +2,13 @@
 #include "diff.h"
 
 #include "commands.h"
+#include "flags.h"
 #include "report.h"
-#include "setup.h"
 
 #include <errno.h>
 #include <inttypes.h>
+#include <limits.h>
+#include <lockstep/checkpoint.h>
 #include <lockstep/compare.h>
 #include <lockstep/safetensors.h>
 #include <stdarg.h>

@@ -1,6 +1,6 @@
 /* Where two traces part (CKP-12). Work is paired by what it is, not by when it ran. */
 #include "diff.h"
-#include "setup.h"
+#include "flags.h"
 
 #include <errno.h>
 #include <stdlib.h>

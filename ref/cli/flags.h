@@ -2,10 +2,7 @@
 #ifndef LKS_CLI_FLAGS_H
 #define LKS_CLI_FLAGS_H
 
-#include <lockstep/port.h>
-
-/* The program's exit statuses. */
-enum { LKS_EXIT_OK = 0, LKS_EXIT_FAILED = 1, LKS_EXIT_BAD_INPUT = 2 };
+#include "exit_status.h"
 
 enum { LKS_FLAG_MAX_VALUES = 1024, LKS_FLAG_MAX_FLAGS = 96, LKS_FLAG_MAX_OPERANDS = 4 };
 

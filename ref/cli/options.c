@@ -181,7 +181,25 @@ const lks_flag_group *lks_options_flags(void)
     return syntaxes[LKS_TRAIN].groups;
 }
 
-static int check_together(const lks_options *options)
+void lks_options_default(lks_run_command command, lks_options *options)
+{
+    *options = (lks_options){.command = command,
+                             .evaluates = command == LKS_EVAL,
+                             .steps = -1,
+                             .batch = 8,
+                             .seq_len = 256,
+                             .lr = 1e-3,
+                             .betas = {2, {0.9, 0.999}},
+                             .eps = 1e-8,
+                             .pp = 1,
+                             .replicas = 1,
+                             .dp = 1,
+                             .schedule = "1F1B",
+                             .prefetch = -1,
+                             .port = "cpu"};
+}
+
+int lks_options_check(const lks_options *options)
 {
     const char *command = syntaxes[options->command].command;
     if (!options->model && !options->resume)
@@ -207,23 +225,10 @@ static int check_together(const lks_options *options)
 bool lks_options_parse(lks_run_command command, int count, char *const *words, lks_options *options,
                        int *exit_status)
 {
-    *options = (lks_options){.command = command,
-                             .evaluates = command == LKS_EVAL,
-                             .steps = -1,
-                             .batch = 8,
-                             .seq_len = 256,
-                             .lr = 1e-3,
-                             .betas = {2, {0.9, 0.999}},
-                             .eps = 1e-8,
-                             .pp = 1,
-                             .replicas = 1,
-                             .dp = 1,
-                             .schedule = "1F1B",
-                             .prefetch = -1,
-                             .port = "cpu"};
+    lks_options_default(command, options);
     if (!lks_flags_parse(&syntaxes[command], count, words, options, &options->arguments,
                          exit_status))
         return false;
-    *exit_status = check_together(options);
+    *exit_status = lks_options_check(options);
     return *exit_status == LKS_EXIT_OK;
 }

@@ -1,5 +1,4 @@
-/* What a run will write is checked before it starts: finding out afterwards would lose the run. */
-#include "setup.h"
+#include "outputs.h"
 
 #include <errno.h>
 #include <inttypes.h>

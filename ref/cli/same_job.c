@@ -1,5 +1,4 @@
-/* The check that the processes of train or eval have one job (PORT-45). */
-#include "setup.h"
+#include "same_job.h"
 
 #include <stdlib.h>
 

@@ -1,10 +1,12 @@
-/* All that train, eval and plan make and check before any rank starts.
+/* What train, eval and plan hold while they run. Each step of prepare.c fills in a part.
  *
- * Functions here return an exit status, and have complained unless it is 0. */
+ * A function that takes a setup and returns an int returns an exit status, and has complained
+ * unless it is 0. */
 #ifndef LKS_CLI_SETUP_H
 #define LKS_CLI_SETUP_H
 
 #include "options.h"
+#include "patterns.h"
 #include "processes.h"
 
 #include <limits.h>
@@ -13,27 +15,6 @@
 #include <lockstep/llama.h>
 #include <lockstep/plan.h>
 #include <stdio.h>
-
-#define LKS_OR_EXIT(call)                                                                          \
-    do {                                                                                           \
-        const int exit_status = (call);                                                            \
-        if (exit_status != LKS_EXIT_OK)                                                            \
-            return exit_status;                                                                    \
-    } while (0)
-
-#define LKS_OR_FAIL(call)                                                                          \
-    do {                                                                                           \
-        const lks_status tried = (call);                                                           \
-        if (tried != LKS_OK)                                                                       \
-            return tried;                                                                          \
-    } while (0)
-
-/* Patterns split from the flags' values, which the job's config points into. */
-typedef struct lks_patterns {
-    char text[1 << 16];
-    const char *at[4 * LKS_FLAG_MAX_VALUES];
-    size_t used, count;
-} lks_patterns;
 
 typedef struct lks_setup {
     lks_options options;
@@ -64,9 +45,8 @@ typedef struct lks_setup {
     lks_saver *saver;     /* in the process of rank 0 */
 } lks_setup;
 
-/* Parses and sets up the command, passes it to `run`, and frees everything. */
-int lks_setup_and_run(lks_run_command command, int count, char *const *words,
-                      int (*run)(lks_setup *setup));
+/* Frees a setup that came from calloc, and all that it holds. */
+void lks_setup_free(lks_setup *setup);
 
 /* Turns the result of a library call that was given `&setup->error` into an exit status. */
 int lks_setup_check(const lks_setup *setup, lks_status status);
@@ -77,19 +57,10 @@ void lks_setup_note(lks_setup *setup, const char *format, ...)
 /* The rows of every batch of the run. */
 int64_t lks_setup_rows(const lks_setup *setup);
 
-/* Splits values at the commas that are not inside brackets. */
-int lks_patterns_split(lks_patterns *patterns, const char *const *values, size_t count,
-                       lks_globs *globs);
+/* Parses and sets up the command, passes it to `run`, and frees everything. */
+int lks_setup_and_run(lks_run_command command, int count, char *const *words,
+                      int (*run)(lks_setup *setup));
 
-/* training.c: the first fills in `training`, and the second fits it to the open data. */
-int lks_training_from_flags(lks_setup *setup);
-int lks_training_on_data(lks_setup *setup);
-/* layout.c: makes the schedule and the job. */
-int lks_layout_job(lks_setup *setup);
-/* same_job.c: refuses a job on which the processes disagree. */
-int lks_check_same_job(lks_setup *setup);
-/* outputs.c: claims the folder to save in, and checks that the other outputs can be written. */
-int lks_outputs_prepare(lks_setup *setup);
 /* plan.c: the rank from `first` to before `end` with the highest peak, and the complaint about a
  * plan that exceeds the limit. */
 int32_t lks_heaviest_rank(const lks_plan *plan, int32_t first, int32_t end);

@@ -1,7 +1,7 @@
 /* `lockstep train` and `lockstep eval`: what each rank does, and stopping cleanly on a signal. */
 #include "commands.h"
+#include "prepare.h"
 #include "report.h"
-#include "setup.h"
 
 #include <errno.h>
 #include <inttypes.h>

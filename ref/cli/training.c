@@ -1,5 +1,4 @@
-/* A run's hyperparameters and place in the data: from the flags, or from a checkpoint (CKP-9). */
-#include "setup.h"
+#include "training.h"
 
 #include <inttypes.h>
 #include <string.h>
