@@ -238,8 +238,20 @@ static int take_flag(const lks_flag *flag, int count, char *const *words, void *
     return equals ? 1 : 2;
 }
 
-bool lks_flags_parse(const lks_syntax *syntax, int count, char *const *words, void *options,
-                     lks_arguments *arguments, int *exit_status)
+static void record_flag(lks_arguments *arguments, const lks_flag *flag)
+{
+    const bool takes_one_value = flag->kind != LKS_FLAG_SWITCH && flag->kind != LKS_FLAG_TEXTS;
+    for (size_t i = 0; i < arguments->given_count; i++) {
+        if (arguments->given[i] == flag) {
+            arguments->replaced[i] = takes_one_value;
+            return;
+        }
+    }
+    arguments->given[arguments->given_count++] = flag;
+}
+
+bool lks_flags_read(const lks_syntax *syntax, int count, char *const *words, void *options,
+                    lks_arguments *arguments, int *exit_status)
 {
     *arguments = (lks_arguments){0};
     *exit_status = LKS_EXIT_OK;
@@ -264,11 +276,29 @@ bool lks_flags_parse(const lks_syntax *syntax, int count, char *const *words, vo
         const int used = flag ? take_flag(flag, count - i, words + i, options) : 0;
         if (used == 0)
             return false;
-        if (!lks_flag_given(arguments, flag->name))
-            arguments->given[arguments->given_count++] = flag;
+        record_flag(arguments, flag);
         i += used;
     }
     *exit_status = LKS_EXIT_OK;
+    return true;
+}
+
+void lks_flags_warn(const lks_arguments *arguments, FILE *out)
+{
+    for (size_t i = 0; i < arguments->given_count; i++) {
+        if (arguments->replaced[i])
+            (void)fprintf(
+                out, "lockstep: warning: --%s is given more than once; the last value is used\n",
+                arguments->given[i]->name);
+    }
+}
+
+bool lks_flags_parse(const lks_syntax *syntax, int count, char *const *words, void *options,
+                     lks_arguments *arguments, int *exit_status)
+{
+    if (!lks_flags_read(syntax, count, words, options, arguments, exit_status))
+        return false;
+    lks_flags_warn(arguments, stderr);
     return true;
 }
 

@@ -4,6 +4,8 @@
 
 #include "exit_status.h"
 
+#include <stdio.h>
+
 enum { LKS_FLAG_MAX_VALUES = 1024, LKS_FLAG_MAX_FLAGS = 96, LKS_FLAG_MAX_OPERANDS = 4 };
 
 /* Each kind names the type of the field that it fills. */
@@ -55,12 +57,18 @@ typedef struct lks_arguments {
     const char *operands[LKS_FLAG_MAX_OPERANDS];
     size_t operand_count;
     const lks_flag *given[LKS_FLAG_MAX_FLAGS];
+    bool replaced[LKS_FLAG_MAX_FLAGS]; /* a later value of that flag replaced an earlier one */
     size_t given_count;
 } lks_arguments;
 
 /* Reads the words that follow the command's name, as `--flag value` or `--flag=value`, into
  * `options`, which holds the defaults. A later value replaces an earlier one. Returns false if the
  * command is to end with `*exit_status`, because the help or a complaint has been printed. */
+bool lks_flags_read(const lks_syntax *syntax, int count, char *const *words, void *options,
+                    lks_arguments *arguments, int *exit_status);
+/* Warns of each flag whose value was replaced. */
+void lks_flags_warn(const lks_arguments *arguments, FILE *out);
+/* Reads, and then warns on standard error. */
 bool lks_flags_parse(const lks_syntax *syntax, int count, char *const *words, void *options,
                      lks_arguments *arguments, int *exit_status);
 bool lks_flag_given(const lks_arguments *arguments, const char *name);

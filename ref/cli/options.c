@@ -226,8 +226,8 @@ bool lks_options_parse(lks_run_command command, int count, char *const *words, l
                        int *exit_status)
 {
     lks_options_default(command, options);
-    if (!lks_flags_parse(&syntaxes[command], count, words, options, &options->arguments,
-                         exit_status))
+    if (!lks_flags_read(&syntaxes[command], count, words, options, &options->arguments,
+                        exit_status))
         return false;
     *exit_status = lks_options_check(options);
     return *exit_status == LKS_EXIT_OK;

@@ -50,7 +50,7 @@ typedef struct lks_options {
 void lks_options_default(lks_run_command command, lks_options *options);
 /* Refuses flags that make no sense together. Returns an exit status. */
 int lks_options_check(const lks_options *options);
-/* Parses the flags, between those two. Returns as lks_flags_parse. */
+/* Parses the flags, between those two. Returns as lks_flags_read. */
 bool lks_options_parse(lks_run_command command, int count, char *const *words, lks_options *options,
                        int *exit_status);
 /* Those of train and eval. */

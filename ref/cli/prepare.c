@@ -44,6 +44,7 @@ static void warn_of_launcher(lks_setup *setup)
 static int prepare(lks_setup *setup)
 {
     const lks_options *options = &setup->options;
+    lks_flags_warn(&options->arguments, setup->notes ? setup->notes : stderr);
     warn_of_launcher(setup);
     if (options->mpi && options->command != LKS_PLAN) {
         LKS_OR_EXIT(lks_processes_open(&setup->mpi, options->evaluates ? "eval" : "train"));

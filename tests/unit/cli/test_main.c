@@ -1,4 +1,4 @@
-#include "program.h"
+#include "runs.h"
 #include "testing.h"
 
 START_TEST(help_and_version_go_to_standard_output)
@@ -45,10 +45,26 @@ START_TEST(lost_output_is_a_failure)
 }
 END_TEST
 
+START_TEST(a_flag_given_twice_keeps_its_last_value_with_a_warning)
+{
+    prepare_runs();
+    const outcome twice =
+        run_lockstep("train " TINY " --steps 3 --json --steps=1 --json --freeze lm_head "
+                     "--freeze model.norm");
+    ck_assert_uint_eq(json_array_size(lines_of(twice, 0)), 2);
+    assert_holds(twice.err, "warning: --steps is given more than once; the last value is used\n");
+    ck_assert_ptr_null(strstr(strstr(twice.err, "warning") + 1, "warning"));
+    assert_refused(run_lockstep("train " TINY " --steps 1 --batch 1 --dp 2"), "--batch 1 cannot");
+    assert_holds(run_lockstep("conform --list --numerics fast --numerics exact --quick").err,
+                 "warning: --numerics is given more than once");
+}
+END_TEST
+
 void add_tests(TCase *tests)
 {
     tcase_add_test(tests, help_and_version_go_to_standard_output);
     tcase_add_test(tests, each_command_has_its_examples_under_one_heading);
     tcase_add_test(tests, a_missing_or_unknown_command_is_bad_input);
     tcase_add_test(tests, lost_output_is_a_failure);
+    tcase_add_test(tests, a_flag_given_twice_keeps_its_last_value_with_a_warning);
 }
