@@ -9,6 +9,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+enum { CHUNK_ELEMENTS = 4096 };
+
 lks_array *lks_array_add(lks_pool *pool, lks_arrays *arrays, lks_type type, lks_shape shape,
                          const char *format, ...)
 {
@@ -63,6 +65,8 @@ void lks_array_set(lks_array *array, int64_t index, float value)
         (void)lks_fixed_from_float(value, INT64_MAX, (int64_t *)array->data + index);
     else if (array->type == LKS_BF16)
         ((uint16_t *)array->data)[index] = lks_bf16_from_float(value);
+    else if (array->type == LKS_F32)
+        ((float *)array->data)[index] = value;
     else
         lks_array_set_bits(array, index, lks_float_bits(value));
 }
@@ -80,6 +84,19 @@ char *lks_json_line(lks_pool *pool, const json_t *document)
     return text;
 }
 
+static bool has_nan(lks_type type, const void *data, int64_t count)
+{
+    int found = 0;
+    if (type == LKS_F32) {
+        for (int64_t i = 0; i < count; i++)
+            found |= (((const uint32_t *)data)[i] & 0x7fffffffU) > 0x7f800000U;
+    } else if (type == LKS_BF16) {
+        for (int64_t i = 0; i < count; i++)
+            found |= (((const uint16_t *)data)[i] & 0x7fffU) > 0x7f80U;
+    }
+    return found;
+}
+
 static void hash_array(lks_sha256 *hash, const lks_array *array)
 {
     char heading[400];
@@ -87,13 +104,18 @@ static void hash_array(lks_sha256 *hash, const lks_array *array)
         snprintf(heading, sizeof heading, "%s %s %s\n", array->name, lks_type_name(array->type),
                  lks_shape_format(array->shape.extent, array->shape.rank).text);
     lks_sha256_add(hash, heading, (size_t)bytes);
-    uint64_t room[512];
+    uint32_t room[CHUNK_ELEMENTS];
     lks_array piece = {.type = array->type, .data = room};
+    const uint64_t size = lks_type_bytes(array->type);
     for (int64_t first = 0; first < array->count; first += piece.count) {
-        piece.count = lks_min(array->count - first, LKS_COUNT(room));
-        for (int64_t i = 0; i < piece.count; i++)
-            lks_array_set_bits(&piece, i, lks_array_bits(array, first + i));
-        lks_sha256_add(hash, room, lks_array_bytes(&piece));
+        piece.count = lks_min(array->count - first, CHUNK_ELEMENTS);
+        const void *data = (const char *)array->data + (uint64_t)first * size;
+        if (has_nan(array->type, data, piece.count)) {
+            for (int64_t i = 0; i < piece.count; i++)
+                lks_array_set_bits(&piece, i, lks_array_bits(array, first + i));
+            data = room;
+        }
+        lks_sha256_add(hash, data, lks_array_bytes(&piece));
     }
 }
 

@@ -1,5 +1,6 @@
 /* A harness holds one device of a port. It lays tensors out between guard zones, moves them there
- * and back, and notices any byte that changed outside the tensors that were to be written. */
+ * and back in chunks, and notices any byte that changed outside the tensors that were to be
+ * written. It keeps no copy of them. */
 #ifndef LKS_CONFORM_HARNESS_H
 #define LKS_CONFORM_HARNESS_H
 
@@ -23,26 +24,43 @@ typedef struct lks_gate {
     pthread_t caller;
 } lks_gate;
 
+/* From `start` up to, but without, `end`. */
+typedef struct lks_span {
+    uint64_t start, end;
+} lks_span;
+
+/* A tensor's bytes, a chunk of whole elements at a time, so that the host need not hold them. Both
+ * functions run within host calls, on chunks in ascending order. */
+typedef struct lks_contents {
+    void *context;
+    /* Gives what is sent. A tensor that is only read must still hold that when it comes back. */
+    void (*make)(void *context, lks_span bytes, void *to);
+    /* Gets what comes back of a tensor that may be written. NULL drops it. */
+    void (*take)(void *context, lks_span bytes, const void *from);
+    /* If not NULL, only these bytes travel. They are ascending, and do not overlap. */
+    const lks_span *sample;
+    size_t sample_count;
+} lks_contents;
+
 typedef struct lks_region {
-    lks_array *array; /* NULL for scratch */
     lks_operand operand;
+    lks_contents contents;
     lks_memory memory;
     uint64_t start, end; /* with the guards */
 } lks_region;
 
-/* The host's side of a queued host call that moves bytes. */
-typedef struct lks_host_copy {
-    unsigned char *host;
-    uint64_t bytes;
-} lks_host_copy;
-
-/* One buffer, and its bytes on the host as they were sent and as they came back. */
+/* One buffer, of which the first `used` bytes are laid out. */
 typedef struct lks_area {
     lks_buffer *buffer;
     uint64_t capacity, used;
-    unsigned char *sent, *returned;
-    lks_host_copy ways[2][2]; /* there and back, in up to two parts */
 } lks_area;
+
+/* The bytes of an area that one host call sends, and another checks. */
+typedef struct lks_chunk {
+    struct lks_harness *harness;
+    lks_memory memory;
+    lks_span bytes;
+} lks_chunk;
 
 enum { LKS_HARNESS_REGIONS = 64, LKS_HARNESS_AREAS = 3 };
 
@@ -58,6 +76,11 @@ typedef struct lks_harness {
     lks_area staging;                  /* locked memory, for the way to the device and back */
     lks_region regions[LKS_HARNESS_REGIONS];
     size_t region_count;
+    lks_span poisoned_scratch;
+    lks_pool pool; /* of one use */
+    LKS_LIST(lks_chunk) chunks;
+    unsigned char *sent; /* room to make a chunk again */
+    lks_fault damage;    /* the first byte that should not have changed */
 } lks_harness;
 
 /* Close the harness whether or not this succeeds. */
@@ -72,12 +95,19 @@ void lks_harness_close(lks_harness *harness, bool abort);
 void lks_harness_clear(lks_harness *harness);
 lks_operand *lks_harness_place(lks_harness *harness, lks_array *array, lks_memory memory,
                                lks_access access, int64_t shift);
+/* The same for a tensor that is not in host memory. The operand may be a strided view of it. */
+lks_operand *lks_harness_place_contents(lks_harness *harness, lks_operand operand,
+                                        lks_contents contents, lks_memory memory, int64_t shift);
+/* Leaves bytes unused before the next tensor. They do not travel. */
+void lks_harness_skip(lks_harness *harness, lks_memory memory, uint64_t bytes);
 lks_operand *lks_harness_scratch(lks_harness *harness, uint64_t bytes);
 lks_status lks_harness_allocate(lks_harness *harness, lks_error *error);
 /* Queues the way there on the harness's stream. */
 lks_status lks_harness_upload(lks_harness *harness, lks_error *error);
 /* Queues the way back and waits. Tensors that may be written get their new contents. */
 lks_status lks_harness_download(lks_harness *harness, lks_error *error);
+/* Gives a large buffer back, on an idle device that is to stay open. */
+void lks_harness_trim(lks_harness *harness);
 
 /* Waits for all that the stream has been given. */
 lks_status lks_harness_finish(lks_harness *harness, lks_stream *stream, lks_error *error);
