@@ -15,7 +15,7 @@ double lks_largest_magnitude(const lks_array *array)
     return largest;
 }
 
-static lks_status compare_array(const lks_trial *trial, const lks_array *expected, lks_error *error)
+static lks_status compare_form(const lks_trial *trial, const lks_array *expected, lks_error *error)
 {
     const lks_array *got = lks_array_find(&trial->outputs, expected->name);
     if (!got)
@@ -25,6 +25,12 @@ static lks_status compare_array(const lks_trial *trial, const lks_array *expecte
     if (got->type != expected->type || strcmp(shape.text, wanted.text) != 0)
         return REJECT("%s is %s%s, expected %s%s", expected->name, lks_type_name(got->type),
                       shape.text, lks_type_name(expected->type), wanted.text);
+    return LKS_OK;
+}
+
+static lks_status compare_array(const lks_trial *trial, const lks_array *expected, lks_error *error)
+{
+    const lks_array *got = lks_array_find(&trial->outputs, expected->name);
     const lks_case_kind *kind = trial->what->kind;
     lks_comparison comparison = {.type = expected->type};
     if (kind->allowance)
@@ -68,14 +74,27 @@ static lks_status compare_json(const json_t *got, json_t *expected, lks_error *e
     return LKS_REJECTED;
 }
 
-static lks_status compare(const lks_trial *trial, const lks_arrays *expected, lks_error *error)
+static bool has_own_judge(const lks_trial *trial)
 {
+    return trial->what->kind->judge && trial->profile == LKS_FAST && trial->spec != LKS_SPEC_1_0;
+}
+
+static lks_status compare(lks_trial *trial, lks_trial *expected, lks_target *reference,
+                          lks_error *error)
+{
+    const lks_case_kind *kind = trial->what->kind;
+    const lks_arrays *wanted = &expected->outputs;
     error->message[0] = '\0';
-    if (expected->document)
-        return compare_json(trial->outputs.document, expected->document, error);
-    for (size_t i = 0; i < expected->list.count; i++)
-        LKS_TRY(compare_array(trial, expected->list.at[i], error));
-    return trial->what->kind->check ? trial->what->kind->check(trial, error) : LKS_OK;
+    if (wanted->document)
+        return compare_json(trial->outputs.document, wanted->document, error);
+    for (size_t i = 0; i < wanted->list.count; i++) {
+        LKS_TRY(compare_form(trial, wanted->list.at[i], error));
+        if (!has_own_judge(trial))
+            LKS_TRY(compare_array(trial, wanted->list.at[i], error));
+    }
+    if (has_own_judge(trial))
+        LKS_TRY(kind->judge(trial, expected, reference, error));
+    return kind->check ? kind->check(trial, error) : LKS_OK;
 }
 
 lks_status lks_trial_judge(lks_trial *trial, lks_target *reference, lks_error *error)
@@ -83,13 +102,13 @@ lks_status lks_trial_judge(lks_trial *trial, lks_target *reference, lks_error *e
     char digest[LKS_CASE_DIGEST_CHARS];
     LKS_TRY(lks_arrays_digest(&trial->pool, &trial->outputs, digest, error));
     const bool retyped = trial->profile == LKS_FAST && trial->what->kind->to_fast_types;
-    if (!retyped && strcmp(digest, trial->what->digest) == 0)
+    if (!retyped && !has_own_judge(trial) && strcmp(digest, trial->what->digest) == 0)
         return LKS_OK;
     lks_trial expected;
     lks_trial_start(&expected, trial->what, trial->profile);
     lks_status status = lks_trial_expect(&expected, reference, error);
     if (status == LKS_OK)
-        status = compare(trial, &expected.outputs, error);
+        status = compare(trial, &expected, reference, error);
     lks_trial_free(&expected);
     return status;
 }

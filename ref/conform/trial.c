@@ -97,7 +97,7 @@ lks_status lks_trial_expect(lks_trial *trial, lks_target *reference, lks_error *
         lks_error_prefix(error, "the reference cannot run this case");
         return status;
     }
-    if (strcmp(digest, trial->what->digest) != 0)
+    if (trial->what->digest[0] && strcmp(digest, trial->what->digest) != 0)
         return lks_fail(error, LKS_FAILED,
                         "the reference gives the digest %s, not the committed %s: this build of "
                         "Lockstep or its fixtures are at fault",

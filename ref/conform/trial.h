@@ -44,6 +44,7 @@ typedef struct lks_trial {
     uint64_t features; /* that were declared for what is judged */
     bool by_reference; /* a training case then runs on one rank, whatever its layout */
     bool exported;     /* inputs that the engine would make for itself are wanted too */
+    int64_t step;      /* that a training case has begun, from 1 */
     lks_fault fault;
     lks_pool pool;
     lks_arrays inputs, outputs;
@@ -66,6 +67,10 @@ struct lks_case_kind {
     lks_allowance (*allowance)(const lks_trial *trial, const lks_array *expected);
     /* What the outputs must satisfy among themselves. */
     lks_status (*check)(const lks_trial *trial, lks_error *error);
+    /* From spec 1.1, it judges a fast trial in place of `allowance`. `expected` has run on the
+     * reference, and its tensors have the names, types and shapes of the trial's. */
+    lks_status (*judge)(lks_trial *trial, lks_trial *expected, lks_target *reference,
+                        lks_error *error);
 };
 
 const lks_case_kind *lks_kernel_kind(void);

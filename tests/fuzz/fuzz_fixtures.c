@@ -90,7 +90,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     const fuzz_path path = fuzz_scratch("");
     const lks_conform_options options = {.size = sizeof options, .fixtures = path.text};
     lks_suite *suite = NULL;
-    if (FUZZ_ACCEPTS(lks_suite_load(&options, &suite, &error), FUZZ_AS(LKS_BAD_INPUT), path.text) &&
+    if (FUZZ_ACCEPTS(lks_suite_open(&options, &suite, &error), FUZZ_AS(LKS_BAD_INPUT), path.text) &&
+        FUZZ_ACCEPTS(lks_suite_select(suite, &error), FUZZ_AS(LKS_BAD_INPUT), path.text) &&
         suite->cases.count <= MOST_CASES) {
         lks_target reference = {.port = cpu};
         bool judges = fuzz_find(&folder, "results.json") != NULL;

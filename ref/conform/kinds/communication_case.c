@@ -189,9 +189,11 @@ static lks_status check_agreement(const lks_trial *trial, lks_error *error)
 
 const lks_case_kind *lks_collective_kind(void)
 {
-    static const lks_case_kind kind = {"collective",   false, prepare_collective,
-                                       run_collective, NULL,  sum_allowance,
-                                       check_agreement};
+    static const lks_case_kind kind = {.name = "collective",
+                                       .prepare = prepare_collective,
+                                       .run = run_collective,
+                                       .allowance = sum_allowance,
+                                       .check = check_agreement};
     return &kind;
 }
 
@@ -289,7 +291,7 @@ static lks_status run_transfers(lks_trial *trial, lks_target *target, lks_error 
 
 const lks_case_kind *lks_transfers_kind(void)
 {
-    static const lks_case_kind kind = {"transfers", false, prepare_transfers, run_transfers, NULL,
-                                       NULL,        NULL};
+    static const lks_case_kind kind = {
+        .name = "transfers", .prepare = prepare_transfers, .run = run_transfers};
     return &kind;
 }

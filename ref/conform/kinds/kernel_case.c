@@ -277,7 +277,10 @@ static lks_allowance allowance(const lks_trial *trial, const lks_array *expected
 
 const lks_case_kind *lks_kernel_kind(void)
 {
-    static const lks_case_kind kind = {"kernel",      false,     prepare, run,
-                                       to_fast_types, allowance, NULL};
+    static const lks_case_kind kind = {.name = "kernel",
+                                       .prepare = prepare,
+                                       .run = run,
+                                       .to_fast_types = to_fast_types,
+                                       .allowance = allowance};
     return &kind;
 }

@@ -162,6 +162,6 @@ static lks_status run(lks_trial *trial, lks_target *target, lks_error *error)
 
 const lks_case_kind *lks_layout_kind(void)
 {
-    static const lks_case_kind kind = {"layout", true, NULL, run, NULL, NULL, NULL};
+    static const lks_case_kind kind = {.name = "layout", .gives_document = true, .run = run};
     return &kind;
 }

@@ -76,6 +76,6 @@ static lks_status run(lks_trial *trial, lks_target *target, lks_error *error)
 
 const lks_case_kind *lks_schedule_kind(void)
 {
-    static const lks_case_kind kind = {"schedule", true, NULL, run, NULL, NULL, NULL};
+    static const lks_case_kind kind = {.name = "schedule", .gives_document = true, .run = run};
     return &kind;
 }

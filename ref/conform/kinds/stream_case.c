@@ -314,6 +314,6 @@ static lks_status run(lks_trial *trial, lks_target *target, lks_error *error)
 
 const lks_case_kind *lks_stream_kind(void)
 {
-    static const lks_case_kind kind = {"stream", false, prepare, run, NULL, NULL, NULL};
+    static const lks_case_kind kind = {.name = "stream", .prepare = prepare, .run = run};
     return &kind;
 }

@@ -273,7 +273,10 @@ static lks_allowance allowance(const lks_trial *trial, const lks_array *expected
 
 const lks_case_kind *lks_training_kind(void)
 {
-    static const lks_case_kind kind = {"training",    false,     prepare, run,
-                                       to_fast_types, allowance, NULL};
+    static const lks_case_kind kind = {.name = "training",
+                                       .prepare = prepare,
+                                       .run = run,
+                                       .to_fast_types = to_fast_types,
+                                       .allowance = allowance};
     return &kind;
 }
