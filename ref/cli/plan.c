@@ -1,47 +1,13 @@
 /* `lockstep plan`: what each rank would use, as a table, as JSON or as a picture. */
 #include "commands.h"
+#include "memory_plan.h"
 #include "plan_picture.h"
+#include "prepare.h"
 #include "report.h"
 
 #include <errno.h>
 #include <inttypes.h>
 #include <string.h>
-
-int32_t lks_heaviest_rank(const lks_plan *plan, int32_t first, int32_t end)
-{
-    int32_t heaviest = first;
-    for (int32_t rank = first; rank < end; rank++) {
-        if (lks_plan_usage(plan, rank)->peak_bytes > lks_plan_usage(plan, heaviest)->peak_bytes)
-            heaviest = rank;
-    }
-    return heaviest;
-}
-
-static uint64_t highest_peak(const lks_setup *setup, int32_t *rank)
-{
-    *rank = lks_heaviest_rank(setup->plan, 0, lks_job_ranks(setup->job));
-    return lks_plan_usage(setup->plan, *rank)->peak_bytes;
-}
-
-int lks_plan_check_limit(const lks_setup *setup, int exit_status)
-{
-    const lks_options *options = &setup->options;
-    int32_t rank = 0;
-    const uint64_t peak = options->device_memory ? highest_peak(setup, &rank) : 0;
-    if (peak <= options->device_memory)
-        return LKS_EXIT_OK;
-    const char *remedy = "try --offload, --recompute, more --microbatches or more ranks";
-    if (options->offload)
-        remedy = options->pin.count || options->prefetch > 0
-                     ? "that is the least that would do with the "
-                       "--pin and --prefetch given"
-                     : "that is the least that would do";
-    return lks_complain(exit_status,
-                        "the job does not fit in --device-memory %s: rank %d needs %" PRIu64
-                        " bytes (%s); %s",
-                        lks_size_format(options->device_memory).text, rank, peak,
-                        lks_size_format(peak).text, remedy);
-}
 
 static int64_t count_parameters(const lks_model *model)
 {
@@ -93,7 +59,7 @@ static void print_json(const lks_setup *setup)
     if (setup->options.device_memory)
         (void)json_object_set_new(
             report, "fits",
-            json_boolean(highest_peak(setup, &rank) <= setup->options.device_memory));
+            json_boolean(lks_memory_highest_peak(setup, &rank) <= setup->options.device_memory));
     lks_print_json(report);
 }
 
@@ -143,7 +109,7 @@ static void print_text(const lks_setup *setup)
         print_ranks(usage, first, end - 1);
     }
     int32_t rank = 0;
-    const uint64_t peak = highest_peak(setup, &rank);
+    const uint64_t peak = lks_memory_highest_peak(setup, &rank);
     if (peak <= options->device_memory)
         (void)printf("\nIt fits in %s, with %s to spare.\n",
                      lks_size_format(options->device_memory).text,
@@ -172,7 +138,7 @@ static int report(lks_setup *setup)
     (void)fflush(stdout);
     if (setup->options.svg)
         LKS_OR_EXIT(write_picture(setup));
-    return lks_plan_check_limit(setup, LKS_EXIT_FAILED);
+    return lks_memory_check_limit(setup, LKS_EXIT_FAILED);
 }
 
 int lks_command_plan(int count, char *const *words)

@@ -1,5 +1,6 @@
 #include "plan_picture.h"
 
+#include "memory_plan.h"
 #include "report.h"
 
 #include <math.h>
@@ -139,7 +140,8 @@ void lks_plan_draw(const lks_setup *setup, FILE *out)
 {
     const int32_t ranks = lks_job_ranks(setup->job), panels = lks_schedule_ranks(setup->schedule);
     const double peak =
-        (double)lks_plan_usage(setup->plan, lks_heaviest_rank(setup->plan, 0, ranks))->peak_bytes;
+        (double)lks_plan_usage(setup->plan, lks_memory_heaviest_rank(setup->plan, 0, ranks))
+            ->peak_bytes;
     const double limit = (double)setup->options.device_memory;
     panel plot = {.out = out, .height = panels > 2 ? 130 : 280};
     /* A limit far above the peak would flatten the picture, and is left out. */
@@ -162,7 +164,7 @@ void lks_plan_draw(const lks_setup *setup, FILE *out)
     const int32_t alike = ranks / panels;
     for (int32_t i = 0; i < panels; i++) {
         plot.base = TOP + (i + 1) * (HEADING + plot.height);
-        draw_panel(setup, &plot, lks_heaviest_rank(setup->plan, i * alike, (i + 1) * alike));
+        draw_panel(setup, &plot, lks_memory_heaviest_rank(setup->plan, i * alike, (i + 1) * alike));
     }
     (void)fprintf(out,
                   "<text x=\"%d\" y=\"%d\" text-anchor=\"middle\">the step, in the order "

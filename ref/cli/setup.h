@@ -57,13 +57,4 @@ void lks_setup_note(lks_setup *setup, const char *format, ...)
 /* The rows of every batch of the run. */
 int64_t lks_setup_rows(const lks_setup *setup);
 
-/* Parses and sets up the command, passes it to `run`, and frees everything. */
-int lks_setup_and_run(lks_run_command command, int count, char *const *words,
-                      int (*run)(lks_setup *setup));
-
-/* plan.c: the rank from `first` to before `end` with the highest peak, and the complaint about a
- * plan that exceeds the limit. */
-int32_t lks_heaviest_rank(const lks_plan *plan, int32_t first, int32_t end);
-int lks_plan_check_limit(const lks_setup *setup, int exit_status);
-
 #endif
