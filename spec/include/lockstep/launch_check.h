@@ -156,13 +156,32 @@ static inline bool lks_checker_heads(const lks_launch_checker *check, int64_t si
                               LKS_EXTENT(check, 'S'), queries / size);
 }
 
+/* Whether a rotary table's rows fit the heads of a tensor of this width. */
+static inline bool lks_checker_table(const lks_launch_checker *check, int64_t width)
+{
+    const int64_t size = LKS_EXTENT(check, 'D');
+    return (size >= 2 && size % 2 == 0 && width % size == 0) ||
+           lks_checker_refuse(check,
+                              "the table's width %" PRId64 " must be even and divide %" PRId64,
+                              size, width);
+}
+
+static inline bool lks_checker_packed(const lks_launch_checker *check, int64_t pieces)
+{
+    return LKS_EXTENT(check, 'P') == pieces ||
+           lks_checker_refuse(check,
+                              "the packed width is %" PRId64 ", but its pieces make %" PRId64,
+                              LKS_EXTENT(check, 'P'), pieces);
+}
+
 /* What the table cannot say. */
 static inline bool lks_checker_particulars(const lks_launch_checker *check)
 {
     const lks_launch *launch = check->launch;
     const lks_type from = launch->operands[0].type;
     const lks_type to = launch->operands[launch->operand_count - 1].type;
-    const int64_t whole = launch->scalars.whole[0], size = LKS_EXTENT(check, 'D');
+    const int64_t whole = launch->scalars.whole[0];
+    const int64_t queries = LKS_EXTENT(check, 'Q'), keys = LKS_EXTENT(check, 'K');
     if ((check->operation->flags & LKS_TAKES_LIMIT) && whole < 0)
         return lks_checker_refuse(check, "the limit of a contribution is negative");
     switch (launch->op) {
@@ -181,12 +200,16 @@ static inline bool lks_checker_particulars(const lks_launch_checker *check)
                lks_checker_refuse(check, "cannot add %s to %s: both must be f32, or both i64",
                                   lks_type_name(from), lks_type_name(to));
     case LKS_OP_ROTARY:
-        if (size < 2 || size % 2 != 0 || LKS_EXTENT(check, 'W') % size != 0)
-            return lks_checker_refuse(
-                check, "the table's width %" PRId64 " must be even and divide %" PRId64, size,
-                LKS_EXTENT(check, 'W'));
-        return whole == 0 || whole == 1 ||
-               lks_checker_refuse(check, "the direction must be 0 or 1");
+        return lks_checker_table(check, LKS_EXTENT(check, 'W')) &&
+               (whole == 0 || whole == 1 ||
+                lks_checker_refuse(check, "the direction must be 0 or 1"));
+    case LKS_OP_ROTARY_SPLIT:
+    case LKS_OP_ROTARY_SPLIT_GRAD:
+        return lks_checker_packed(check, queries + 2 * keys) && lks_checker_table(check, queries) &&
+               lks_checker_table(check, keys);
+    case LKS_OP_SWIGLU_PACKED:
+    case LKS_OP_SWIGLU_PACKED_GRAD:
+        return lks_checker_packed(check, 2 * LKS_EXTENT(check, 'W'));
     case LKS_OP_ATTENTION:
     case LKS_OP_ATTENTION_GRAD:
         return lks_checker_heads(check, whole);

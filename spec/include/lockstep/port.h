@@ -126,7 +126,17 @@ typedef enum lks_op {
     LKS_OP_CROSS_ENTROPY = 21,
     LKS_OP_SUM = 22,
     LKS_OP_SUM_SQUARES = 23,
-    LKS_OP_ADAMW = 24
+    LKS_OP_ADAMW = 24,
+    /* LKS_FEATURE_FUSED */
+    LKS_OP_CLIP_FACTOR = 25,
+    LKS_OP_ADAMW_CLIPPED = 26,
+    LKS_OP_LINEAR_GRAD_WEIGHT_SET = 27,
+    LKS_OP_ADD_RMSNORM = 28,
+    LKS_OP_RMSNORM_GRAD = 29,
+    LKS_OP_ROTARY_SPLIT = 30,
+    LKS_OP_ROTARY_SPLIT_GRAD = 31,
+    LKS_OP_SWIGLU_PACKED = 32,
+    LKS_OP_SWIGLU_PACKED_GRAD = 33
 } lks_op;
 
 /* What a port may declare beyond spec 1.0, as bits (PORT-48). */
