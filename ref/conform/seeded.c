@@ -7,7 +7,8 @@
 
 #define RECIPES                                                                                    \
     "ordinary|zeros|whole|ties|cancelling|tiny|sparse|special|wild|spread|halfway|opposed|"        \
-    "mirrored|tipping|lopsided|bits|ids|labels|bad_ids|past_half"
+    "mirrored|tipping|lopsided|normal|outliers|wide|counts|edges|peaked|aligned|bits|ids|labels|"  \
+    "bad_ids|past_half|tokens|targets"
 
 typedef enum recipe {
     ORDINARY,   /* within (-2, 2) */
@@ -25,11 +26,20 @@ typedef enum recipe {
     MIRRORED,   /* along `axis`, the last element repeats the first: a factor for OPPOSED */
     TIPPING,    /* along `axis`, squares that sum to a tie, and a little more */
     LOPSIDED,   /* along `axis`, two large exponentials and the rest far below float64's reach */
+    NORMAL,     /* bell-shaped with deviation 1, and every bit in use */
+    OUTLIERS,   /* the same, but along `axis` a few channels are 64 times as large */
+    WIDE,       /* the same, times any power of two from 2^-30 to 2^30 */
+    COUNTS,     /* 1 or 2 of either sign, so that long sums are exact in any order */
+    EDGES,      /* along `axis`, zeros except at the edges and at about 64 other places */
+    PEAKED,     /* along `axis`, bell-shaped with a few high peaks, most of them at edges */
+    ALIGNED,    /* along `axis`, heads of `bound` elements that are alike in all tensors */
     BITS,       /* any bits; in an LKS_I64, of any magnitude */
     IDS,        /* below `bound` */
     LABELS,     /* the same, some ignored */
     BAD_IDS,    /* the same, some out of range */
-    PAST_HALF   /* LKS_I64 one unit from the midpoint of two floats, where float64 sees a tie */
+    PAST_HALF,  /* LKS_I64 one unit from the midpoint of two floats, where float64 sees a tie */
+    TOKENS,     /* below `bound`: the last first, then mostly low ones as in text, and the edges */
+    TARGETS     /* the same, some ignored */
 } recipe;
 
 uint64_t lks_seeded_next(uint64_t *state)
@@ -89,8 +99,77 @@ static float draw(recipe values, int64_t place, uint64_t *random)
     }
 }
 
-static uint64_t draw_integer(recipe values, lks_type type, int64_t bound, uint64_t *random)
+/* The last two places, and those on both sides of each power of two. */
+static bool is_edge(int64_t place, int64_t extent)
 {
+    const bool at_power_of_two = (place & (place - 1)) == 0 || (place & (place + 1)) == 0;
+    return at_power_of_two || place >= extent - 2;
+}
+
+/* The sum of four uniform numbers, from 64 random bits. */
+static float bell(uint64_t bits)
+{
+    const uint64_t coarse = (bits & 0xfff) + (bits >> 12 & 0xfff) + (bits >> 24 & 0xfff);
+    const int32_t sum = (int32_t)((coarse << 16) + (bits >> 36)) - (0x1ffe8 << 12);
+    return (float)sum * 0x1.bb67aep-28F;
+}
+
+static float hashed_bell(uint64_t key, int64_t index)
+{
+    uint64_t state = lks_mix(key, (uint64_t)index);
+    return bell(lks_seeded_next(&state));
+}
+
+/* Where an element lies: its index in the tensor, and along the recipe's axis. */
+typedef struct site {
+    int64_t index, place, extent, bound;
+    uint64_t seed; /* the case's, which all its tensors share */
+} site;
+
+/* The recipes from NORMAL to ALIGNED, whose values are as training has them. */
+static float draw_trained(recipe values, const site *at, uint64_t *random)
+{
+    const float x = bell(lks_seeded_next(random));
+    if (values == NORMAL)
+        return x;
+    const uint64_t pick = lks_seeded_next(random);
+    const float sign = pick >> 63 ? 1.0F : -1.0F;
+    const bool edge = is_edge(at->place, at->extent);
+    switch (values) {
+    case OUTLIERS:
+        return lks_mix(at->seed, (uint64_t)at->place) % 128 == 0 ? x * 64 : x;
+    case WIDE:
+        return ldexpf(x, (int)(pick % 61) - 30);
+    case COUNTS:
+        return sign * (float)(1 + pick % 2);
+    case EDGES:
+        return edge || pick % (uint64_t)at->extent < 64 ? sign + x * 0.125F : 0;
+    case PEAKED:
+        return edge || pick % (uint64_t)at->extent < 8 ? x + 10 : x * 2;
+    default:
+        return hashed_bell(at->seed, at->place * at->bound + at->index % lks_max(at->bound, 1)) +
+               x * 0.5F;
+    }
+}
+
+static int64_t draw_token(int64_t bound, uint64_t pick, uint64_t *random)
+{
+    int bits = 0;
+    while (bound >> bits > 1)
+        bits++;
+    if (pick % 4 == 0)
+        return lks_seeded_below(random, bound);
+    if (pick % 4 == 1) {
+        const int64_t power = (int64_t)1 << lks_max(bits - (int)(pick / 4 % 3), 0);
+        const int64_t edges[] = {power - 1, power, bound - 1, bound - 2};
+        return lks_max(lks_min(edges[pick / 12 % LKS_COUNT(edges)], bound - 1), 0);
+    }
+    return lks_seeded_below(random, bound >> lks_seeded_below(random, bits + 1));
+}
+
+static uint64_t draw_integer(recipe values, lks_type type, const site *at, uint64_t *random)
+{
+    const int64_t bound = at->bound;
     const int64_t bad[] = {-1, bound, INT32_MIN, INT32_MAX};
     const uint64_t pick = lks_seeded_next(random);
     if (values == BITS)
@@ -102,7 +181,13 @@ static uint64_t draw_integer(recipe values, lks_type type, int64_t bound, uint64
         return (uint64_t)bad[pick / 3 % LKS_COUNT(bad)];
     if (values == LABELS && pick % 5 == 0)
         return (uint64_t)LKS_IGNORED_LABEL;
-    return (uint64_t)lks_seeded_below(random, bound);
+    if (values < TOKENS)
+        return (uint64_t)lks_seeded_below(random, bound);
+    if (at->index == 0)
+        return (uint64_t)(bound - 1);
+    if (values == TARGETS && pick >> 61 == 0)
+        return (uint64_t)LKS_IGNORED_LABEL;
+    return (uint64_t)draw_token(bound, pick, random);
 }
 
 void lks_seeded_fill(lks_fault *fault, lks_array *array, const json_t *description, uint64_t seed)
@@ -112,21 +197,29 @@ void lks_seeded_fill(lks_fault *fault, lks_array *array, const json_t *descripti
         return;
     const uint32_t rank = array->shape.rank, last = rank ? rank - 1 : 0;
     const uint32_t axis = (uint32_t)lks_field_count(fault, description, "axis", last, last);
-    const int64_t bound = lks_field_count(fault, description, "bound", INT32_MAX, 0);
     const float scale = (float)lks_field_real(description, "scale", 1);
+    const float mean = (float)lks_field_real(description, "mean", 0);
     const bool positive = lks_field_flag(description, "positive");
-    const int64_t extent = rank ? array->shape.extent[axis] : 1;
     const int64_t step = lks_element_count(array->shape.extent + axis + 1, last - axis);
+    site at = {.extent = rank ? array->shape.extent[axis] : 1,
+               .bound = lks_field_count(fault, description, "bound", INT32_MAX, 0),
+               .seed = seed};
     uint64_t random = lks_random_key(seed, array->name);
-    for (int64_t i = 0; i < array->count; i++) {
+    for (int64_t within = 0; at.index < array->count; at.index++, within++) {
+        if (within == step) {
+            within = 0;
+            at.place = at.place + 1 < at.extent ? at.place + 1 : 0;
+        }
         if (values >= BITS) {
-            lks_array_set_bits(array, i, draw_integer(values, array->type, bound, &random));
+            lks_array_set_bits(array, at.index, draw_integer(values, array->type, &at, &random));
             continue;
         }
-        const int64_t place = i / step % extent;
-        float x = draw(values, place, &random) * scale;
-        if ((values == OPPOSED || values == MIRRORED) && place > 0 && place == extent - 1)
-            x = (float)lks_array_value(array, i - place * step) * (values == OPPOSED ? -1.0F : 1);
-        lks_array_set(array, i, positive ? fabsf(x) : x);
+        float x =
+            values >= NORMAL ? draw_trained(values, &at, &random) : draw(values, at.place, &random);
+        x = mean != 0 ? x * scale + mean : x * scale; /* adding 0 would lose the sign of -0 */
+        if ((values == OPPOSED || values == MIRRORED) && at.place > 0 && at.place == at.extent - 1)
+            x = (float)lks_array_value(array, at.index - at.place * step) *
+                (values == OPPOSED ? -1.0F : 1);
+        lks_array_set(array, at.index, positive ? fabsf(x) : x);
     }
 }

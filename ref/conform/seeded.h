@@ -10,8 +10,9 @@ uint64_t lks_seeded_next(uint64_t *state);
 /* From 0 to bound - 1; 0 if the bound is not positive. */
 int64_t lks_seeded_below(uint64_t *state, int64_t bound);
 
-/* Fills the tensor as the description's `values`, `axis`, `bound`, `scale` and `positive` say. The
- * stream of numbers comes from the seed and the tensor's name. A NULL tensor is left alone. */
+/* Fills the tensor as the description's `values`, `axis`, `bound`, `scale`, `mean` and `positive`
+ * say. The stream of numbers comes from the seed and the tensor's name. A NULL tensor is left
+ * alone. */
 void lks_seeded_fill(lks_fault *fault, lks_array *array, const json_t *description, uint64_t seed);
 
 #endif

@@ -1,5 +1,7 @@
 # build/tests/faulty/faulty.so is the CPU port with the defect that `--port-option defect=NAME` names.
-add_library(lks_defects OBJECT faulty_port.c kernel_defects.c runtime_defects.c)
+file(GLOB defect_sources CONFIGURE_DEPENDS *.c)
+list(FILTER defect_sources EXCLUDE REGEX "/test_[^/]*$")
+add_library(lks_defects OBJECT ${defect_sources})
 target_link_libraries(lks_defects PUBLIC lks_cpu)
 # Its tables leave out the columns that are zero.
 target_compile_options(lks_defects PRIVATE -Wno-missing-field-initializers)

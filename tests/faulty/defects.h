@@ -29,6 +29,7 @@ typedef struct defect {
     lks_port_table calls; /* those that are set replace the port's */
     bool hangs;
     bool races; /* so which case meets it first is luck, and any failure may be the one that says */
+    const char *filter; /* if set, the few cases of the section that a short test gives it */
 } defect;
 
 /* Each list ends with a defect that has no name. Those of the engine wrap what a right engine
@@ -36,6 +37,8 @@ typedef struct defect {
 const defect *kernel_defects(void);
 const defect *runtime_defects(void);
 const defect *engine_defects(void);
+/* Those of all the lists in turn, and then NULL. */
+const defect *defect_at(int index);
 
 /* For defects. */
 void run_right(call *c);

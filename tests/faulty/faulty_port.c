@@ -15,6 +15,22 @@ static const defect *chosen = &(const defect){0};
 
 static _Thread_local bool updated, in_weight_pass;
 
+const defect *defect_at(int index)
+{
+    const defect *const lists[] = {
+        kernel_defects(),
+        runtime_defects(),
+        engine_defects(),
+    };
+    for (size_t list = 0; list < LKS_COUNT(lists); list++) {
+        for (const defect *one = lists[list]; one->name; one++) {
+            if (index-- == 0)
+                return one;
+        }
+    }
+    return NULL;
+}
+
 /* ---- For defects ---- */
 
 bool has_updated(void)
@@ -111,14 +127,13 @@ lks_status change_later(lks_stream *stream, const lks_operand *tensor, int64_t n
 static lks_status open_port(const lks_port_options *options, lks_port_state **port,
                             lks_error *error)
 {
-    const defect *const lists[] = {kernel_defects(), runtime_defects(), engine_defects()};
     lks_port_options rest = *options;
-    for (size_t list = 0; list < LKS_COUNT(lists) && options->setting_count == 1; list++) {
-        for (const defect *one = lists[list]; one->name; one++) {
-            char setting[128];
-            (void)snprintf(setting, sizeof setting, "defect=%s", one->name);
-            if (strcmp(options->settings[0], setting) == 0)
-                chosen = one, rest.setting_count = 0;
+    for (int i = 0; defect_at(i) && options->setting_count == 1; i++) {
+        char setting[128];
+        (void)snprintf(setting, sizeof setting, "defect=%s", defect_at(i)->name);
+        if (strcmp(options->settings[0], setting) == 0) {
+            chosen = defect_at(i);
+            rest.setting_count = 0;
         }
     }
     return lks_cpu_port()->open(&rest, port, error);
@@ -128,15 +143,15 @@ static lks_status device_open(lks_port_state *port, const lks_host *host, lks_de
                               lks_error *error)
 {
     updated = in_weight_pass = false;
-    return lks_cpu_port()->device_open(port, host, device, error);
+    return CALL(device_open)(port, host, device, error);
 }
 
 static lks_status launch(lks_device *device, lks_stream *stream, const lks_launch *launch,
                          lks_error *error)
 {
-    const lks_status status = launch->op == chosen->op
+    const lks_status status = chosen->kernel && launch->op == chosen->op
                                   ? queue(stream, launch, chosen->kernel)
-                                  : lks_cpu_launch(device, stream, launch, error);
+                                  : CALL(launch)(device, stream, launch, error);
     updated |= launch->op == LKS_OP_ADAMW;
     return status;
 }
@@ -154,6 +169,40 @@ static lks_status annotate(lks_device *device, lks_stream *stream, const char *l
 static void device_abort(lks_device *device)
 {
     CALL(device_abort)(device);
+}
+
+static lks_status scratch_bytes(const lks_port_state *port, const lks_launch *launch,
+                                uint64_t *bytes, lks_error *error)
+{
+    return CALL(scratch_bytes)(port, launch, bytes, error);
+}
+
+static lks_status allocate(lks_device *device, lks_memory memory, uint64_t bytes,
+                           lks_buffer **buffer, lks_error *error)
+{
+    return CALL(allocate)(device, memory, bytes, buffer, error);
+}
+
+static void release(lks_device *device, lks_buffer *buffer)
+{
+    CALL(release)(device, buffer);
+}
+
+static lks_status stream_open(lks_device *device, const char *name, lks_stream **stream,
+                              lks_error *error)
+{
+    return CALL(stream_open)(device, name, stream, error);
+}
+
+static lks_status event_open(lks_device *device, lks_event **event, lks_error *error)
+{
+    return CALL(event_open)(device, event, error);
+}
+
+static lks_status event_record(lks_device *device, lks_stream *stream, lks_event *event,
+                               lks_error *error)
+{
+    return CALL(event_record)(device, stream, event, error);
 }
 
 static lks_status stream_wait(lks_device *device, lks_stream *stream, lks_event *event,
@@ -202,6 +251,12 @@ const lks_port_table *lks_port_v1(void)
     table.open = open_port;
     table.device_open = device_open;
     table.device_abort = device_abort;
+    table.scratch_bytes = scratch_bytes;
+    table.allocate = allocate;
+    table.release = release;
+    table.stream_open = stream_open;
+    table.event_open = event_open;
+    table.event_record = event_record;
     table.stream_wait = stream_wait;
     table.event_wait = event_wait;
     table.launch = launch;

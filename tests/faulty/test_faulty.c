@@ -51,7 +51,7 @@ static void expect_caught(const defect *one, bool of_an_engine)
     (void)snprintf(setting, sizeof setting, "defect=%s", one->name);
     for (int fast = 0; fast < (one->shows == EXACT ? 1 : 2); fast++) {
         const bool passes = fast && one->shows == ROUNDING;
-        lks_conform_options options = options_for(&one->section, fast);
+        lks_conform_options options = options_for(one->filter ? &one->filter : &one->section, fast);
         options.port = FAULTY_PORT;
         options.settings = (const char *[]){setting};
         options.setting_count = 1;
@@ -64,22 +64,18 @@ static void expect_caught(const defect *one, bool of_an_engine)
     }
 }
 
+static bool is_an_engine_s(const defect *one)
+{
+    const defect *listed = engine_defects();
+    while (listed->name && listed != one)
+        listed++;
+    return listed == one;
+}
+
 /* NUM-44, NUM-45 */
-START_TEST(a_wrong_kernel_is_caught)
+START_TEST(a_defect_is_caught)
 {
-    expect_caught(&kernel_defects()[_i], false);
-}
-END_TEST
-
-START_TEST(a_wrong_runtime_is_caught)
-{
-    expect_caught(&runtime_defects()[_i], false);
-}
-END_TEST
-
-START_TEST(a_wrong_engine_is_caught)
-{
-    expect_caught(&engine_defects()[_i], true);
+    expect_caught(defect_at(_i), is_an_engine_s(defect_at(_i)));
 }
 END_TEST
 
@@ -127,19 +123,12 @@ START_TEST(the_shadow_finds_a_wrong_kernel_in_training)
 }
 END_TEST
 
-static int length_of(const defect *list)
-{
-    int count = 0;
-    while (list[count].name)
-        count++;
-    return count;
-}
-
 void add_tests(TCase *tests)
 {
-    tcase_add_loop_test(tests, a_wrong_kernel_is_caught, 0, length_of(kernel_defects()));
-    tcase_add_loop_test(tests, a_wrong_runtime_is_caught, 0, length_of(runtime_defects()));
-    tcase_add_loop_test(tests, a_wrong_engine_is_caught, 0, length_of(engine_defects()));
+    int defects = 0;
+    while (defect_at(defects))
+        defects++;
+    tcase_add_loop_test(tests, a_defect_is_caught, 0, defects);
     tcase_add_loop_test(tests, wrong_results_are_caught, 0, 5);
     tcase_add_loop_test(tests, the_shadow_finds_a_wrong_kernel_in_training, 0, 2);
 }
