@@ -3,6 +3,10 @@
 : "${root:?}"
 cores=$(nproc 2>/dev/null || getconf _NPROCESSORS_ONLN)
 
+if command -v ccache >/dev/null; then
+    export CMAKE_C_COMPILER_LAUNCHER=ccache CMAKE_CXX_COMPILER_LAUNCHER=ccache
+fi
+
 # build PRESET [TARGET...]
 build() {
     local preset=$1
@@ -45,6 +49,7 @@ run_tests() {
 }
 
 # use_python REQUIREMENTS...: sets `python` to an interpreter that has them.
+# shellcheck disable=SC2120
 use_python() {
     python=${LKS_PYTHON:-$root/build/venv/bin/python}
     [ -z "${LKS_PYTHON:-}" ] || return 0
@@ -61,4 +66,38 @@ use_python() {
             cp "$root/$list" "$stamp"
         fi
     done
+}
+
+# use_cuda: puts nvcc on the path, from NVIDIA's wheels if the machine has no CUDA Toolkit.
+use_cuda() {
+    "$root/.ci/install" cuda
+    ! nvcc -E -x c -include cublas_v2.h -include nccl.h /dev/null >/dev/null 2>&1 || return 0
+    local toolkit=$root/build/cuda/nvidia/cu13 library
+    if ! cmp -s "$root/.ci/cuda-requirements.txt" "$toolkit/installed"; then
+        # shellcheck disable=SC2119
+        use_python
+        echo "Installing the CUDA compiler, cuBLAS and NCCL in build/cuda" >&2
+        rm -rf "$root/build/cuda"
+        "$python" -m pip install --quiet --no-deps --target "$root/build/cuda" \
+            --requirement "$root/.ci/cuda-requirements.txt" >&2
+        # CMake expects one folder, with the names that a linker asks for.
+        cp -rl "$toolkit"/../nccl/{include,lib} "$toolkit"
+        for library in "$toolkit"/lib/*.so.*; do
+            ln -sf "${library##*/}" "${library%.so.*}.so"
+        done
+        ln -s lib "$toolkit/lib64"
+        cp "$root/.ci/cuda-requirements.txt" "$toolkit/installed"
+    fi
+    export PATH=$toolkit/bin:$PATH CUDA_PATH=$toolkit
+}
+
+# use_actionlint: puts actionlint on the path. Debian has no package of it, and conda-forge has.
+use_actionlint() {
+    export PATH=$PATH:$root/build/actionlint/bin
+    ! command -v actionlint >/dev/null || return 0
+    if ! command -v micromamba >/dev/null; then
+        echo "Please install actionlint, or micromamba to fetch it, then run this again." >&2
+        return 1
+    fi
+    micromamba create --quiet --yes --prefix "$root/build/actionlint" -c conda-forge actionlint >&2
 }

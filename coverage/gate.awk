@@ -9,6 +9,9 @@ FILENAME == ARGV[1] {
 
 FILENAME == ARGV[2] {
     changed[$0] = 1
+    split($0, part, "/")
+    if (part[1] == "ref" || part[1] == "gpu")
+        touched[part[1]] = 1
     next
 }
 
@@ -17,6 +20,7 @@ FILENAME == ARGV[2] {
     if (index(file, root) == 1)
         file = substr(file, length(root) + 1)
     split(file, part, "/")
+    measured[part[1]] = 1
     folder = part[1] "/" part[2]
     if (!(folder in seen))
         folders[++folder_count] = folder
@@ -68,5 +72,12 @@ END {
         passes++
     else
         printf "Changed lines that no test runs:\n%s", untested
+    # Lines that were never compiled are in no report, so they would count as 0 of 0.
+    for (tree in touched) {
+        if (!(tree in measured)) {
+            printf "FAILED: %s/ has changed, but was not built here\n", tree
+            passes = 0
+        }
+    }
     exit (passes != 3)
 }

@@ -22,7 +22,11 @@ expect 1 'ref/base/a.c:951' gate 950 850 943 951
 expect 0 '(0 of 0), needs 90%: ok' gate 1000 1000 1001 1010
 expect 1 '(0 of 0), needs 95%: FAILED' \
     awk -f "$root/coverage/gate.awk" "$root/coverage/thresholds" changed /dev/null
+echo gpu/fast/a.cu:1 >changed
+expect 1 'gpu/ has changed, but was not built' \
+    awk -v root=/project/ -f "$root/coverage/gate.awk" "$root/coverage/thresholds" changed lcov.info
 
+unset LKS_BASE
 mkdir project
 cd project
 export GIT_CONFIG_GLOBAL=/dev/null
@@ -40,7 +44,17 @@ git commit -qam change
 echo new >'new file.h'
 changed() { echo "[$("$root/coverage/changed-lines" "$@" | paste -sd ' ')]"; }
 expect 0 '[a.c:4 a.c:5 a.c:9 new file.h:1]' changed base
-expect 0 'not judged' changed
+LKS_BASE=base expect 0 '[a.c:4 a.c:5 a.c:9 new file.h:1]' changed
 expect 2 "'absent' is no commit" "$root/coverage/changed-lines" absent
+expect 0 '[new file.h:1]' changed
+git update-ref refs/remotes/origin/main base
+expect 0 '[a.c:4 a.c:5 a.c:9 new file.h:1]' changed
+
+# As on a push, where origin/main is HEAD: no check may compare a commit with itself.
 git update-ref refs/remotes/origin/main HEAD
 expect 0 '[new file.h:1]' changed
+rm 'new file.h'
+expect 0 '[a.c:4 a.c:5 a.c:9]' changed
+expect 2 'no change to check' "$root/coverage/changed-lines" HEAD
+git checkout -q base
+expect 0 '[a.c:1 a.c:2 ' changed
