@@ -43,7 +43,7 @@ START_TEST(a_folder_gives_its_config)
 }
 END_TEST
 
-/* DAT-5 */
+/* DAT-5, DAT-14 */
 START_TEST(absent_and_null_keys_take_the_defaults)
 {
     ASSERT_OK(read_keys("'num_key_value_heads': null, 'head_dim': null, 'rope_scaling': null, "
