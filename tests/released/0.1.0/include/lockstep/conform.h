@@ -1,0 +1,123 @@
+/* The conformance suite: running its cases on a port, exporting them, judging another program's
+ * results, and reporting (spec/conformance.md). */
+#ifndef LOCKSTEP_CONFORM_H
+#define LOCKSTEP_CONFORM_H
+
+#include <lockstep/job.h>
+#include <lockstep/runtime.h>
+#include <lockstep/version.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* The layout of case files, exports and results. */
+#define LKS_FIXTURES_FORMAT 1
+
+/* A case runs once in each of its profiles, or once in all if it involves no arithmetic. */
+typedef enum lks_case_profile {
+    LKS_CASE_EXACT = LKS_EXACT,
+    LKS_CASE_FAST = LKS_FAST,
+    LKS_CASE_ANY = 2,
+    LKS_CASE_PROFILES = 3
+} lks_case_profile;
+
+typedef enum lks_verdict {
+    LKS_NOT_RUN = 0, /* only listed, or after the failure that stopped the suite */
+    LKS_PASSED = 1,
+    LKS_WRONG = 2,
+    LKS_SKIPPED = 3,
+    LKS_FELL_BACK = 4,      /* right, but the reference did some of the work */
+    LKS_NOT_APPLICABLE = 5, /* outside what was declared */
+    LKS_VERDICTS = 6
+} lks_verdict;
+
+/* "exact", "fast" or "any"; "passed", "failed", "fell_back" and so on. */
+LKS_API const char *lks_case_profile_name(lks_case_profile profile);
+LKS_API const char *lks_verdict_name(lks_verdict verdict);
+
+/* One case in one profile. Its texts are valid UTF-8 without control characters, and never NULL. */
+typedef struct lks_case_result {
+    const char *name, *chapter, *section;
+    const char *tests; /* "port" or "engine" */
+    const char *rules; /* joined by ", ", the main one first */
+    lks_case_profile profile;
+    int32_t ranks;
+    lks_verdict verdict;
+    const char *message; /* why it did not pass */
+    const char *replay;  /* a shell command that runs it alone, if it failed */
+    double seconds;
+} lks_case_result;
+
+typedef struct lks_tally {
+    const char *chapter; /* NULL in a tally over all chapters */
+    lks_case_profile profile;
+    size_t count[LKS_VERDICTS];
+    bool conformant;
+} lks_tally;
+
+/* Only the library makes one, so it may grow at its end. */
+typedef struct lks_report {
+    const char *port, *device; /* as the port or the results name themselves */
+    const char *proves;        /* a sentence on what a pass means */
+    const char *fell_back;     /* the operations that the reference ran, joined by ", " */
+    const lks_case_result *results;
+    size_t result_count;
+    const lks_tally *chapters; /* one for each chapter and profile that has results */
+    size_t chapter_count;
+    lks_tally profiles[2]; /* by lks_profile; each includes the cases of any profile */
+    lks_tally total;
+    bool complete; /* no case was left out by `quick`, a filter or an early stop */
+    double seconds;
+} lks_report;
+
+typedef struct lks_conform_options {
+    size_t size;
+    const char *fixtures; /* the folder that holds suite.json */
+    bool quick;
+    lks_globs filters; /* a case is selected if one matches its name or a folder of it */
+    bool without_exact, without_fast;
+    const char *port;            /* as for lks_port_open; NULL is "cpu" */
+    const lks_port_table *table; /* or a port that is linked into the program */
+    const char *const *settings; /* the port's "key=value" */
+    size_t setting_count;
+    const char *results; /* judge this folder, and run no port */
+    int32_t max_ranks;   /* skip the cases that need more; 0 is no limit */
+    uint32_t timeout_ms; /* of one case; 0 is a minute */
+    bool stop_at_first_failure;
+    bool in_process;     /* for debuggers: a crash or a hang is then the caller's too */
+    const char *command; /* how replay commands start; NULL is "lockstep conform" */
+    /* Called with each result as soon as it is known. */
+    void (*progress)(void *context, const lks_case_result *result, size_t done, size_t total);
+    void *context;
+    /* Called before each case that runs in this process. */
+    void (*starting)(void *context, const lks_case_result *result);
+} lks_conform_options;
+
+/* LKS_OK means that there is a report, whatever its verdict. Unless `in_process` is set the port is
+ * opened only in forked processes, so the caller must not have used its device already. */
+LKS_API lks_status lks_conform_run(const lks_conform_options *options, lks_report **report,
+                                   lks_error *error);
+/* Every process calls this, and gets the same verdicts. A case's ranks are the first processes. The
+ * port runs in them as under `in_process`, with no time-out. */
+LKS_API lks_status lks_conform_run_mpi(lks_mpi *mpi, const lks_conform_options *options,
+                                       lks_report **report, lks_error *error);
+/* The selected cases, none of them run. */
+LKS_API lks_status lks_conform_list(const lks_conform_options *options, lks_report **report,
+                                    lks_error *error);
+LKS_API void lks_report_free(lks_report *report);
+
+LKS_API lks_status lks_report_write_junit(const lks_report *report, const char *path,
+                                          lks_error *error);
+LKS_API lks_status lks_report_write_html(const lks_report *report, const char *path,
+                                         lks_error *error);
+
+/* Writes the selected cases, their inputs and their expected results into a folder that is new,
+ * empty or an earlier export. */
+LKS_API lks_status lks_fixtures_export(const lks_conform_options *options, const char *folder,
+                                       size_t *exported, lks_error *error);
+
+#ifdef __cplusplus
+}
+#endif
+#endif
