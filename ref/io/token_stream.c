@@ -41,7 +41,8 @@ static int64_t npy_elements(const char *shape, int *long_axes)
         char *end = NULL;
         const int64_t factors[] = {elements, strtoll(shape, &end, 10)};
         elements = end == shape ? -1 : lks_element_count(factors, 2);
-        *long_axes += factors[1] > 1;
+        if (factors[1] > 1)
+            ++*long_axes;
         shape = end + strspn(end, "L, ");
     }
     return elements;

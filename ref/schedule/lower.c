@@ -32,9 +32,11 @@ static void count_uses(lowering *pass, const lks_action *action, int32_t change)
         return;
     for (const lks_action *leaf = lks_leaves(action); leaf < lks_leaves_end(action); leaf++) {
         stage_state *stage = &pass->stages[leaf->stage];
-        pass->distinct -= stage->uses > 0;
+        if (stage->uses > 0)
+            pass->distinct--;
         stage->uses += change;
-        pass->distinct += stage->uses > 0;
+        if (stage->uses > 0)
+            pass->distinct++;
     }
 }
 

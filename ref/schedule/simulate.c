@@ -56,7 +56,8 @@ static lks_interval compute(simulation *run, track *rank, const lks_action *acti
     for (const lks_action *leaf = first; leaf < end; leaf++) {
         start = fmax(start, *arrival(run, leaf->stage, leaf));
         cost += lks_leaf_cost(&run->costs, leaf->kind);
-        rank->held += leaf->kind == LKS_ACTION_F;
+        if (leaf->kind == LKS_ACTION_F)
+            rank->held++;
     }
     rank->peak = rank->held > rank->peak ? rank->held : rank->peak;
     for (const lks_action *leaf = first; leaf < end; leaf++) {

@@ -41,8 +41,10 @@ static void count_leaf(tally *stage, int32_t rank, lks_action_kind kind)
     if (stage->lead == 0)
         stage->rank = rank;
     stage->lead += stage->rank == rank ? 1 : -1;
-    stage->forwards += lks_direction(kind) > 0;
-    stage->backwards += lks_direction(kind) < 0;
+    if (lks_direction(kind) > 0)
+        stage->forwards++;
+    else if (lks_direction(kind) < 0)
+        stage->backwards++;
 }
 
 static void count_row(lks_schedule *schedule, int32_t rank, tally *tallies, size_t room)
