@@ -18,6 +18,9 @@ function(lks_folder name)
   cmake_parse_arguments(ARG "" "" "USES;LINKS" ${ARGN})
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${name}/*.c)
   list(FILTER sources EXCLUDE REGEX "/transport/mpi/[^/]*$")
+  if(NOT CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+    list(FILTER sources EXCLUDE REGEX "/tuned/x86/[^/]*$")
+  endif()
   if(NOT sources)
     add_library(lks_${name} INTERFACE)
     return()
@@ -65,7 +68,14 @@ lks_folder(io USES base LINKS PkgConfig::JANSSON PkgConfig::CRYPTO)
 
 lks_folder(llama USES base graph io)
 
-lks_folder(cpu USES base LINKS PkgConfig::OPENBLAS Threads::Threads)
+# It uses no other folder, so that a port can build it too: see docs/sample_port.
+lks_folder(plain LINKS PkgConfig::OPENBLAS)
+
+lks_folder(tuned USES base plain)
+file(GLOB x86_sources CONFIGURE_DEPENDS tuned/x86/*.c)
+set_source_files_properties(${x86_sources} PROPERTIES COMPILE_OPTIONS "-mavx2;-mfma")
+
+lks_folder(cpu USES base plain tuned LINKS PkgConfig::OPENBLAS Threads::Threads)
 
 lks_folder(layers USES base cpu LINKS PkgConfig::JANSSON ${CMAKE_DL_LIBS})
 

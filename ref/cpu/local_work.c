@@ -1,6 +1,7 @@
 /* Work that needs no other rank: launches, copies and host calls. */
 #include "cpu_device.h"
 #include "monotonic.h"
+#include "plain.h"
 #include "sizes.h"
 
 #include <inttypes.h>
@@ -20,13 +21,27 @@ typedef struct launch_item {
     lks_operand operands[]; /* and after them, the row lengths */
 } launch_item;
 
+static uint64_t needed_scratch(const lks_port_state *port, const lks_launch *launch)
+{
+    if (port->settings.kernels == LKS_PLAIN_KERNELS)
+        return lks_plain_scratch_bytes(launch, lks_plain_arithmetic(launch->profile));
+    return lks_kernel_scratch_bytes(launch, port->threads);
+}
+
+static lks_family_id allowed_family(const lks_cpu_settings *settings)
+{
+    if (settings->portable == 1)
+        return LKS_PORTABLE;
+    return settings->no_avx512 == 1 ? LKS_WITH_AVX2 : LKS_WITH_AVX512;
+}
+
 lks_status lks_cpu_scratch_bytes(const lks_port_state *port, const lks_launch *launch,
                                  uint64_t *bytes, lks_error *error)
 {
     lks_launch given;
     LKS_TRY(lks_sized_read(&given, sizeof given, launch, "lks_launch", error));
-    LKS_TRY(lks_launch_check(&given, 0, error));
-    *bytes = lks_kernel_scratch_bytes(&given, port->threads);
+    LKS_TRY(lks_launch_check(&given, LKS_PLAIN_FEATURES, error));
+    *bytes = needed_scratch(port, &given);
     return LKS_OK;
 }
 
@@ -36,9 +51,11 @@ static lks_status run_launch(lks_cpu_item *item, lks_stream *stream, lks_error *
     const launch_item *work = (const launch_item *)item;
     const lks_workers workers = lks_worker_pool_workers(stream->device->workers);
     const lks_cpu_settings *settings = &stream->device->port->settings;
-    const lks_vectors tuned = settings->no_avx512 == 1 ? LKS_WITH_AVX2 : LKS_WITH_AVX512;
-    lks_kernel_run(&work->launch, work->data, work->scratch, &workers,
-                   settings->portable == 1 ? LKS_PORTABLE : tuned);
+    const lks_launch *launch = &work->launch;
+    if (settings->kernels == LKS_PLAIN_KERNELS)
+        lks_plain_run(launch, work->data, work->scratch, lks_plain_arithmetic(launch->profile));
+    else
+        lks_kernel_run(launch, work->data, work->scratch, &workers, allowed_family(settings));
     return LKS_OK;
 }
 
@@ -47,9 +64,9 @@ lks_status lks_cpu_launch(lks_device *device, lks_stream *stream, const lks_laun
 {
     lks_launch given;
     LKS_TRY(lks_sized_read(&given, sizeof given, launch, "lks_launch", error));
-    LKS_TRY(lks_launch_check(&given, 0, error));
+    LKS_TRY(lks_launch_check(&given, LKS_PLAIN_FEATURES, error));
     LKS_TRY(lks_check_launch_memory(&given, error));
-    const uint64_t needed = lks_kernel_scratch_bytes(&given, device->port->threads);
+    const uint64_t needed = needed_scratch(device->port, &given);
     const uint64_t scratch_bytes =
         given.scratch.type == LKS_NO_TYPE ? 0 : lks_operand_span_bytes(&given.scratch);
     if (scratch_bytes < needed)

@@ -3,7 +3,7 @@
 #ifndef LKS_CPU_WORKER_POOL_H
 #define LKS_CPU_WORKER_POOL_H
 
-#include "kernels/kernels.h"
+#include "tuned.h"
 
 #include <pthread.h>
 

@@ -22,8 +22,12 @@ START_TEST(settings_are_checked)
 {
     lks_error error;
     ASSERT_OK(open_with(0, "portable=0", &error));
+    ASSERT_OK(open_with(0, "kernels=plain", &error));
+    ASSERT_OK(open_with(0, "kernels=tuned", &error));
+    ASSERT_FAILS(open_with(0, "kernels=1", &error), LKS_BAD_INPUT,
+                 "kernels is \"1\": give tuned or plain");
     ASSERT_FAILS(open_with(1, "poisons=1", &error), LKS_BAD_INPUT,
-                 "no setting \"poisons\"; it has portable, no_avx512, poison, delay_seed");
+                 "no setting \"poisons\"; it has kernels, portable, no_avx512, poison, delay_seed");
     ASSERT_FAILS(open_with(1, "poison", &error), LKS_BAD_INPUT, "poison is \"\"");
     ASSERT_FAILS(open_with(1, "poison=2", &error), LKS_BAD_INPUT, "from 0 to 1");
     ASSERT_FAILS(open_with(1, "link_bytes_per_s=0", &error), LKS_BAD_INPUT, "from 1 to");

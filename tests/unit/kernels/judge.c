@@ -40,18 +40,43 @@ static void run_on_threads(void *context, void (*task)(void *, int64_t, int32_t)
         pthread_join(threads[i], NULL);
 }
 
-void trial_run(trial *t, int32_t threads, bool portable)
+/* Checks the launch, and gives memory whose second byte starts scratch that is full of NaNs. */
+static char *prepare(const trial *t, uint64_t scratch_bytes)
 {
     lks_error error;
     openblas_set_num_threads(1);
     ASSERT_OK(lks_launch_check(&t->launch, UINT64_MAX, &error));
-    /* At an odd address, and full of NaNs. */
-    const size_t bytes = lks_kernel_scratch_bytes(&t->launch, threads) + 1;
-    char *scratch = memset(malloc(bytes), 0xff, bytes);
+    return memset(malloc(scratch_bytes + 1), 0xff, scratch_bytes + 1);
+}
+
+void trial_run_plain(trial *t)
+{
+    const lks_arithmetic *math = lks_plain_arithmetic(t->launch.profile);
+    const uint64_t bytes = lks_plain_scratch_bytes(&t->launch, math);
+    char *memory = prepare(t, bytes);
+    lks_plain_run(&t->launch, t->data, bytes ? memory + 1 : NULL, math);
+    free(memory);
+}
+
+void trial_run(trial *t, int32_t threads, bool portable)
+{
+    const uint64_t bytes = lks_kernel_scratch_bytes(&t->launch, threads);
+    char *memory = prepare(t, bytes);
     const lks_workers workers = {threads, &threads, run_on_threads};
-    lks_kernel_run(&t->launch, t->data, bytes > 1 ? scratch + 1 : NULL, &workers,
+    lks_kernel_run(&t->launch, t->data, bytes ? memory + 1 : NULL, &workers,
                    portable ? LKS_PORTABLE : LKS_WITH_AVX512);
-    free(scratch);
+    free(memory);
+}
+
+/* The plain kernels, then the tuned ones on 1, 2 and 3 threads; on 2, the portable family. */
+enum { WAYS = 4 };
+
+static void run_one_way(trial *t, int32_t way)
+{
+    if (way == 0)
+        trial_run_plain(t);
+    else
+        trial_run(t, way, way == 2);
 }
 
 static const char *describe(const trial *t, uint32_t operand, int64_t index)
@@ -99,9 +124,9 @@ void judge_exact(const trial *t)
     trial wanted, got;
     trial_copy(&wanted, t);
     oracle_run(&wanted);
-    for (int32_t threads = 1; threads <= 3; threads++) {
+    for (int32_t way = 0; way < WAYS; way++) {
         trial_copy(&got, t);
-        trial_run(&got, threads, threads == 2);
+        run_one_way(&got, way);
         assert_same_bits(&got, &wanted);
         trial_free(&got);
     }
@@ -177,16 +202,16 @@ void judge_fast(recipe from)
     trial exact, start, fast, again;
     from.profile = LKS_EXACT;
     trial_make(&exact, from);
-    trial_run(&exact, 1, false);
+    trial_run_plain(&exact);
     from.profile = LKS_FAST;
     trial_make(&start, from);
-    for (int32_t threads = 1; threads <= 3; threads++) {
+    for (int32_t way = 0; way < WAYS; way++) {
         trial_copy(&fast, &start);
-        trial_run(&fast, threads, threads == 2);
+        run_one_way(&fast, way);
         assert_close(&fast, &exact);
-        if (threads == 3) {
+        if (way == WAYS - 1) {
             trial_copy(&again, &start);
-            trial_run(&again, threads, false);
+            run_one_way(&again, way);
             assert_same_bits(&again, &fast);
             trial_free(&again);
         }

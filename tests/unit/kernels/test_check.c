@@ -184,7 +184,7 @@ void add_tests(TCase *tests)
     tcase_add_loop_test(tests, each_fault_in_each_operand_is_refused, LKS_OP_CONVERT,
                         LKS_OP_MULTIPLY + 1);
     tcase_add_loop_test(tests, each_fault_in_each_operand_is_refused, LKS_OP_RANDOM_NORMAL,
-                        LKS_OP_END);
+                        LKS_OP_ADAMW + 1);
     tcase_add_test(tests, a_refusal_names_the_operand_and_what_was_wanted);
     tcase_add_test(tests, heads_must_fit_their_widths);
     tcase_add_test(tests, moves_refuse_what_their_types_cannot_do);

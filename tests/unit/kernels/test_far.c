@@ -1,6 +1,5 @@
 /* NUM-17, NUM-26, NUM-28: elements beyond the reach of 32-bit indices, in memory that is mapped but
  * hardly touched. */
-#include "kernels/arithmetic.h"
 #include "trial.h"
 
 #include <lockstep/operand.h>
@@ -40,14 +39,13 @@ END_TEST
 START_TEST(a_product_takes_lines_that_lie_far_apart)
 {
     const lks_profile profile = _i % 2 ? LKS_FAST : LKS_EXACT;
-    const lks_arithmetic math = profile == LKS_FAST ? lks_fast_arithmetic(LKS_PORTABLE)
-                                                    : lks_exact_arithmetic(LKS_PORTABLE);
+    const lks_arithmetic math = *lks_plain_arithmetic(profile);
     const int64_t a_stride = _i < 2 ? far : 100, out_stride = _i < 2 ? 100 : far;
     float *memory = map_floats(), *out = memory + 8;
     memcpy(memory, (float[]){1, 2}, 2 * sizeof(float));
     memcpy(memory + a_stride, (float[]){3, 4}, 2 * sizeof(float));
     static const float b[] = {10, 1, 100, 0};
-    void *scratch = aligned_alloc(LKS_CACHE_LINE, lks_product_bytes(profile, 2, 2, 2));
+    void *scratch = aligned_alloc(LKS_CACHE_LINE, math.product_bytes(2, 2, 2));
     math.product(&(lks_product){{memory, LKS_F32, a_stride, 1},
                                 {b, LKS_F32, 2, 1},
                                 2,

@@ -1,6 +1,7 @@
-/* NUM-5, NUM-44: the tuned and the portable products, at every edge of their tiles, panels and
- * blocks. Small whole numbers sum exactly in any order, so all must give the same answer. */
-#include "kernels/arithmetic.h"
+/* NUM-5, NUM-44: the products of each family, of which the portable ones are the plain ones, at
+ * every edge of their tiles, panels and blocks. Small whole numbers sum exactly in any order, so
+ * all must give the same answer. */
+#include "families.h"
 #include "sizes.h"
 #include "testing.h"
 
@@ -46,11 +47,10 @@ static float expected_at(const lks_product *product, int64_t i, int64_t j)
     return sum;
 }
 
-static void check_product(lks_product product, lks_profile profile, lks_vectors vectors)
+static void check_product(lks_product product, lks_profile profile, lks_family_id family)
 {
-    const lks_arithmetic math =
-        (profile == LKS_EXACT ? lks_exact_arithmetic : lks_fast_arithmetic)(vectors);
-    const uint64_t bytes = lks_product_bytes(profile, product.rows, product.columns, product.depth);
+    const lks_arithmetic math = lks_family_arithmetic(family, profile);
+    const uint64_t bytes = math.product_bytes(product.rows, product.columns, product.depth);
     void *scratch = memset(aligned_alloc(LKS_CACHE_LINE, bytes), 0xff, bytes);
     const int64_t count = product.rows * product.out_stride;
     product.out = malloc((size_t)count * sizeof(float));
@@ -61,7 +61,7 @@ static void check_product(lks_product product, lks_profile profile, lks_vectors 
         const float wanted =
             expected_at(&product, at / product.out_stride, at % product.out_stride);
         if (product.out[at] != wanted)
-            ck_abort_msg("profile %d, vectors %d: element %d is %g, not %g", profile, vectors,
+            ck_abort_msg("profile %d, family %d: element %d is %g, not %g", profile, family,
                          (int)at, product.out[at], wanted);
     }
     free(product.out);
@@ -80,11 +80,12 @@ START_TEST(every_product_agrees_on_whole_numbers)
                                extent[1],
                                extent[2],
                                .out_stride = extent[1] + PADDING};
-        for (lks_vectors vectors = LKS_PORTABLE; vectors <= lks_widest_vectors(); vectors++) {
+        for (lks_family_id family = LKS_PORTABLE; family <= lks_best_family(LKS_WITH_AVX512);
+             family++) {
             product.add = false;
-            check_product(product, LKS_EXACT, vectors);
+            check_product(product, LKS_EXACT, family);
             product.add = variant % 3 == 0;
-            check_product(product, LKS_FAST, vectors);
+            check_product(product, LKS_FAST, family);
         }
         free((void *)product.a.data);
         free((void *)product.b.data);
@@ -92,13 +93,13 @@ START_TEST(every_product_agrees_on_whole_numbers)
 }
 END_TEST
 
-/* 2^60 + 1 - 2^60 loses its 1 in float64. Only the lengths of the lines show that it might have, so
- * a length that missed a block or a line would certify a wrong sum. */
+/* 2^60 + 1 - 2^60 loses its 1 in float64. Only the norms of the lines show that it might have, so
+ * a norm that missed a block or a line would certify a wrong sum. */
 START_TEST(a_cancelling_sum_is_not_trusted_anywhere_in_a_tile)
 {
     enum { LINES = 27, DEPTH = 300 };
     static float a[LINES * DEPTH], b[LINES * DEPTH], out[LINES * LINES];
-    const uint64_t bytes = lks_exact_product_bytes(LINES, LINES, DEPTH);
+    const uint64_t bytes = lks_tuned_product_bytes(LKS_EXACT, LINES, LINES, DEPTH);
     void *scratch = aligned_alloc(LKS_CACHE_LINE, bytes);
     const lks_matrix shape = {NULL, LKS_F32, _i & 1 ? DEPTH : 1, _i & 1 ? 1 : LINES};
     for (int64_t line = 0; line < LINES; line++) {
@@ -112,7 +113,7 @@ START_TEST(a_cancelling_sum_is_not_trusted_anywhere_in_a_tile)
         lks_product product = {shape, shape, LINES, LINES, DEPTH, .out = out, LINES};
         product.a.data = a;
         product.b.data = b;
-        lks_exact_arithmetic((lks_vectors)(_i / 2)).product(&product, scratch);
+        lks_family_arithmetic((lks_family_id)(_i / 2), LKS_EXACT).product(&product, scratch);
         ck_assert_float_eq(out[line * LINES + line], 1);
     }
     free(scratch);
@@ -127,11 +128,13 @@ START_TEST(wider_vectors_change_no_bit_of_a_fast_product)
     uint64_t seed = 1;
     for (size_t i = 0; i < LKS_COUNT(values); i++)
         values[i] = (float)(next_random(&seed) % 1000) / 3 - 150;
-    void *scratch = aligned_alloc(LKS_CACHE_LINE, lks_fast_product_bytes(ROWS, COLUMNS, DEPTH));
+    void *scratch =
+        aligned_alloc(LKS_CACHE_LINE, lks_tuned_product_bytes(LKS_FAST, ROWS, COLUMNS, DEPTH));
     const lks_matrix matrix = {values, LKS_F32, DEPTH, 1};
     for (int i = 0; i < 2; i++) {
         const lks_product product = {matrix, matrix, ROWS, COLUMNS, DEPTH, .out = out[i], COLUMNS};
-        lks_fast_arithmetic(i ? LKS_WITH_AVX512 : LKS_WITH_AVX2).product(&product, scratch);
+        lks_family_arithmetic(i ? LKS_WITH_AVX512 : LKS_WITH_AVX2, LKS_FAST)
+            .product(&product, scratch);
     }
     ck_assert_mem_eq(out[0], out[1], sizeof out[0]);
     free(scratch);
@@ -150,7 +153,7 @@ void add_tests(TCase *tests)
     tcase_add_checked_fixture(tests, keep_openblas_on_one_thread, NULL);
     tcase_add_loop_test(tests, every_product_agrees_on_whole_numbers, 0, (int)LKS_COUNT(extents));
     tcase_add_loop_test(tests, a_cancelling_sum_is_not_trusted_anywhere_in_a_tile, 0,
-                        2 * ((int)lks_widest_vectors() + 1));
-    if (lks_widest_vectors() == LKS_WITH_AVX512)
+                        2 * ((int)lks_best_family(LKS_WITH_AVX512) + 1));
+    if (lks_best_family(LKS_WITH_AVX512) == LKS_WITH_AVX512)
         tcase_add_test(tests, wider_vectors_change_no_bit_of_a_fast_product);
 }

@@ -3,8 +3,9 @@
 #ifndef LKS_TEST_TRIAL_H
 #define LKS_TEST_TRIAL_H
 
-#include "kernels/kernels.h"
+#include "plain.h"
 #include "testing.h"
+#include "tuned.h"
 
 typedef enum flavour {
     ORDINARY,   /* within [-2, 2] */
@@ -61,11 +62,13 @@ float trial_get(const trial *t, int operand, int64_t index);
 void trial_set(trial *t, int operand, int64_t index, float value);
 int64_t trial_live(const trial *t, int64_t row);
 
-/* Checks the launch and runs it, with exactly the scratch that it asks for. */
+/* These check the launch and run it, with exactly the scratch that it asks for. */
+void trial_run_plain(trial *t);
 void trial_run(trial *t, int32_t threads, bool portable);
 void assert_same_bits(const trial *got, const trial *wanted);
 
-/* Exact numerics: the oracle's bits on several thread counts and both instruction sets. */
+/* Exact numerics: the oracle's bits from the plain kernels, and from the tuned ones on several
+ * thread counts and instruction sets. */
 void judge_exact(const trial *t);
 /* Fast numerics: within NUM-45 of the exact result, and the same bits twice. */
 void judge_fast(recipe from);

@@ -1,0 +1,221 @@
+/* NUM-37. The gradient of attention, which recomputes the probabilities one tile at a time.
+ *
+ * dq sums over keys, and dk and dv over queries. An exact sum needs all its terms at once, so
+ * exact numerics makes two passes: over tiles of queries, then over tiles of keys. Fast numerics
+ * makes only the first, and adds up dk and dv as it goes. */
+#include "attention_tiles.h"
+
+enum { DO, Q, K, V, O, STATS, DQ, DK, DV };
+
+typedef struct grad_scratch {
+    float *q, *dout, *stats, *largest, *sum, *delta; /* for each query */
+    float *p, *ds;                                   /* for each query and key */
+    float *lines, *dk, *dv;
+    lks_range *ranges;
+    void *product;
+} grad_scratch;
+
+static grad_scratch take_scratch(lks_scratch *arrays, const lks_heads *heads, lks_profile profile)
+{
+    const bool exact = profile == LKS_EXACT;
+    const int64_t lines = heads->tile * heads->share, size = heads->size;
+    const int64_t queries = lks_score_room(exact ? heads->positions * heads->share : lines);
+    const int64_t keys = exact ? heads->tile : heads->positions;
+    const int64_t longest = lks_max(lks_max(queries, heads->positions), size);
+    grad_scratch scratch;
+    scratch.q = lks_scratch_take(arrays, queries * size, sizeof(float));
+    scratch.dout = lks_scratch_take(arrays, queries * size, sizeof(float));
+    scratch.stats = lks_scratch_take(arrays, queries * 2, sizeof(float));
+    scratch.largest = lks_scratch_take(arrays, queries, sizeof(float));
+    scratch.sum = lks_scratch_take(arrays, queries, sizeof(float));
+    scratch.delta = lks_scratch_take(arrays, queries, sizeof(float));
+    scratch.p = lks_scratch_take(arrays, lines * lks_score_room(heads->positions), sizeof(float));
+    scratch.ds = lks_scratch_take(arrays, lines * lks_score_room(heads->positions), sizeof(float));
+    scratch.lines = lks_scratch_take(arrays, lines * size, sizeof(float));
+    scratch.dk = lks_scratch_take(arrays, keys * size, sizeof(float));
+    scratch.dv = lks_scratch_take(arrays, keys * size, sizeof(float));
+    scratch.ranges = lks_scratch_take(arrays, lines, sizeof(lks_range));
+    scratch.product = lks_scratch_take(
+        arrays, (int64_t)lks_tuned_product_bytes(profile, lks_max(lines, keys), longest, longest),
+        1);
+    return scratch;
+}
+
+/* The shared scratch carries each query's delta from the first pass to the second. */
+lks_scratch_needs lks_attention_grad_needs(const lks_launch *launch)
+{
+    const lks_heads heads = lks_heads_of(launch, Q);
+    lks_scratch shared = {0}, thread = {0};
+    (void)lks_scratch_take(&shared, heads.rows * heads.groups * heads.positions * heads.share,
+                           sizeof(float));
+    (void)take_scratch(&thread, &heads, launch->profile);
+    return (lks_scratch_needs){shared.used, thread.used};
+}
+
+static float *deltas_of(const lks_kernel_call *call, const lks_heads *heads,
+                        const lks_head_tile *tile)
+{
+    const int64_t group = tile->row * heads->groups + tile->group;
+    float *all = (float *)lks_tuned_call_of(call)->shared_scratch;
+    return all + (group * heads->positions + tile->begin) * heads->share;
+}
+
+/* out[i, j] = dot(line i of a, line j of b), over the D elements of a head. */
+static void score(const lks_kernel_call *call, const lks_heads *heads, const grad_scratch *scratch,
+                  lks_product product)
+{
+    product.depth = heads->size;
+    product.out_stride = lks_score_room(product.columns);
+    call->math->product(&product, scratch->product);
+}
+
+/* Line i of out is the sum of b's lines, weighted by line i of a. */
+static void weigh(const lks_kernel_call *call, const lks_heads *heads, const grad_scratch *scratch,
+                  lks_product product)
+{
+    product.b = lks_matrix_transposed(product.b);
+    product.columns = product.out_stride = heads->size;
+    call->math->product(&product, scratch->product);
+}
+
+/* Writes a tile of dq, and leaves its p and ds in the scratch, a line for each query. */
+static void query_tile(const lks_kernel_call *call, const lks_heads *heads,
+                       const lks_head_tile *tile, const grad_scratch *scratch)
+{
+    const int64_t lines = (tile->live - tile->begin) * heads->share, size = heads->size;
+    const int64_t keys = tile->live, stride = lks_score_room(keys);
+    const lks_matrix k = lks_tile_keys(call, heads, tile, K);
+    const float scale = call->real[0];
+    float *deltas = deltas_of(call, heads, tile);
+    lks_tile_load(call, heads, tile, Q, scratch->q);
+    lks_tile_load(call, heads, tile, DO, scratch->dout);
+    lks_tile_load(call, heads, tile, O, scratch->lines);
+    lks_tile_load(call, heads, tile, STATS, scratch->stats);
+    score(call, heads, scratch,
+          (lks_product){lks_float_lines(scratch->q, size), k, lines, keys, .out = scratch->p});
+    score(call, heads, scratch,
+          (lks_product){lks_float_lines(scratch->dout, size), lks_tile_keys(call, heads, tile, V),
+                        lines, keys, .out = scratch->ds});
+    for (int64_t i = 0; i < lines; i++) {
+        float *p = scratch->p + i * stride, *ds = scratch->ds + i * stride;
+        const int64_t seen = tile->begin + i / heads->share + 1;
+        const float *stats = scratch->stats + 2 * i;
+        deltas[i] = lks_dot(call, scratch->dout + i * size, scratch->lines + i * size, size);
+        lks_loops_of(call)->query_scores(p, ds, seen, scale,
+                                         (lks_query_stats){stats, stats + 1, deltas + i});
+        memset(p + seen, 0, (size_t)(keys - seen) * sizeof *p);
+        memset(ds + seen, 0, (size_t)(keys - seen) * sizeof *ds);
+        scratch->ranges[i] = (lks_range){0, seen};
+    }
+    weigh(call, heads, scratch,
+          (lks_product){lks_float_lines(scratch->ds, stride), k, lines, .depth = keys,
+                        .ranges = scratch->ranges, .out = scratch->lines});
+    lks_tile_store(call, heads, tile, DQ, scratch->lines);
+}
+
+/* Writes a tile of dk and dv, from all the queries that see it. */
+static void key_tile(const lks_kernel_call *call, const lks_heads *heads, const lks_head_tile *tile,
+                     const grad_scratch *scratch)
+{
+    lks_head_tile onwards = *tile;
+    onwards.live = lks_max(lks_live(call, tile->row), tile->begin);
+    const int64_t keys = tile->live - tile->begin, size = heads->size;
+    const int64_t queries = (onwards.live - tile->begin) * heads->share;
+    const int64_t stride = lks_score_room(queries);
+    const lks_matrix q = lks_float_lines(scratch->q, size);
+    const lks_matrix dout = lks_float_lines(scratch->dout, size);
+    const float scale = call->real[0], *deltas = deltas_of(call, heads, tile);
+    lks_tile_load(call, heads, &onwards, Q, scratch->q);
+    lks_tile_load(call, heads, &onwards, DO, scratch->dout);
+    lks_tile_load(call, heads, &onwards, STATS, scratch->stats);
+    for (int64_t i = 0; i < stride; i++) {
+        scratch->largest[i] = i < queries ? scratch->stats[2 * i] : 0.0F;
+        scratch->sum[i] = i < queries ? scratch->stats[2 * i + 1] : 1.0F;
+        scratch->delta[i] = i < queries ? deltas[i] : 0.0F;
+    }
+    score(call, heads, scratch,
+          (lks_product){lks_matrix_from(lks_tile_keys(call, heads, tile, K), tile->begin, 0), q,
+                        keys, queries, .out = scratch->p});
+    score(call, heads, scratch,
+          (lks_product){lks_matrix_from(lks_tile_keys(call, heads, tile, V), tile->begin, 0), dout,
+                        keys, queries, .out = scratch->ds});
+    const lks_query_stats stats = {scratch->largest, scratch->sum, scratch->delta};
+    for (int64_t j = 0; j < keys; j++) {
+        float *p = scratch->p + j * stride, *ds = scratch->ds + j * stride;
+        const int64_t earlier = j * heads->share;
+        lks_loops_of(call)->key_scores(p, ds, (lks_range){earlier, queries}, scale, stats);
+        memset(p, 0, (size_t)earlier * sizeof *p);
+        memset(ds, 0, (size_t)earlier * sizeof *ds);
+        scratch->ranges[j] = (lks_range){earlier, queries};
+    }
+    weigh(call, heads, scratch,
+          (lks_product){lks_float_lines(scratch->ds, stride), q, keys, .depth = queries,
+                        .ranges = scratch->ranges, .out = scratch->dk});
+    weigh(call, heads, scratch,
+          (lks_product){lks_float_lines(scratch->p, stride), dout, keys, .depth = queries,
+                        .ranges = scratch->ranges, .out = scratch->dv});
+    lks_tile_store(call, heads, tile, DK, scratch->dk);
+    lks_tile_store(call, heads, tile, DV, scratch->dv);
+}
+
+/* Fast numerics: all three gradients of one group in one row. */
+static void whole_group(const lks_kernel_call *call, const lks_heads *heads, int64_t group,
+                        const grad_scratch *scratch)
+{
+    const int64_t tiles = lks_ceil_div(heads->positions, heads->tile), size = heads->size;
+    lks_head_tile whole = {group / heads->groups, group % heads->groups, .end = heads->positions};
+    whole.live = lks_live(call, whole.row);
+    memset(scratch->dk, 0, (size_t)(whole.live * size) * sizeof(float));
+    memset(scratch->dv, 0, (size_t)(whole.live * size) * sizeof(float));
+    for (int64_t i = 0; i < tiles; i++) {
+        const lks_head_tile tile = lks_head_tile_at(call, heads, group * tiles + i);
+        query_tile(call, heads, &tile, scratch);
+        const int64_t lines = (tile.live - tile.begin) * heads->share;
+        const int64_t stride = lks_score_room(tile.live);
+        weigh(call, heads, scratch,
+              (lks_product){lks_matrix_transposed(lks_float_lines(scratch->ds, stride)),
+                            lks_float_lines(scratch->q, size), tile.live, .depth = lines,
+                            .out = scratch->dk, .add = true});
+        weigh(call, heads, scratch,
+              (lks_product){lks_matrix_transposed(lks_float_lines(scratch->p, stride)),
+                            lks_float_lines(scratch->dout, size), tile.live, .depth = lines,
+                            .out = scratch->dv, .add = true});
+    }
+    lks_tile_store(call, heads, &whole, DK, scratch->dk);
+    lks_tile_store(call, heads, &whole, DV, scratch->dv);
+}
+
+typedef struct pass {
+    enum { QUERY_TILES, KEY_TILES, WHOLE_GROUPS } items;
+    lks_heads heads;
+} pass;
+
+static void run_item(const lks_kernel_call *call, const void *argument, int64_t item, void *memory)
+{
+    const pass *plan = argument;
+    const lks_heads *heads = &plan->heads;
+    lks_scratch arrays = lks_scratch_at(memory);
+    const grad_scratch scratch = take_scratch(&arrays, heads, call->launch->profile);
+    if (plan->items == WHOLE_GROUPS) {
+        whole_group(call, heads, item, &scratch);
+        return;
+    }
+    const lks_head_tile tile = lks_head_tile_at(call, heads, item);
+    if (plan->items == QUERY_TILES)
+        query_tile(call, heads, &tile, &scratch);
+    else
+        key_tile(call, heads, &tile, &scratch);
+}
+
+void lks_tuned_attention_grad(const lks_kernel_call *call)
+{
+    const lks_heads heads = lks_heads_of(call->launch, Q);
+    const int64_t threads = lks_attention_threads(call, &heads), tiles = lks_head_tiles(&heads);
+    if (call->launch->profile == LKS_FAST) {
+        lks_for_items(call, run_item, &(pass){WHOLE_GROUPS, heads}, heads.rows * heads.groups,
+                      threads);
+        return;
+    }
+    lks_for_items(call, run_item, &(pass){QUERY_TILES, heads}, tiles, threads);
+    lks_for_items(call, run_item, &(pass){KEY_TILES, heads}, tiles, threads);
+}
