@@ -1,278 +1,228 @@
-/* A kernel case: one launch on seeded operands (CNF-8). */
+/* A kernel case: one launch on seeded operands (CNF-8). This makes its inputs, and judges it. */
+#include "kernel_launch.h"
+#include "repeats.h"
 #include "seeded.h"
 #include "sizes.h"
-#include "trial.h"
+#include "tolerance.h"
 
 #include <lockstep/operand.h>
-#include <lockstep/operations.h>
 #include <lockstep/wide.h>
+#include <stdio.h>
 #include <string.h>
 
-enum { MOST_ROWS = 64, MOST_SHIFT = 64, MOST_NAME_BYTES = 64 };
-
-/* The types of lks_type, and three that the profile or the launch decides. */
-#define ROLES "f32|bf16|i32|i64|u8|gradient|total|absent"
-enum { GRADIENT = LKS_U8 + 1, TOTAL, ABSENT };
-
-typedef struct kernel {
-    lks_launch launch;
-    lks_operand operands[LKS_MAX_OPERANDS];
-    const json_t *described[LKS_MAX_OPERANDS];
-    int roles[LKS_MAX_OPERANDS];
-    int64_t lengths[MOST_ROWS];
-} kernel;
-
-static lks_op op_of(const lks_trial *trial)
-{
-    const char *name = lks_field_text(trial->what->description, "op", "");
-    lks_op op = LKS_OP_FILL;
-    while (lks_op_name(op) && strcmp(lks_op_name(op), name) != 0)
-        op++;
-    return op;
-}
-
-static lks_operand read_operand(lks_trial *trial, const json_t *described, int role)
-{
-    if (role == ABSENT)
-        return (lks_operand){0};
-    const bool exact = trial->profile == LKS_EXACT;
-    const lks_type type = role < GRADIENT ? (lks_type)role : exact ? LKS_I64 : LKS_F32;
-    const int access =
-        lks_field_choice(&trial->fault, described, "access", "read|write|accumulate");
-    int64_t shape[LKS_MAX_RANK] = {exact ? LKS_WIDE_WORDS : 1};
-    const uint32_t rank = role == TOTAL
-                              ? 1
-                              : lks_field_counts(&trial->fault, json_object_get(described, "shape"),
-                                                 shape, LKS_MAX_RANK);
-    lks_operand operand = lks_operand_dense(type, (lks_access)(LKS_READ + access), shape, rank);
-    (void)lks_field_counts(&trial->fault, json_object_get(described, "strides"), operand.strides,
-                           LKS_MAX_RANK);
-    operand.name = lks_field_text(described, "name", "");
-    return operand;
-}
-
-/* An operand's tensor is found by its name. */
-static void check_name(lks_fault *fault, const kernel *k, uint32_t i)
-{
-    const char *name = k->operands[i].name;
-    bool usable = strlen(name) <= MOST_NAME_BYTES;
-    for (uint32_t before = 0; before < i; before++)
-        usable &= k->roles[before] == ABSENT || strcmp(k->operands[before].name, name) != 0;
-    if (!usable)
-        lks_fault_set(fault, LKS_BAD_INPUT,
-                      "operand %u needs a name of its own, of at most %d bytes", i,
-                      MOST_NAME_BYTES);
-}
-
-static void read_kernel(lks_trial *trial, kernel *k)
-{
-    const json_t *description = trial->what->description;
-    const json_t *operands = json_object_get(description, "operands");
-    const json_t *lengths = json_object_get(description, "lengths");
-    *k = (kernel){.launch = {sizeof k->launch, op_of(trial), trial->profile,
-                             .lengths = lengths ? k->lengths : NULL, .operands = k->operands}};
-    (void)lks_field_counts(&trial->fault, lengths, k->lengths, MOST_ROWS);
-    lks_scalars *scalars = &k->launch.scalars;
-    for (size_t i = 0; i < LKS_COUNT(scalars->real); i++)
-        scalars->real[i] =
-            (float)lks_field_number(json_array_get(json_object_get(description, "real"), i), 0);
-    for (size_t i = 0; i < LKS_COUNT(scalars->whole); i++)
-        scalars->whole[i] =
-            json_integer_value(json_array_get(json_object_get(description, "whole"), i));
-    for (uint32_t i = 0; i < json_array_size(operands) && i < LKS_MAX_OPERANDS; i++) {
-        k->described[i] = json_array_get(operands, i);
-        k->roles[i] = LKS_F32 + lks_field_choice(&trial->fault, k->described[i], "type", ROLES);
-        k->operands[k->launch.operand_count++] = read_operand(trial, k->described[i], k->roles[i]);
-        if (k->roles[i] != ABSENT)
-            check_name(&trial->fault, k, i);
-    }
-}
-
-/* A strided operand's tensor is the flat storage that it views. */
-static lks_array *add_storage(lks_trial *trial, lks_arrays *side, const kernel *k, uint32_t i)
-{
-    const lks_operand *operand = &k->operands[i];
-    lks_shape shape = {.rank = operand->rank};
-    memcpy(shape.extent, operand->shape, sizeof shape.extent);
-    const uint64_t size = lks_type_bytes(operand->type);
-    if (size > 0 && json_object_get(k->described[i], "strides"))
-        shape = lks_vector_shape((int64_t)(lks_operand_span_bytes(operand) / size));
-    return lks_array_add(&trial->pool, side, operand->type, shape, "%s", operand->name);
-}
-
-static lks_status launch_on(lks_harness *harness, lks_trial *trial, kernel *k, lks_error *error)
-{
-    const int64_t shift =
-        lks_field_count(&trial->fault, trial->what->description, "shift", MOST_SHIFT, 0);
-    const lks_operand *placed[LKS_MAX_OPERANDS] = {0};
-    lks_harness_clear(harness);
-    for (uint32_t i = 0; i < k->launch.operand_count; i++) {
-        const lks_operand *operand = &k->operands[i];
-        if (k->roles[i] == ABSENT)
-            continue;
-        lks_array *given = lks_array_find(&trial->inputs, operand->name);
-        lks_array *array =
-            operand->access == LKS_READ ? given : add_storage(trial, &trial->outputs, k, i);
-        if (!array)
-            return lks_fault_report(&trial->fault, error);
-        if (operand->access == LKS_ACCUMULATE)
-            memcpy(array->data, given->data, lks_array_bytes(array));
-        placed[i] = lks_harness_place(harness, array, LKS_MEMORY_DEVICE, operand->access,
-                                      shift ? shift + i % 2 * 2 : 0);
-    }
-    uint64_t bytes = 0;
-    LKS_TRY(
-        lks_harness_named(harness->calls->scratch_bytes(harness->state, &k->launch, &bytes, error),
-                          "scratch_bytes", error));
-    if (bytes > (uint64_t)LKS_MAX_ELEMENTS)
-        return lks_fail(error, LKS_REJECTED, "scratch_bytes asks for more than any device has");
-    const lks_operand *scratch = bytes ? lks_harness_scratch(harness, bytes) : NULL;
-    LKS_TRY(lks_harness_allocate(harness, error));
-    for (uint32_t i = 0; i < k->launch.operand_count; i++) {
-        k->operands[i].buffer = placed[i] ? placed[i]->buffer : NULL;
-        k->operands[i].offset = placed[i] ? placed[i]->offset : 0;
-    }
-    if (scratch)
-        k->launch.scratch = *scratch;
-    LKS_TRY(lks_harness_upload(harness, error));
-    LKS_TRY(LKS_HARNESS_CALL(harness, launch, error, harness->stream, &k->launch));
-    return lks_harness_download(harness, error);
-}
-
-static lks_status launch_kernel(lks_trial *trial, kernel *k, lks_target *target, lks_error *error)
-{
-    lks_status status = lks_fault_report(&trial->fault, error);
-    if (status == LKS_OK && !target->harness.calls) {
-        lks_single_rank_start(&target->single_rank);
-        status = lks_harness_open(&target->harness, target->port, &target->single_rank.host, error);
-    }
-    if (status == LKS_OK)
-        status = launch_on(&target->harness, trial, k, error);
-    if (status != LKS_OK)
-        lks_harness_close(&target->harness, true);
-    return status;
-}
-
-static lks_status run(lks_trial *trial, lks_target *target, lks_error *error)
-{
-    kernel k;
-    read_kernel(trial, &k);
-    return launch_kernel(trial, &k, target, error);
-}
+/* ---- Inputs ---- */
 
 /* NUM-19: padding holds what would do most harm if it were read. */
-static void spoil_padding(lks_array *array, const kernel *k)
+static void spoil_padding(lks_array *array, const lks_launch *launch)
 {
     const int64_t *extent = array->shape.extent;
-    for (int64_t i = 0; i < array->count; i++) {
-        const int64_t position = i / extent[2];
-        if (position % extent[1] < k->lengths[position / extent[1] % MOST_ROWS])
+    if (!launch->lengths || array->shape.rank != 3 || array->count == 0 ||
+        extent[0] != launch->operands[0].shape[0])
+        return;
+    for (int64_t position = 0; position < extent[0] * extent[1]; position++) {
+        if (position % extent[1] < launch->lengths[position / extent[1]])
             continue;
-        if (array->type == LKS_I32)
-            lks_array_set_bits(array, i, position % 2 ? INT32_MAX : 0);
-        else
-            lks_array_set(array, i, NAN);
+        for (int64_t i = position * extent[2]; i < (position + 1) * extent[2]; i++) {
+            if (array->type == LKS_I32)
+                lks_array_set_bits(array, i, position % 2 ? INT32_MAX : 0);
+            else
+                lks_array_set(array, i, NAN);
+        }
     }
 }
 
-static void fill_input(lks_trial *trial, const kernel *k, uint32_t i, lks_array *array)
+/* Its `mean`, or else 1.5 in words that are not canonical (NUM-7). */
+static void fill_total(lks_array *array, const json_t *described)
 {
-    const bool exact = trial->profile == LKS_EXACT;
-    if (k->roles[i] == TOTAL) {
-        /* 1.5, in words that are not canonical (NUM-7). */
-        if (exact) {
-            lks_array_set_bits(array, 9, (uint64_t) - (1LL << 31));
-            lks_array_set_bits(array, 10, 2);
-        } else {
-            lks_array_set(array, 0, 1.5F);
-        }
+    const float value = (float)lks_field_real(described, "mean", 1.5);
+    if (array->type == LKS_F32) {
+        lks_array_set(array, 0, value);
+    } else if (json_object_get(described, "mean")) {
+        lks_wide_add(array->data, value);
+    } else {
+        lks_array_set_bits(array, 9, (uint64_t) - (1LL << 31));
+        lks_array_set_bits(array, 10, 2);
+    }
+}
+
+static void fill_input(lks_trial *trial, const lks_case_launch *core, uint32_t i, lks_array *array)
+{
+    if (core->roles[i] == LKS_ROLE_TOTAL) {
+        fill_total(array, core->described[i]);
         return;
     }
-    lks_seeded_fill(&trial->fault, array, k->described[i], trial->what->seed);
+    lks_seeded_fill(&trial->fault, array, core->described[i], trial->what->seed);
     /* Both profiles read a gradient alike. */
-    for (int64_t j = 0; k->roles[i] == GRADIENT && !exact && j < array->count; j++) {
-        int64_t units = 0;
-        (void)lks_fixed_from_float((float)lks_array_value(array, j), INT64_MAX, &units);
-        lks_array_set(array, j, lks_fixed_to_float(units));
+    if (core->roles[i] == LKS_ROLE_GRADIENT && array->type == LKS_F32) {
+        float *values = array->data;
+        for (int64_t j = 0; j < array->count; j++) {
+            int64_t units = 0;
+            (void)lks_fixed_from_float(values[j], INT64_MAX, &units);
+            values[j] = lks_fixed_to_float(units);
+        }
     }
-    if (k->launch.lengths && array->shape.rank == 3)
-        spoil_padding(array, k);
+    spoil_padding(array, &core->launch);
 }
 
-/* The gradient of attention gets the o and stats of the reference's forward pass. */
-static lks_status attend_first(lks_trial *trial, const kernel *k, lks_target *reference,
-                               lks_error *error)
+/* Runs attention on the q, k and v of its gradient's launch. The last `kept` of its results, o and
+ * stats, replace those inputs. */
+static lks_status attend_first(lks_trial *trial, const lks_case_launch *core, lks_profile profile,
+                               size_t kept, lks_target *target, lks_error *error)
 {
     enum { Q = 1, FORWARD_INPUTS = 3, FORWARD_OPERANDS = 5 };
-    kernel forward = *k;
+    lks_case_launch forward = *core;
     forward.launch.op = LKS_OP_ATTENTION;
-    forward.launch.profile = LKS_EXACT;
+    forward.launch.profile = profile;
     forward.launch.operands = forward.operands;
     forward.launch.operand_count = FORWARD_OPERANDS;
     for (uint32_t i = 0; i < FORWARD_OPERANDS; i++) {
-        if (!k->operands[Q + i].name || k->operands[Q + i].access != LKS_READ)
+        if (!core->operands[Q + i].name || core->operands[Q + i].access != LKS_READ)
             return lks_fail(error, LKS_BAD_INPUT, "attention_grad reads q, k, v, o and stats");
-        forward.operands[i] = k->operands[Q + i];
-        forward.described[i] = k->described[Q + i];
-        forward.roles[i] = k->roles[Q + i];
+        forward.operands[i] = core->operands[Q + i];
+        forward.described[i] = core->described[Q + i];
+        forward.roles[i] = core->roles[Q + i];
         forward.operands[i].access = i < FORWARD_INPUTS ? LKS_READ : LKS_WRITE;
     }
-    LKS_TRY(launch_kernel(trial, &forward, reference, error));
-    for (size_t i = 0; i < trial->outputs.list.count; i++) {
-        const lks_array *made = trial->outputs.list.at[i];
-        lks_array *input = lks_array_find(&trial->inputs, made->name);
-        *input = *made;
-        if (k->launch.lengths)
-            spoil_padding(input, k);
+    lks_arrays results = {0};
+    LKS_TRY(lks_case_launch_run(trial, &forward, &forward, &results, target, error));
+    for (size_t i = results.list.count - kept; i < results.list.count; i++) {
+        lks_array *input = lks_array_find(&trial->inputs, results.list.at[i]->name);
+        *input = *results.list.at[i];
+        spoil_padding(input, &core->launch);
     }
-    trial->outputs.list.count = 0;
     return LKS_OK;
 }
 
 static lks_status prepare(lks_trial *trial, lks_target *reference, lks_error *error)
 {
-    kernel k;
-    read_kernel(trial, &k);
-    for (uint32_t i = 0; i < k.launch.operand_count; i++) {
-        if (k.roles[i] == ABSENT || k.operands[i].access == LKS_WRITE)
+    lks_case_launch core;
+    lks_case_launch_core(trial, &core);
+    for (uint32_t i = 0; i < core.launch.operand_count; i++) {
+        if (core.roles[i] == LKS_ROLE_ABSENT || core.operands[i].access == LKS_WRITE)
             continue;
-        lks_array *array = add_storage(trial, &trial->inputs, &k, i);
+        lks_array *array = lks_case_launch_add(trial, &trial->inputs, &core, i);
         if (array)
-            fill_input(trial, &k, i, array);
+            fill_input(trial, &core, i, array);
     }
-    return k.launch.op == LKS_OP_ATTENTION_GRAD ? attend_first(trial, &k, reference, error)
-                                                : LKS_OK;
+    if (core.launch.op != LKS_OP_ATTENTION_GRAD)
+        return LKS_OK;
+    return attend_first(trial, &core, LKS_EXACT, 2, reference, error);
+}
+
+static lks_status run(lks_trial *trial, lks_target *target, lks_error *error)
+{
+    lks_case_launch core, whole;
+    lks_case_launch_core(trial, &core);
+    /* A fast port may split its stats in its own way, so its gradient gets its own. */
+    if (core.launch.op == LKS_OP_ATTENTION_GRAD && trial->profile == LKS_FAST &&
+        trial->spec != LKS_SPEC_1_0)
+        LKS_TRY(attend_first(trial, &core, LKS_FAST, 1, target, error));
+    if (core.repeats)
+        lks_case_launch_whole(trial, &core, &whole);
+    lks_case_launch *launched = core.repeats && !trial->by_reference ? &whole : &core;
+    return lks_case_launch_run(trial, &core, launched, &trial->outputs, target, error);
+}
+
+/* ---- Judging ---- */
+
+static void to_float32(lks_array *array, int role)
+{
+    if (!array)
+        return;
+    const lks_array words = *array;
+    array->type = LKS_F32;
+    if (role == LKS_ROLE_TOTAL) {
+        array->count = 1;
+        array->shape = lks_vector_shape(1);
+        lks_array_set(array, 0, lks_wide_to_float(words.data));
+        return;
+    }
+    /* In place: each float lands at or before the word that it came from. */
+    for (int64_t j = 0; j < array->count; j++)
+        lks_array_set(array, j, lks_fixed_to_float((int64_t)lks_array_bits(&words, j)));
 }
 
 static void to_fast_types(lks_trial *exact)
 {
-    kernel k;
-    read_kernel(exact, &k);
-    for (uint32_t i = 0; i < k.launch.operand_count; i++) {
-        if ((k.roles[i] != GRADIENT && k.roles[i] != TOTAL) || k.operands[i].access == LKS_READ)
+    lks_case_launch core;
+    lks_case_launch_core(exact, &core);
+    for (uint32_t i = 0; i < core.launch.operand_count; i++) {
+        if (core.roles[i] != LKS_ROLE_GRADIENT && core.roles[i] != LKS_ROLE_TOTAL)
             continue;
-        lks_array *array = lks_array_find(&exact->outputs, k.operands[i].name);
-        const lks_array words = *array;
-        array->type = LKS_F32;
-        if (k.roles[i] == TOTAL) {
-            array->shape = lks_vector_shape(array->count = 1);
-            lks_array_set(array, 0, lks_wide_to_float(words.data));
-        }
-        /* In place: each float lands at or before the word that it came from. */
-        for (int64_t j = 0; k.roles[i] == GRADIENT && j < array->count; j++)
-            lks_array_set(array, j, lks_fixed_to_float((int64_t)lks_array_bits(&words, j)));
+        to_float32(lks_array_find(&exact->inputs, core.operands[i].name), core.roles[i]);
+        to_float32(lks_array_find(&exact->outputs, core.operands[i].name), core.roles[i]);
     }
 }
 
+/* As spec 1.0 has it. */
 static lks_allowance allowance(const lks_trial *trial, const lks_array *expected)
 {
-    lks_trial reading = {.what = trial->what, .profile = trial->profile};
-    kernel k;
-    read_kernel(&reading, &k);
+    lks_trial reading;
+    lks_trial_start(&reading, trial->what, trial->profile);
+    lks_case_launch core;
+    lks_case_launch_core(&reading, &core);
     uint32_t i = 0;
-    while (k.roles[i] == ABSENT || strcmp(k.operands[i].name, expected->name) != 0)
+    while (core.roles[i] == LKS_ROLE_ABSENT || strcmp(core.operands[i].name, expected->name) != 0)
         i++;
-    return lks_launch_allowance(&k.launch, i, lks_largest_magnitude(expected), 1);
+    const lks_allowance allowed =
+        lks_launch_allowance(&core.launch, i, lks_largest_magnitude(expected), 1);
+    lks_trial_free(&reading);
+    return allowed;
+}
+
+/* NULL if there is no such tensor. */
+static const void *data_of(const lks_arrays *arrays, const char *name)
+{
+    const lks_array *array = name ? lks_array_find(arrays, name) : NULL;
+    return array ? array->data : NULL;
+}
+
+/* CNF-34: the lowest and the highest copy of each element stand for all the others. */
+static lks_status judge_copies(lks_trial *trial, const lks_case_launch *core,
+                               lks_finished_launch *finished, uint32_t i, lks_error *error)
+{
+    const char *name = core->operands[i].name;
+    const int64_t *furthest =
+        data_of(&trial->outputs, lks_pool_print(&trial->pool, LKS_FURTHEST_COPY, name));
+    if (!furthest)
+        return LKS_OK;
+    const char *const ends[] = {lks_pool_print(&trial->pool, LKS_LOWEST_COPIES, name),
+                                lks_pool_print(&trial->pool, LKS_HIGHEST_COPIES, name)};
+    memset(finished->got, 0, sizeof finished->got);
+    lks_status status = LKS_OK;
+    for (size_t end = 0; end < LKS_COUNT(ends) && status == LKS_OK; end++) {
+        finished->got[i] = data_of(&trial->outputs, ends[end]);
+        status = lks_launch_judge(finished, error);
+    }
+    if (status == LKS_REJECTED) {
+        lks_case_launch whole;
+        lks_case_launch_whole(trial, core, &whole);
+        lks_error_prefix(error, "%s%s is furthest from an element with the same inputs. Of copies",
+                         name, lks_index_format(&whole.operands[i], *furthest).text);
+    }
+    return status;
+}
+
+static lks_status judge(lks_trial *trial, lks_trial *expected, lks_target *reference,
+                        lks_error *error)
+{
+    (void)reference;
+    lks_case_launch core;
+    lks_case_launch_core(trial, &core);
+    LKS_TRY(lks_fault_report(&trial->fault, error));
+    lks_finished_launch finished = {.launch = &core.launch, .features = trial->features};
+    for (uint32_t i = 0; i < core.launch.operand_count; i++) {
+        const char *name = core.operands[i].name;
+        finished.before[i] = data_of(&expected->inputs, name);
+        finished.expected[i] = data_of(&expected->outputs, name);
+        finished.got[i] = finished.expected[i] ? data_of(&trial->outputs, name) : NULL;
+    }
+    LKS_TRY(lks_launch_judge(&finished, error));
+    for (uint32_t i = 0; core.repeats && i < core.launch.operand_count; i++) {
+        if (finished.expected[i])
+            LKS_TRY(judge_copies(trial, &core, &finished, i, error));
+    }
+    return lks_fault_report(&trial->fault, error);
 }
 
 const lks_case_kind *lks_kernel_kind(void)
@@ -281,6 +231,7 @@ const lks_case_kind *lks_kernel_kind(void)
                                        .prepare = prepare,
                                        .run = run,
                                        .to_fast_types = to_fast_types,
-                                       .allowance = allowance};
+                                       .allowance = allowance,
+                                       .judge = judge};
     return &kind;
 }

@@ -1,0 +1,346 @@
+#include "kernel_describe.h"
+
+#include "kernel_launch.h"
+#include "plain_text.h"
+#include "sizes.h"
+
+#include <lockstep/operations.h>
+#include <math.h>
+#include <stdio.h>
+#include <string.h>
+
+/* ---- Values ---- */
+
+/* The first row that has an operand's name, and its operation or none, gives its recipe. */
+static const struct training_values {
+    const char *operand, *values;
+    const char *scale, *mean; /* NULL for 1 and for 0 */
+    lks_op op;
+    bool positive;
+} training_values[] = {{"x", "normal", "2", "6", LKS_OP_SUM, true},
+                       {"x", "outliers", NULL, NULL, 0, false},
+                       {"a", "outliers", NULL, NULL, 0, false},
+                       {"weight", "normal", "0.25", "1", LKS_OP_RMSNORM, false},
+                       {"weight", "normal", "0.25", "1", LKS_OP_RMSNORM_GRAD_INPUT, false},
+                       {"weight", "normal", "0.25", "1", LKS_OP_ADD_RMSNORM, false},
+                       {"weight", "normal", "0.25", "1", LKS_OP_RMSNORM_GRAD, false},
+                       {"weight", "normal", "0.02", NULL, 0, false},
+                       {"rstd", "normal", "0.25", "1", 0, true},
+                       {"table", "normal", "0.28", NULL, 0, false},
+                       {"q", "aligned", NULL, NULL, 0, false},
+                       {"k", "aligned", "0.75", NULL, 0, false},
+                       {"v", "normal", NULL, "0.5", 0, false},
+                       {"gate", "normal", "4", NULL, 0, false},
+                       {"gate_up", "normal", "4", NULL, 0, false},
+                       {"logits", "peaked", NULL, NULL, 0, false},
+                       {"ids", "tokens", NULL, NULL, 0, false},
+                       {"labels", "targets", NULL, NULL, 0, false},
+                       {"status", "zeros", NULL, NULL, 0, false},
+                       {"flags", "zeros", NULL, NULL, 0, false},
+                       {"total", "zeros", NULL, "0", 0, false},
+                       {"losses", "zeros", NULL, "40000", 0, false},
+                       {"squares", "zeros", NULL, "7.3", 0, false},
+                       {"factor", "zeros", NULL, "0.37", 0, false},
+                       {"first moment", "normal", "3e-7", NULL, 0, false},
+                       {"second moment", "normal", "1e-12", NULL, 0, true},
+                       {"gradient", "normal", "1e-6", NULL, 0, false},
+                       {"addend", "normal", "1e-6", NULL, 0, false},
+                       {"dy", "normal", "1e-6", NULL, 0, false},
+                       {"do", "normal", "1e-6", NULL, 0, false},
+                       {"dq", "normal", "1e-6", NULL, 0, false},
+                       {"dk", "normal", "1e-6", NULL, 0, false},
+                       {"dv", "normal", "1e-6", NULL, 0, false},
+                       {NULL, "normal", NULL, NULL, 0, false}};
+
+/* The extent that a letter of the operation's table has in the launch, or 0. */
+static int64_t extent_of(const lks_launch *launch, char letter)
+{
+    const lks_operand_form *forms = lks_operation_of(launch->op)->operands;
+    for (uint32_t i = 0; i < launch->operand_count; i++) {
+        const char *at = strchr(forms[i].shape, letter);
+        if (at && launch->operands[i].type != LKS_NO_TYPE)
+            return launch->operands[i].shape[at - forms[i].shape];
+    }
+    return 0;
+}
+
+static json_t *describe_values(const lks_launch *launch, uint32_t i)
+{
+    const lks_operand_form *form = &lks_operation_of(launch->op)->operands[i];
+    if (form->types == LKS_IS_ANY && !lks_type_is_float(launch->operands[i].type))
+        return json_pack("{ss}", "values", "bits");
+    const struct training_values *row = training_values;
+    while (row->operand &&
+           (strcmp(row->operand, form->name) != 0 || (row->op && row->op != launch->op)))
+        row++;
+    if (strcmp(row->values, "aligned") == 0)
+        return json_pack("{ss ss* si sI}", "values", row->values, "scale", row->scale, "axis", 1,
+                         "bound", (json_int_t)launch->scalars.whole[0]);
+    if (form->types == LKS_IS_I32 && strcmp(row->values, "zeros") != 0)
+        return json_pack("{ss sI}", "values", row->values, "bound",
+                         (json_int_t)extent_of(launch, 'V'));
+    return json_pack("{ss ss* ss* so*}", "values", row->values, "scale", row->scale, "mean",
+                     row->mean, "positive", row->positive ? json_true() : NULL);
+}
+
+/* ---- Periods ---- */
+
+/* The axes along which a result depends only on inputs at the same index (CNF-34). */
+static const char *independent_axes(lks_op op)
+{
+    static const char *const axes[LKS_OP_END] = {[LKS_OP_EMBEDDING] = "RTW",
+                                                 [LKS_OP_EMBEDDING_GRAD_WEIGHT] = "W",
+                                                 [LKS_OP_LINEAR] = "RTN",
+                                                 [LKS_OP_LINEAR_GRAD_INPUT] = "RTK",
+                                                 [LKS_OP_LINEAR_GRAD_WEIGHT] = "NK",
+                                                 [LKS_OP_LINEAR_GRAD_BIAS] = "N",
+                                                 [LKS_OP_RMSNORM] = "RT",
+                                                 [LKS_OP_RMSNORM_GRAD_INPUT] = "RT",
+                                                 [LKS_OP_RMSNORM_GRAD_WEIGHT] = "W",
+                                                 [LKS_OP_ROTARY] = "RTW",
+                                                 [LKS_OP_ATTENTION] = "RQKS",
+                                                 [LKS_OP_ATTENTION_GRAD] = "RQKS",
+                                                 [LKS_OP_CROSS_ENTROPY] = "RT",
+                                                 [LKS_OP_LINEAR_GRAD_WEIGHT_SET] = "NK",
+                                                 [LKS_OP_ADD_RMSNORM] = "RT",
+                                                 [LKS_OP_ROTARY_SPLIT] = "RT",
+                                                 [LKS_OP_ROTARY_SPLIT_GRAD] = "RT",
+                                                 [LKS_OP_SWIGLU_PACKED] = "RT",
+                                                 [LKS_OP_SWIGLU_PACKED_GRAD] = "RT"};
+    return axes[op] ? axes[op] : "";
+}
+
+static bool is_attention(const lks_launch *launch)
+{
+    return lks_operation_of(launch->op)->tolerance == LKS_TOLERANCE_ATTENTION;
+}
+
+static int64_t longest_row(const lks_launch *launch)
+{
+    if (!launch->lengths)
+        return INT64_MAX;
+    int64_t longest = 0;
+    for (int64_t row = 0; row < launch->operands[0].shape[0]; row++)
+        longest = lks_max(longest, launch->lengths[row]);
+    return longest;
+}
+
+/* An axis's extent in a core that has `count` of its heads, or of its elements. */
+static int64_t shortened(const lks_launch *launch, char letter, int64_t extent, int64_t count)
+{
+    if (letter == 'R' && launch->lengths && extent > count) {
+        for (int64_t row = count; row < extent; row++) {
+            if (launch->lengths[row] != launch->lengths[row - count])
+                return extent;
+        }
+    }
+    /* Where only padding would repeat, the positions need not be independent. */
+    if (letter == 'T' && longest_row(launch) <= count)
+        return lks_min(extent, lks_max(longest_row(launch), 1) + 1);
+    if (letter != '=' && letter != 'n' && !strchr(independent_axes(launch->op), letter))
+        return extent;
+    if (is_attention(launch) && letter != 'R') {
+        const int64_t key_heads = extent_of(launch, 'K') / launch->scalars.whole[0];
+        return extent / key_heads * lks_min(key_heads, count);
+    }
+    const int64_t head = launch->op == LKS_OP_ROTARY && letter == 'W' ? extent_of(launch, 'D') : 1;
+    return lks_min(extent, count * head);
+}
+
+/* Gives `core` the launch's operands, with axes of at most `count` where they may repeat. */
+static void shorten(const lks_launch *launch, int64_t count, lks_operand *core)
+{
+    const lks_operand_form *forms = lks_operation_of(launch->op)->operands;
+    for (uint32_t i = 0; i < launch->operand_count; i++) {
+        core[i] = launch->operands[i];
+        const char *letters = forms[i].shape;
+        for (uint32_t axis = 0; axis < core[i].rank && *letters != '.'; axis++)
+            core[i].shape[axis] =
+                shortened(launch, letters[letters[1] ? axis : 0], core[i].shape[axis], count);
+    }
+}
+
+static double multiply_adds(const lks_launch *launch)
+{
+    const int64_t *shape = launch->operands[0].shape;
+    if (!is_attention(launch)) {
+        const double weights = (double)extent_of(launch, 'N') * (double)extent_of(launch, 'K');
+        return (double)(shape[0] * shape[1]) * weights;
+    }
+    double scores = 0;
+    for (int64_t row = 0; row < shape[0]; row++) {
+        const double length =
+            (double)lks_min(launch->lengths ? launch->lengths[row] : INT64_MAX, shape[1]);
+        scores += length * (length + 1) / 2;
+    }
+    /* A score's exp and division count as 32 more, and the gradient's case has a forward pass. */
+    const double size = (double)launch->scalars.whole[0], heads = (double)shape[2] / size;
+    return scores * heads * (launch->op == LKS_OP_ATTENTION ? 2 * size + 32 : 9 * size + 96);
+}
+
+static double elements_of(const lks_launch *launch, bool in_bytes)
+{
+    double sum = 0;
+    for (uint32_t i = 0; i < launch->operand_count; i++) {
+        const lks_operand *operand = &launch->operands[i];
+        sum += (double)lks_operand_elements(operand) *
+               (in_bytes ? (double)lks_type_bytes(operand->type) : 1);
+    }
+    return sum;
+}
+
+static int64_t cost_of(const lks_launch *launch)
+{
+    return (int64_t)fmin(1 + multiply_adds(launch) + elements_of(launch, true), 0x1p62);
+}
+
+/* Periods are primes that divide no usual tile, so that an index which wraps meets other values.
+ * The longest is taken that leaves the core small; the last few allow it more. */
+static void choose_core(const lks_launch *launch, lks_operand *core)
+{
+    static const struct {
+        int64_t period;
+        double elements, multiply_adds;
+    } choices[] = {{65521, 0x1p19, 0x1p24}, {4093, 0x1p19, 0x1p24}, {509, 0x1p19, 0x1p24},
+                   {127, 0x1p19, 0x1p24},   {61, 0x1p19, 0x1p24},   {31, 0x1p19, 0x1p24},
+                   {11, 0x1p22, 0x1p27},    {3, 0x1p24, 0x1p32},    {1, INFINITY, INFINITY}};
+    bool dense = true;
+    for (uint32_t i = 0; i < launch->operand_count; i++) {
+        core[i] = launch->operands[i];
+        dense &= lks_operand_is_dense(&core[i]);
+    }
+    lks_launch small = *launch;
+    small.operands = core;
+    for (size_t i = 0; dense && cost_of(launch) > LKS_WHOLE_CASE_COST; i++) {
+        shorten(launch, choices[i].period, core);
+        if (elements_of(&small, false) <= choices[i].elements &&
+            multiply_adds(&small) <= choices[i].multiply_adds)
+            return;
+    }
+}
+
+/* ---- The description ---- */
+
+static json_t *list_of(const int64_t *numbers, size_t count)
+{
+    json_t *list = json_array();
+    for (size_t i = 0; i < count; i++) {
+        if (json_array_append_new(list, json_integer(numbers[i])) != 0) {
+            json_decref(list);
+            return NULL;
+        }
+    }
+    return list;
+}
+
+static bool set(json_t *object, const char *key, json_t *value)
+{
+    return json_object_set_new(object, key, value) == 0;
+}
+
+static json_t *describe_operand(const lks_launch *launch, const lks_operand *core, uint32_t i)
+{
+    static const char *const accesses[] = {"", "read", "write", "accumulate"};
+    const lks_operand_form *form = &lks_operation_of(launch->op)->operands[i];
+    const lks_operand *operand = &launch->operands[i];
+    char name[32];
+    (void)snprintf(name, sizeof name, "%s", form->name);
+    for (char *space = strchr(name, ' '); space; space = strchr(space, ' '))
+        *space = '_';
+    if (operand->type == LKS_NO_TYPE)
+        return json_pack("{ss ss}", "name", name, "type", "absent");
+    const char *type = form->types == LKS_IS_TOTAL ? "total" : lks_type_name(operand->type);
+    json_t *described = json_pack("{ss ss ss}", "name", name, "access", accesses[operand->access],
+                                  "type", form->types == LKS_IS_GRADIENT ? "gradient" : type);
+    bool made = described;
+    if (made && form->types != LKS_IS_TOTAL)
+        made = set(described, "shape", list_of(operand->shape, operand->rank));
+    if (made && !lks_operand_is_dense(operand))
+        made = set(described, "strides", list_of(operand->strides, operand->rank));
+    if (made && lks_operand_elements(&core[i]) != lks_operand_elements(operand))
+        made = set(described, "period", list_of(core[i].shape, operand->rank));
+    if (made && operand->access != LKS_WRITE)
+        made = json_object_update_new(described, describe_values(launch, i)) == 0;
+    if (!made)
+        json_decref(described);
+    return made ? described : NULL;
+}
+
+/* Reals are text, which has room for all their bits and for infinities. */
+static bool describe_scalars(json_t *description, const lks_launch *launch)
+{
+    const lks_operation *operation = lks_operation_of(launch->op);
+    size_t wholes = 0;
+    while (wholes < LKS_COUNT(operation->whole) && operation->whole[wholes])
+        wholes++;
+    bool made = wholes == 0 || set(description, "whole", list_of(launch->scalars.whole, wholes));
+    made = made && (!operation->real[0] || set(description, "real", json_array()));
+    for (size_t i = 0; made && i < LKS_COUNT(operation->real) && operation->real[i]; i++) {
+        const locale_t before = lks_plain_locale_begin();
+        json_t *real = json_sprintf("%.9g", (double)launch->scalars.real[i]);
+        lks_plain_locale_end(before);
+        made = json_array_append_new(json_object_get(description, "real"), real) == 0;
+    }
+    return made;
+}
+
+json_t *lks_kernel_describe(const lks_launch *given)
+{
+    const lks_operation *operation = lks_operation_of(given->op);
+    lks_operand operands[LKS_MAX_OPERANDS], core[LKS_MAX_OPERANDS];
+    lks_launch launch = *given;
+    launch.operands = operands;
+    if (!(operation->flags & LKS_TAKES_LENGTHS))
+        launch.lengths = NULL;
+    for (uint32_t i = 0; i < launch.operand_count; i++) {
+        const int64_t count = lks_operand_elements(&given->operands[i]);
+        operands[i] = given->operands[i];
+        if (*operation->operands[i].shape == 'n')
+            operands[i] = lks_operand_dense(operands[i].type, operands[i].access, &count, 1);
+    }
+    choose_core(&launch, core);
+    json_t *description = json_pack("{ss ss sI}", "kind", "kernel", "op", operation->name, "cost",
+                                    (json_int_t)cost_of(&launch));
+    bool made = description && describe_scalars(description, &launch);
+    if (made && launch.lengths && core[0].shape[0] > 0)
+        made = set(description, "lengths", list_of(launch.lengths, (size_t)core[0].shape[0]));
+    if (made && launch.op == LKS_OP_RANDOM_NORMAL && operands[0].shape[0] > 1 << 25)
+        made = set(description, "sampled", json_true());
+    made = made && set(description, "operands", json_array());
+    for (uint32_t i = 0; made && i < launch.operand_count; i++)
+        made = json_array_append_new(json_object_get(description, "operands"),
+                                     describe_operand(&launch, core, i)) == 0;
+    if (made && lks_kernel_describe_needs(description))
+        return description;
+    json_decref(description);
+    return NULL;
+}
+
+bool lks_kernel_describe_needs(json_t *description)
+{
+    const lks_operation *operation =
+        lks_operation_of(lks_op_named(lks_field_text(description, "op", "")));
+    const json_t *operands = json_object_get(description, "operands");
+    bool made = true;
+    for (uint32_t i = 0; i < lks_operation_operand_count(operation); i++) {
+        const char *type = lks_field_text(json_array_get(operands, i), "type", "f32");
+        const lks_operand_types types = operation->operands[i].types;
+        if (strcmp(type, "bf16") == 0)
+            made &= set(description, "dtype", json_string("bf16"));
+        if (strcmp(type, "f32") == 0 && (types == LKS_IS_FLOAT || types == LKS_IS_OPTIONAL_FLOAT))
+            made &= set(description, "needs", json_string("f32"));
+    }
+    if (operation->feature)
+        made &=
+            set(description, "features", json_pack("[s]", lks_feature_name(operation->feature)));
+    return made;
+}
+
+bool lks_kernel_repeats(const json_t *description)
+{
+    const json_t *operands = json_object_get(description, "operands");
+    bool repeats = false;
+    for (size_t i = 0; i < json_array_size(operands); i++)
+        repeats |= json_object_get(json_array_get(operands, i), "period") != NULL;
+    return repeats;
+}
