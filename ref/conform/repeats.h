@@ -5,6 +5,8 @@
 
 #include "harness.h"
 
+#include <lockstep/operand.h>
+
 typedef struct lks_repeats {
     lks_operand whole;
     lks_array *core; /* of a result, it gets the first copy of each element */
