@@ -50,10 +50,10 @@ static void set_alarm(double seconds)
 }
 
 /* Rank 0 waits for all the others in each case, so its clock is enough. */
-void lks_case_watch(void *context, const lks_case_result *result, uint32_t timeout_ms)
+void lks_case_watch(void *context, const lks_case_result *result, const lks_case_details *details)
 {
     (void)context;
-    const double timeout_s = timeout_ms / 1000.0;
+    const double timeout_s = details->timeout_ms / 1000.0;
     const char *profile = lks_case_profile_name(result->profile);
     set_alarm(0);
     (void)fflush(stdout);

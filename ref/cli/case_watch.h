@@ -6,8 +6,8 @@
 #include <lockstep/conform.h>
 
 void lks_case_watch_begin(int32_t rank);
-/* For lks_conform_options.timing. */
-void lks_case_watch(void *context, const lks_case_result *result, uint32_t timeout_ms);
+/* For lks_conform_options.detailed_starting. */
+void lks_case_watch(void *context, const lks_case_result *result, const lks_case_details *details);
 void lks_case_watch_end(void);
 
 #endif

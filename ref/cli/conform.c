@@ -3,24 +3,29 @@
 
 #include "case_watch.h"
 #include "commands.h"
+#include "conform_replay.h"
 #include "conform_view.h"
 #include "processes.h"
 
 #include <errno.h>
 #include <libgen.h>
 #include <limits.h>
+#include <lockstep/operations.h>
 #include <math.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 typedef struct conform_flags {
     const char *fixtures, *spec, *port, *results, *junit, *html;
-    lks_flag_texts filters, port_options;
+    lks_flag_texts filters, port_options, features;
     int numerics, mpi;
     int64_t max_ranks;
     double timeout, max_cost;
     bool quick, list, json, stop, in_process;
+    int count;
+    char *const *words;
     lks_mpi *processes; /* once `mpi` has been opened */
 } conform_flags;
 
@@ -66,6 +71,11 @@ static const lks_flag reports[] = {
     {"html", LKS_FLAG_TEXT, AT(html), "FILE", "also write one HTML page", 0, 0},
     {0}};
 
+static const lks_flag exporting[] = {{"feature", LKS_FLAG_TEXTS, AT(features), "NAME",
+                                      "also the cases of this feature, such as fused; repeatable",
+                                      0, 0},
+                                     {0}};
+
 static const lks_syntax conform_syntax = {
     "conform",
     "Usage: lockstep conform [FLAGS]\n\n"
@@ -85,7 +95,7 @@ static const lks_syntax fixtures_syntax = {
     "Usage: lockstep fixtures export DIR [FLAGS]\n\n"
     "Writes the conformance cases as JSON and safetensors, for a program in any language to run.\n"
     "`lockstep conform --results` judges what it makes of them.\n",
-    (const lks_flag_group[]){{"Which cases", selection}, {0}}, 2,
+    (const lks_flag_group[]){{"Which cases", selection}, {"Beyond spec 1.0", exporting}, {0}}, 2,
     "  lockstep fixtures export cases\n"
     "  lockstep fixtures export cases --numerics fast --filter port/collectives\n"};
 
@@ -113,41 +123,6 @@ static lks_conform_options selection_of(const conform_flags *flags, char path[PA
         .without_exact = flags->numerics == LKS_FAST,
         .without_fast = flags->numerics == LKS_EXACT,
         .max_cost = flags->max_cost < 0 ? 0 : (int64_t)fmax(flags->max_cost, 1)};
-}
-
-/* Adds `flag` and then `value` to a command, quoted for a shell where it must be. */
-static void put_flag(FILE *command, const char *flag, const char *value)
-{
-    static const char plain[] =
-        "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-+=.,/:";
-    if (!value)
-        return;
-    const char *quote = value[strspn(value, plain)] ? "'" : "";
-    (void)fprintf(command, "%s%s", flag, quote);
-    for (; *value; value++)
-        (void)(*value == '\'' ? fputs("'\\''", command) : fputc(*value, command));
-    (void)fputs(quote, command);
-}
-
-static const char *replay_command(const conform_flags *flags, char *text, size_t room)
-{
-    FILE *command = fmemopen(text, room - 1, "w");
-    if (!command)
-        return NULL;
-    if (flags->processes)
-        (void)fprintf(command, "mpirun -n %d ", lks_mpi_ranks(flags->processes));
-    put_flag(command, "", program_invocation_name);
-    (void)fputs(flags->processes ? " conform --transport mpi" : " conform", command);
-    put_flag(command, " --port ", flags->port);
-    for (size_t i = 0; i < flags->port_options.count; i++)
-        put_flag(command, " --port-option ", flags->port_options.at[i]);
-    put_flag(command, " --results ", flags->results);
-    put_flag(command, " --fixtures ", flags->fixtures);
-    put_flag(command, " --spec ", flags->spec);
-    if (flags->timeout > 0)
-        (void)fprintf(command, " --timeout %g", flags->timeout);
-    (void)fclose(command);
-    return text;
 }
 
 /* Found out before the suite runs, and not minutes later. */
@@ -212,7 +187,7 @@ static lks_status make_report(const conform_flags *flags, lks_conform_options *o
         return lks_conform_list(options, report, error);
     if (!flags->processes)
         return lks_conform_run(options, report, error);
-    options->timing = lks_case_watch;
+    options->detailed_starting = lks_case_watch;
     lks_case_watch_begin(lks_mpi_rank(flags->processes));
     const lks_status status = lks_conform_run_mpi(flags->processes, options, report, error);
     lks_case_watch_end();
@@ -221,7 +196,10 @@ static lks_status make_report(const conform_flags *flags, lks_conform_options *o
 
 static int run_suite(const conform_flags *flags)
 {
-    char path[PATH_MAX], command[1536] = "";
+    char path[PATH_MAX];
+    const int mpi_ranks = flags->processes ? lks_mpi_ranks(flags->processes) : 0;
+    char *command = lks_conform_replay(flags->count, flags->words, false, mpi_ranks);
+    char *whole_command = lks_conform_replay(flags->count, flags->words, true, mpi_ranks);
     outcome run = {flags, .view.json = flags->json};
     lks_conform_options options = selection_of(flags, path);
     options.port = flags->port;
@@ -232,8 +210,10 @@ static int run_suite(const conform_flags *flags)
     options.timeout_ms = (uint32_t)ceil(flags->timeout * 1000);
     options.stop_at_first_failure = flags->stop;
     options.in_process = flags->in_process;
-    options.command = replay_command(flags, command, sizeof command);
-    options.progress = lks_processes_leads(flags->processes) ? lks_conform_show_result : NULL;
+    options.command = command;
+    options.whole_command = whole_command;
+    options.detailed_progress =
+        lks_processes_leads(flags->processes) ? lks_conform_show_result : NULL;
     options.context = &run.view;
     lks_error error;
     const lks_status status = make_report(flags, &options, &run.report, &error);
@@ -243,12 +223,14 @@ static int run_suite(const conform_flags *flags)
         !run.report->total.conformant)
         exit_status = LKS_EXIT_FAILED;
     lks_report_free(run.report);
+    free(command);
+    free(whole_command);
     return exit_status;
 }
 
 int lks_command_conform(int count, char *const *words)
 {
-    conform_flags flags = {.numerics = -1, .max_cost = -1};
+    conform_flags flags = {.numerics = -1, .max_cost = -1, .count = count, .words = words};
     lks_arguments arguments;
     int exit_status = LKS_EXIT_OK;
     if (!lks_flags_parse(&conform_syntax, count, words, &flags, &arguments, &exit_status))
@@ -265,17 +247,30 @@ int lks_command_conform(int count, char *const *words)
     return exit_status;
 }
 
+static int add_feature(const char *name, uint64_t *features)
+{
+    uint64_t bit = 1;
+    while (lks_feature_name(bit) && strcmp(lks_feature_name(bit), name) != 0)
+        bit <<= 1;
+    *features |= bit;
+    return lks_feature_name(bit)
+               ? LKS_EXIT_OK
+               : lks_complain(LKS_EXIT_BAD_INPUT, "there is no feature \"%s\"", name);
+}
+
 int lks_command_fixtures(int count, char *const *words)
 {
     conform_flags flags = {.numerics = -1, .max_cost = -1};
     lks_arguments arguments;
-    int exit_status = LKS_EXIT_OK;
-    if (!lks_flags_parse(&fixtures_syntax, count, words, &flags, &arguments, &exit_status))
-        return exit_status;
+    int parsed = LKS_EXIT_OK;
+    if (!lks_flags_parse(&fixtures_syntax, count, words, &flags, &arguments, &parsed))
+        return parsed;
     if (arguments.operand_count != 2 || strcmp(arguments.operands[0], "export") != 0)
         return lks_complain(LKS_EXIT_BAD_INPUT, "the command is `lockstep fixtures export DIR`");
     char path[PATH_MAX];
-    const lks_conform_options options = selection_of(&flags, path);
+    lks_conform_options options = selection_of(&flags, path);
+    for (size_t i = 0; i < flags.features.count; i++)
+        LKS_OR_EXIT(add_feature(flags.features.at[i], &options.features));
     lks_error error;
     size_t exported = 0;
     const lks_status status =

@@ -1,6 +1,7 @@
 #include "conform_view.h"
 
 #include <jansson.h>
+#include <lockstep/operations.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
@@ -44,8 +45,8 @@ static void show_failure(lks_conform_view *view, const lks_case_result *result)
     (void)fflush(stdout);
 }
 
-void lks_conform_show_result(void *context, const lks_case_result *result, size_t done,
-                             size_t total)
+void lks_conform_show_result(void *context, const lks_case_result *result,
+                             const lks_case_details *details, size_t done, size_t total)
 {
     lks_conform_view *view = context;
     if (view->json) {
@@ -54,7 +55,13 @@ void lks_conform_show_result(void *context, const lks_case_result *result, size_
             line, json_pack("{ss ss* ss* sf}", "verdict", lks_verdict_name(result->verdict),
                             "message", result->message[0] ? result->message : NULL, "replay",
                             result->replay[0] ? result->replay : NULL, "seconds", result->seconds));
+        if (details->too_large)
+            json_object_set_new(line, "too_large", json_true());
+        if (details->recurrence != LKS_NOT_REPLAYED)
+            json_object_set_new(line, "recurs",
+                                json_boolean(details->recurrence == LKS_RECURS_ALONE));
         print_json(line);
+        (void)fflush(stdout);
         return;
     }
     if (result->verdict == LKS_WRONG)
@@ -81,6 +88,26 @@ static void print_tally_json(json_t *line, const lks_tally *tally, const lks_rep
     print_json(line);
 }
 
+static json_t *features_json(uint64_t features)
+{
+    json_t *names = json_array();
+    for (uint64_t bit = 1; lks_feature_name(bit); bit <<= 1) {
+        if (features & bit)
+            json_array_append_new(names, json_string(lks_feature_name(bit)));
+    }
+    return names;
+}
+
+static json_t *too_large_json(const lks_report *report)
+{
+    json_t *names = json_array();
+    for (size_t i = 0; i < report->result_count; i++) {
+        if (report->details[i].too_large)
+            json_array_append_new(names, json_string(report->results[i].name));
+    }
+    return names;
+}
+
 static void show_summary_json(const lks_report *report)
 {
     for (size_t i = 0; i < report->chapter_count + 2; i++) {
@@ -91,9 +118,12 @@ static void show_summary_json(const lks_report *report)
                                    lks_case_profile_name(tally->profile)),
                          tally, NULL);
     }
-    print_tally_json(json_pack("{ss ss ss ss ss sf}", "port", report->port, "device",
+    print_tally_json(json_pack("{ss ss ss ss ss so so so sf}", "port", report->port, "device",
                                report->device, "spec", report->spec, "proves", report->proves,
-                               "fell_back_on", report->fell_back, "seconds", report->seconds),
+                               "fell_back_on", report->fell_back, "features",
+                               features_json(report->features), "absent_features",
+                               features_json(~report->features), "too_large",
+                               too_large_json(report), "seconds", report->seconds),
                      &report->total, report);
 }
 
@@ -132,6 +162,28 @@ static void show_sections(const lks_report *report, lks_verdict verdict, const c
     }
 }
 
+static void show_too_large(const lks_report *report)
+{
+    if (report->too_large > 0)
+        (void)puts("\nToo large for the device:");
+    for (size_t i = 0; i < report->result_count; i++) {
+        const lks_case_result *result = &report->results[i];
+        if (report->details[i].too_large)
+            (void)printf("  %s (%s)\n", result->name, lks_case_profile_name(result->profile));
+    }
+}
+
+static void show_verdict(const lks_report *report)
+{
+    if (!report->total.conformant) {
+        (void)puts("Verdict: not conformant");
+        return;
+    }
+    (void)printf("Verdict: conformant%s%s%s\n", report->complete ? "" : " on these cases",
+                 report->too_large > 0 ? ", up to the device's size" : "",
+                 report->complete ? "" : "; only the complete suite certifies");
+}
+
 void lks_conform_show_summary(lks_conform_view *view, const lks_report *report)
 {
     clear_progress(view);
@@ -139,8 +191,10 @@ void lks_conform_show_summary(lks_conform_view *view, const lks_report *report)
         show_summary_json(report);
         return;
     }
-    (void)printf("Port    %s\nDevice  %s\nSpec    %s\n\n", report->port, report->device,
+    (void)printf("Port    %s\nDevice  %s\nSpec    %s\n", report->port, report->device,
                  report->spec);
+    (void)printf("Features declared: %s; absent: %s\n\n", report->declared_features,
+                 report->absent_features);
     (void)puts("chapter         profile  passed  failed  skipped  fell back    n/a  verdict");
     for (size_t i = 0; i < report->chapter_count; i++)
         show_row(&report->chapters[i]);
@@ -151,17 +205,15 @@ void lks_conform_show_summary(lks_conform_view *view, const lks_report *report)
     show_sections(report, LKS_FELL_BACK, "Fell back to the reference:");
     if (report->fell_back[0])
         (void)printf("The reference ran: %s\n", report->fell_back);
+    show_too_large(report);
     const size_t *count = report->total.count;
     (void)printf("\n%s\n%zu passed, %zu failed, %zu skipped, %zu fell back, %zu not applicable",
                  report->proves, count[LKS_PASSED], count[LKS_WRONG], count[LKS_SKIPPED],
                  count[LKS_FELL_BACK], count[LKS_NOT_APPLICABLE]);
     if (count[LKS_NOT_RUN] > 0)
         (void)printf(", %zu not run", count[LKS_NOT_RUN]);
-    (void)printf(", in %.1f s.\nVerdict: %s\n", report->seconds,
-                 !report->total.conformant ? "not conformant"
-                 : report->complete
-                     ? "conformant"
-                     : "conformant on these cases; only the complete suite certifies");
+    (void)printf(", in %.1f s.\n", report->seconds);
+    show_verdict(report);
 }
 
 void lks_conform_show_list(const lks_conform_view *view, const lks_report *report)
@@ -170,8 +222,8 @@ void lks_conform_show_list(const lks_conform_view *view, const lks_report *repor
         const lks_case_result *result = &report->results[i];
         if (view->json) {
             json_t *line = case_json(result);
-            if (report->costs[i] > 0)
-                json_object_set_new(line, "cost", json_integer(report->costs[i]));
+            if (report->details[i].cost > 0)
+                json_object_set_new(line, "cost", json_integer(report->details[i].cost));
             print_json(line);
         } else if (i == 0 || result->name != result[-1].name) { /* once, for all its profiles */
             (void)puts(result->name);

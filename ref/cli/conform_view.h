@@ -14,9 +14,9 @@ typedef struct lks_conform_view {
     size_t in_section;
 } lks_conform_view;
 
-/* For lks_conform_options.progress, with a view as its context. */
-void lks_conform_show_result(void *context, const lks_case_result *result, size_t done,
-                             size_t total);
+/* For lks_conform_options.detailed_progress, with a view as its context. */
+void lks_conform_show_result(void *context, const lks_case_result *result,
+                             const lks_case_details *details, size_t done, size_t total);
 void lks_conform_show_summary(lks_conform_view *view, const lks_report *report);
 void lks_conform_show_list(const lks_conform_view *view, const lks_report *report);
 

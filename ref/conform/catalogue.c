@@ -1,35 +1,11 @@
 /* Reading the case files, and selecting from them (CNF-1, CNF-2). */
-#define _GNU_SOURCE /* NOLINT(bugprone-reserved-identifier): for FNM_LEADING_DIR */
-
 #include "sizes.h"
 #include "suite.h"
 
-#include <fnmatch.h>
 #include <stdlib.h>
 #include <string.h>
 
 enum { MOST_SECTIONS = 1024 };
-
-static bool is_selected(const lks_conform_options *options, const lks_case *what)
-{
-    bool matches = options->filters.count == 0;
-    for (size_t i = 0; i < options->filters.count; i++)
-        matches |= fnmatch(options->filters.patterns[i], what->name, FNM_LEADING_DIR) == 0;
-    return matches && (what->quick || !options->quick);
-}
-
-/* False if the filters' plain beginnings rule out every case of the section, which is then not
- * even read: a replay starts at once. */
-static bool may_hold_selected(const lks_conform_options *options, const char *section)
-{
-    bool may = options->filters.count == 0;
-    for (size_t i = 0; i < options->filters.count; i++) {
-        const char *pattern = options->filters.patterns[i];
-        const size_t plain = strcspn(pattern, "*?[\\"), length = strlen(section);
-        may |= strncmp(pattern, section, plain < length ? plain : length) == 0;
-    }
-    return may;
-}
 
 static const char *join_rules(lks_suite *suite, const json_t *rules)
 {
@@ -42,17 +18,22 @@ static const char *join_rules(lks_suite *suite, const json_t *rules)
 
 static void add_results(lks_suite *suite, const lks_case *what, lks_case_result result)
 {
-    const bool unwanted[] = {suite->options.without_exact, suite->options.without_fast, false};
+    const lks_case_details details = {.cost = what->cost,
+                                      .timeout_ms = lks_suite_timeout_ms(suite, what->cost)};
     result.name = what->name;
     result.tests = what->tests_engine ? "engine" : "port";
     result.rules = join_rules(suite, json_object_get(what->description, "rules"));
     result.ranks = what->ranks;
     for (result.profile = 0; result.profile < LKS_CASE_PROFILES; result.profile++) {
-        if (what->in_profile[result.profile] && !unwanted[result.profile]) {
-            (void)LKS_PUSH(&suite->pool, &suite->cases, what);
-            (void)LKS_PUSH(&suite->pool, &suite->costs, &what->cost);
-            (void)LKS_PUSH(&suite->pool, &suite->results, &result);
+        if (!what->in_profile[result.profile] || suite->selection.without[result.profile])
+            continue;
+        if (!lks_selection_takes(&suite->selection, what, result.profile)) {
+            suite->partial = true;
+            continue;
         }
+        (void)LKS_PUSH(&suite->pool, &suite->cases, what);
+        (void)LKS_PUSH(&suite->pool, &suite->results, &result);
+        (void)LKS_PUSH(&suite->pool, &suite->details, &details);
     }
 }
 
@@ -75,6 +56,7 @@ static lks_status read_lines(lks_suite *suite, json_t *names, lks_bytes text, lk
         const lks_bytes whole = {line, strcspn(line, "\r\n")};
         end = line + whole.count + (strncmp(line + whole.count, "\r\n", 2) == 0);
         line[whole.count] = '\0';
+        /* Parsing every line would take most of a quick run's start. */
         if (lks_is_blank(whole) || (suite->options.quick && !strstr(line, "\"quick\"")))
             continue;
         json_t *description = NULL;
@@ -88,11 +70,7 @@ static lks_status read_lines(lks_suite *suite, json_t *names, lks_bytes text, lk
             return status;
         }
         what.spec = suite->spec;
-        if (what.since > suite->spec || !is_selected(&suite->options, &what))
-            continue;
-        if (suite->options.max_cost > 0 && what.cost > suite->options.max_cost)
-            suite->too_costly = true;
-        else
+        if (what.since <= suite->spec)
             add_results(suite, &what, blank);
     }
     return LKS_OK;
@@ -128,7 +106,7 @@ static lks_status read_index(lks_suite *suite, lks_error *error)
     LKS_TRY(lks_json_read(path, &index, error));
     if (json_array_append_new(suite->kept, index) != 0)
         return lks_fail_memory(error);
-    if (lks_spec_read(index, LKS_SPEC_NEWEST, &suite->spec, error) != LKS_OK) {
+    if (lks_spec_read(index, LKS_FIXTURES_FORMAT, &suite->spec, error) != LKS_OK) {
         lks_error_prefix(error, "%s", path);
         lks_error_append(error, ": use the fixtures that came with this Lockstep");
         return LKS_BAD_INPUT;
@@ -155,7 +133,8 @@ lks_status lks_suite_select(lks_suite *suite, lks_error *error)
         if (!section)
             return lks_fail(error, LKS_BAD_INPUT, "%s/suite.json: section %zu is not a name",
                             suite->options.fixtures, i + 1);
-        if (may_hold_selected(&suite->options, section))
+        /* The others are not even read, so that a replay starts at once. */
+        if (lks_selection_may_take(&suite->selection, section))
             LKS_TRY(read_section(suite, names, section, error));
     }
     return lks_fault_report(&suite->fault, error);
@@ -169,8 +148,12 @@ lks_status lks_suite_open(const lks_conform_options *options, lks_suite **loaded
     suite->pool.fault = &suite->fault;
     suite->kept = json_array();
     suite->report.port = suite->report.device = suite->report.proves = suite->report.fell_back = "";
+    suite->report.declared_features = suite->report.absent_features = "";
     LKS_TRY(lks_sized_read(&suite->options, sizeof suite->options, options, "lks_conform_options",
                            error));
+    suite->spec = LKS_SPEC_NEWEST;
+    suite->selection = lks_selection_of(&suite->options);
+    suite->partial = suite->selection.quick || suite->selection.filters.count > 0;
     return read_index(suite, error);
 }
 

@@ -1,4 +1,6 @@
 /* Writing the cases out for programs in other languages (CNF-19). */
+#include "feature_names.h"
+#include "references.h"
 #include "suite.h"
 
 #include <dirent.h>
@@ -9,7 +11,8 @@
 typedef struct exporter {
     lks_suite *suite;
     const char *folder;
-    lks_target reference;
+    lks_references references;
+    size_t count;
     lks_output listing;
 } exporter;
 
@@ -64,14 +67,15 @@ static lks_status export_case(exporter *e, size_t index, lks_trial *given, lks_t
                               lks_error *error)
 {
     const lks_case_kind *kind = given->what->kind;
-    const char *relative = lks_suite_result_path(e->suite, index, &given->pool);
+    const char *relative = lks_suite_result_path(e->suite, NULL, index, &given->pool);
+    lks_target *reference = lks_reference_for(&e->references, given->what);
     given->exported = given->by_reference = true;
     if (kind->prepare)
-        LKS_TRY(kind->prepare(given, &e->reference, error));
+        LKS_TRY(kind->prepare(given, reference, error));
     LKS_TRY(lks_fault_report(&given->fault, error));
     if (given->inputs.list.count > 0)
         LKS_TRY(store(e, &given->pool, "inputs/", relative, &given->inputs, error));
-    LKS_TRY(lks_trial_expect(expected, &e->reference, error));
+    LKS_TRY(lks_trial_expect(expected, reference, error));
     LKS_TRY(store(e, &given->pool, "expected/", relative, &expected->outputs, error));
     return list_case(e, index, given, relative, error);
 }
@@ -96,26 +100,50 @@ static lks_status check_folder(const exporter *e, lks_error *error)
     return LKS_OK;
 }
 
+static bool is_exported(const lks_suite *suite, size_t index)
+{
+    const lks_case *what = &suite->cases.at[index];
+    return lks_case_fits_files(what) && (what->features & ~suite->options.features) == 0;
+}
+
+static lks_status store_headers(const exporter *e, lks_error *error)
+{
+    const lks_suite *suite = e->suite;
+    const char *spec = lks_spec_name(suite->spec);
+    LKS_TRY(store_document(e, "export.json",
+                           json_pack("{si ss so}", "format", LKS_EXPORT_FORMAT, "spec", spec,
+                                     "selection", lks_selection_json(&suite->selection)),
+                           error));
+    return store_document(e, "expected/results.json",
+                          json_pack("{si ss so so ss ss}", "format", LKS_EXPORT_FORMAT, "spec", spec,
+                                    "selection", lks_selection_json(&suite->selection), "features",
+                                    lks_features_json(suite->options.features), "name",
+                                    "expected results", "device", "cpu"),
+                          error);
+}
+
 static lks_status export_all(exporter *e, lks_error *error)
 {
     lks_suite *suite = e->suite;
     if (!e->folder[0])
         return lks_fail(error, LKS_BAD_INPUT, "the folder of an export needs a name");
-    if (suite->results.count == 0)
+    for (size_t i = 0; i < suite->results.count; i++)
+        e->count += is_exported(suite, i);
+    if (e->count == 0 && suite->results.count > 0)
+        return lks_fail(error, LKS_BAD_INPUT, "no selected case can be exported: each is too large "
+                        "for files, needs a library port, or needs a --feature");
+    if (e->count == 0)
         return lks_fail(error, LKS_BAD_INPUT,
                         "no case is selected: `lockstep conform --list` "
                         "shows their names");
     LKS_TRY(check_folder(e, error));
-    LKS_TRY(store_document(e, "export.json", lks_spec_json(suite->spec), error));
-    json_t *declaration = json_pack("{ss ss}", "name", "expected results", "device", "cpu");
-    const bool whole = json_object_update_new(declaration, lks_spec_json(suite->spec)) == 0;
-    LKS_TRY(store_document(e, "expected/results.json", declaration, error));
-    if (!whole)
-        return lks_fail_memory(error);
+    LKS_TRY(store_headers(e, error));
     const char *listing = lks_pool_print(&suite->pool, "%s/cases.jsonl", e->folder);
     LKS_TRY(lks_fault_report(&suite->fault, error));
     LKS_TRY(lks_output_open(listing, &e->listing, error));
     for (size_t i = 0; i < suite->results.count; i++) {
+        if (!is_exported(suite, i))
+            continue;
         lks_trial given, expected;
         lks_trial_start(&given, &suite->cases.at[i], lks_suite_profile(suite, i));
         lks_trial_start(&expected, given.what, given.profile);
@@ -134,19 +162,16 @@ lks_status lks_fixtures_export(const lks_conform_options *options, const char *f
                                size_t *exported, lks_error *error)
 {
     exporter e = {.folder = folder};
-    lks_port *cpu = NULL;
     lks_status status = lks_suite_open(options, &e.suite, error);
     if (status == LKS_OK)
         status = lks_suite_select(e.suite, error);
     if (status == LKS_OK)
-        status = lks_port_open("cpu", NULL, &cpu, error);
-    e.reference.port = cpu;
+        status = lks_references_open(&e.references, error);
     if (status == LKS_OK)
         status = export_all(&e, error);
-    *exported = status == LKS_OK ? e.suite->results.count : 0;
+    *exported = status == LKS_OK ? e.count : 0;
     lks_output_free(&e.listing);
-    lks_harness_close(&e.reference.harness, false);
-    lks_port_close(cpu);
+    lks_references_close(&e.references);
     lks_report_free((lks_report *)e.suite);
     return status;
 }

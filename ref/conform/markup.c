@@ -28,14 +28,19 @@ static void put(FILE *out, const char *markup, ...)
     va_end(texts);
 }
 
-static const char *verdict_of(const lks_tally *tally)
+static bool is_applicable(const lks_tally *tally)
 {
     size_t applicable = 0;
     for (lks_verdict verdict = 0; verdict < LKS_NOT_APPLICABLE; verdict++)
         applicable += tally->count[verdict];
+    return applicable > 0;
+}
+
+static const char *verdict_of(const lks_tally *tally)
+{
     if (tally->conformant)
         return "conformant";
-    return applicable ? "not conformant" : "not applicable";
+    return is_applicable(tally) ? "not conformant" : "not applicable";
 }
 
 static void put_counts(FILE *out, const lks_tally *tally)
@@ -65,6 +70,22 @@ static void put_test_case(FILE *out, const lks_case_result *result)
             result->message[0] ? ": " : "", result->message);
 }
 
+static void put_properties(FILE *out, const lks_report *report, const lks_tally *tally)
+{
+    const char *const properties[][2] = {{"port", report->port},
+                                         {"device", report->device},
+                                         {"spec", report->spec},
+                                         {"verdict", verdict_of(tally)},
+                                         {"complete", report->complete ? "true" : "false"},
+                                         {"features", report->declared_features},
+                                         {"absent_features", report->absent_features},
+                                         {"proves", report->proves}};
+    put(out, "    <properties>");
+    for (size_t i = 0; i < sizeof properties / sizeof *properties; i++)
+        put(out, "<property name=\"@\" value=\"@\"/>", properties[i][0], properties[i][1]);
+    put(out, "</properties>\n");
+}
+
 static void put_junit(FILE *out, const lks_report *report)
 {
     put(out, "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites name=\"Lockstep: @\"",
@@ -76,11 +97,8 @@ static void put_junit(FILE *out, const lks_report *report)
         put(out, "  <testsuite name=\"@.@\"", tally->chapter,
             lks_case_profile_name(tally->profile));
         put_counts(out, tally);
-        put(out,
-            ">\n    <properties><property name=\"port\" value=\"@\"/><property name=\"device\" "
-            "value=\"@\"/><property name=\"spec\" value=\"@\"/><property name=\"verdict\" "
-            "value=\"@\"/></properties>\n",
-            report->port, report->device, report->spec, verdict_of(tally));
+        put(out, ">\n");
+        put_properties(out, report, tally);
         for (size_t i = 0; i < report->result_count; i++) {
             const lks_case_result *result = &report->results[i];
             if (result->profile == tally->profile && strcmp(result->chapter, tally->chapter) == 0)
@@ -115,12 +133,11 @@ static void put_row(FILE *out, const char *label, const lks_tally *tally)
                                              : "",
                       count);
     }
-    const char *verdict = verdict_of(tally);
     put(out, "<td class=\"@\">@</td></tr>\n",
-        tally->conformant               ? "good"
-        : strstr(verdict, "conformant") ? "bad"
-                                        : "faint",
-        verdict);
+        tally->conformant      ? "good"
+        : is_applicable(tally) ? "bad"
+                               : "faint",
+        verdict_of(tally));
 }
 
 static void put_table(FILE *out, const char *heading, const lks_tally *tallies, size_t count)
@@ -133,6 +150,26 @@ static void put_table(FILE *out, const char *heading, const lks_tally *tallies, 
     for (size_t i = 0; i < count; i++)
         put_row(out, tallies[i].chapter ? tallies[i].chapter : "all", &tallies[i]);
     put(out, "</table></div>\n");
+}
+
+static void put_case(FILE *out, const lks_case_result *result)
+{
+    put(out,
+        "<div class=\"case\"><p><strong>@</strong> <span class=\"faint\">@ &middot; tests the "
+        "@ &middot; @</span></p><p>@</p>",
+        result->name, lks_case_profile_name(result->profile), result->tests, result->rules,
+        result->message);
+    put(out, result->replay[0] ? "<p><code>@</code></p></div>\n" : "</div>\n", result->replay);
+}
+
+static void put_too_large(FILE *out, const lks_report *report)
+{
+    if (report->too_large > 0)
+        (void)fprintf(out, "<h2>Too large for the device (%zu)</h2>\n", report->too_large);
+    for (size_t i = 0; i < report->result_count; i++) {
+        if (report->details[i].too_large)
+            put_case(out, &report->results[i]);
+    }
 }
 
 /* Each section shows its first few, so that one broken kernel cannot hide another. */
@@ -153,12 +190,7 @@ static void put_cases(FILE *out, const lks_report *report, lks_verdict verdict, 
         if (count > MOST_LISTED && in_section > 4)
             continue;
         listed++;
-        put(out,
-            "<div class=\"case\"><p><strong>@</strong> <span class=\"faint\">@ &middot; tests the "
-            "@ &middot; @</span></p><p>@</p>",
-            result->name, lks_case_profile_name(result->profile), result->tests, result->rules,
-            result->message);
-        put(out, result->replay[0] ? "<p><code>@</code></p></div>\n" : "</div>\n", result->replay);
+        put_case(out, result);
     }
     if (listed < count)
         (void)fprintf(out, "<p class=\"faint\">And %zu more in the same sections.</p>\n",
@@ -175,13 +207,16 @@ static void put_html(FILE *out, const lks_report *report)
     (void)fprintf(out, "<style>%s</style></head><body>\n", style);
     put(out,
         "<p class=\"faint\">Lockstep conformance report</p>\n<h1>@: <span "
-        "class=\"@\">@</span></h1>\n"
+        "class=\"@\">@</span>@</h1>\n"
         "<dl><dt>Port</dt><dd>@</dd><dt>Device</dt><dd>@</dd><dt>Specification</dt><dd>@</dd>"
         "<dt>Cases</dt><dd>@</dd><dt>A pass proves</dt><dd>@</dd>",
         report->port, conformant ? "good" : "bad", conformant ? "conformant" : "not conformant",
-        report->port, report->device, report->spec,
+        conformant && report->too_large > 0 ? ", up to the device's size" : "", report->port,
+        report->device, report->spec,
         report->complete ? "the complete suite" : "a selection only, which certifies nothing",
         report->proves);
+    put(out, "<dt>Features declared</dt><dd>@</dd><dt>Features absent</dt><dd>@</dd>",
+        report->declared_features, report->absent_features);
     if (report->fell_back[0])
         put(out, "<dt>Fell back</dt><dd>@</dd>", report->fell_back);
     put(out, "</dl>\n");
@@ -190,6 +225,7 @@ static void put_html(FILE *out, const lks_report *report)
     put_cases(out, report, LKS_WRONG, "Failed");
     put_cases(out, report, LKS_SKIPPED, "Skipped");
     put_cases(out, report, LKS_FELL_BACK, "Fell back");
+    put_too_large(out, report);
     put(out, "</body></html>\n");
 }
 

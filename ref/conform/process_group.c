@@ -99,11 +99,17 @@ bool lks_process_group_takes_part(const lks_process_group *processes, const lks_
            (!what->kind->gives_document && lks_mpi_rank(processes->mpi) < what->ranks);
 }
 
+/* When one rank finds its device too small, all end with LKS_NO_MEMORY. */
 static int gravity(const lks_answer *answer)
 {
+    enum { PASS, FELL_BACK, SKIP, OUT_OF_MEMORY, TOO_LARGE, WRONG, NOT_OPEN };
     static const int of_verdict[LKS_VERDICTS] = {
-        [LKS_FELL_BACK] = 1, [LKS_SKIPPED] = 2, [LKS_WRONG] = 3};
-    return answer->status != LKS_OK ? 4 : of_verdict[answer->verdict];
+        [LKS_FELL_BACK] = FELL_BACK, [LKS_SKIPPED] = SKIP, [LKS_WRONG] = WRONG};
+    if (answer->status != LKS_OK)
+        return NOT_OPEN;
+    if (answer->out_of_memory)
+        return answer->refused_bytes > 0 ? TOO_LARGE : OUT_OF_MEMORY;
+    return of_verdict[answer->verdict];
 }
 
 /* Only the answer to an opening names a port. */
@@ -112,7 +118,7 @@ static lks_status check_ports(const lks_process_group *processes, lks_error *err
     const lks_answer *first = &processes->states->answer;
     for (int32_t rank = 1; rank < lks_mpi_ranks(processes->mpi); rank++) {
         const lks_answer *other = &processes->states[rank].answer;
-        if (strcmp(other->port, first->port) != 0 ||
+        if (strcmp(other->port, first->port) != 0 || other->features != first->features ||
             memcmp(other->supports, first->supports, sizeof first->supports) != 0)
             return lks_fail(error, LKS_BAD_INPUT,
                             "the port of rank %d (%s) has another name or other profiles than that "

@@ -1,5 +1,8 @@
 /* Judging the files that another program made of an export (CNF-20). */
-#include "suite.h"
+#include "claim.h"
+#include "exported.h"
+#include "feature_names.h"
+#include "references.h"
 
 #include <string.h>
 
@@ -37,30 +40,20 @@ static lks_status check_exclusions(json_t *excluded, lks_error *error)
                             "excluded must be an object with a reason for each case's name");
 }
 
-/* Returns how many cases that takes out of the claim. */
-static size_t exclude(lks_suite *suite, const json_t *excluded)
-{
-    size_t count = 0;
-    for (size_t i = 0; i < suite->results.count; i++) {
-        lks_case_result *result = &suite->results.at[i];
-        const char *reason = lks_field_text(excluded, result->name, NULL);
-        if (reason && result->verdict != LKS_NOT_APPLICABLE) {
-            result->verdict = LKS_NOT_APPLICABLE;
-            result->message = lks_suite_text(suite, reason);
-            count++;
-        }
-    }
-    return count;
-}
-
 static lks_status check_declaration(lks_suite *suite, const json_t *declaration, lks_error *error)
 {
-    LKS_TRY(lks_spec_read(declaration, suite->spec, &suite->spec, error));
+    LKS_TRY(lks_spec_read(declaration, LKS_EXPORT_FORMAT, &suite->spec, error));
     json_t *known = json_pack("[[ss][ss]]", "exact", "fast", "f32", "bf16");
     if (json_array_append_new(suite->kept, known) != 0)
         return lks_fail_memory(error);
     LKS_TRY(check_list(declaration, "profiles", json_array_get(known, 0), error));
     LKS_TRY(check_list(declaration, "dtypes", json_array_get(known, 1), error));
+    lks_fault fault = {0};
+    suite->report.features = lks_features_read(&fault, declaration);
+    LKS_TRY(lks_fault_report(&fault, error));
+    const json_t *selection = lks_json_member(declaration, "selection");
+    if (selection)
+        LKS_TRY(lks_selection_read(&suite->pool, selection, &suite->exported, error));
     LKS_TRY(check_exclusions(json_object_get(declaration, "excluded"), error));
     return check_list(declaration, "chapters", suite->sections, error);
 }
@@ -89,38 +82,61 @@ lks_status lks_suite_read_declaration(lks_suite *suite, lks_error *error)
     return status;
 }
 
-static void take_declaration(lks_suite *suite)
+static void take_claim(lks_suite *suite)
 {
     const json_t *declaration = suite->declaration;
-    const char *folder = suite->options.results;
-    lks_claim claim = {.chapters = lks_json_member(declaration, "chapters")};
+    lks_claim claim = {.features = suite->report.features,
+                       .chapters = lks_json_member(declaration, "chapters")};
     for (size_t i = 0; i < 4; i++)
         claim.supports[i / 2][i % 2] =
             declares(declaration, "profiles", lks_case_profile_name((lks_case_profile)(i / 2))) &&
             declares(declaration, "dtypes", i % 2 ? "bf16" : "f32");
     lks_suite_claim(suite, &claim);
-    suite->report.port = lks_suite_text(suite, lks_field_text(declaration, "name", folder));
-    suite->report.device =
-        lks_suite_text(suite, lks_field_text(declaration, "device", "not named"));
-    lks_error proves = {"Results from files certify the program that made them, engine and all, "
-                        "on the chapters that it declares: "};
+    lks_report *report = &suite->report;
+    report->port = lks_suite_text(suite, lks_field_text(declaration, "name", suite->options.results));
+    report->device = lks_suite_text(suite, lks_field_text(declaration, "device", "not named"));
+    lks_error chapters = {""};
     for (size_t i = 0; i < json_array_size(claim.chapters); i++)
-        lks_error_append(&proves, "%s%s", i ? ", " : "",
+        lks_error_append(&chapters, "%s%s", i ? ", " : "",
                          json_string_value(json_array_get(claim.chapters, i)));
-    lks_error_append(&proves, "%s.", claim.chapters ? "" : "all of them");
-    const size_t excluded = exclude(suite, json_object_get(declaration, "excluded"));
+    lks_suite_remark(suite,
+                     "Results from files certify the program that made them, engine and all, on "
+                     "the chapters that it declares: %s.",
+                     claim.chapters ? chapters.message : "all of them");
+}
+
+/* Takes out of the claim the cases that no export has, and those that the results exclude. */
+static void excuse(lks_suite *suite)
+{
+    const json_t *reasons = json_object_get(suite->declaration, "excluded");
+    size_t excluded = 0, unexported = 0;
+    for (size_t i = 0; i < suite->results.count; i++) {
+        lks_case_result *result = &suite->results.at[i];
+        const char *reason = lks_field_text(reasons, result->name, NULL);
+        if (result->verdict == LKS_NOT_APPLICABLE)
+            continue;
+        if (!lks_case_fits_files(&suite->cases.at[i])) {
+            reason = "no export has it: only a library port can run it";
+            unexported++;
+        } else if (reason) {
+            excluded++;
+        }
+        if (reason) {
+            result->verdict = LKS_NOT_APPLICABLE;
+            result->message = lks_suite_text(suite, reason);
+        }
+    }
     if (excluded > 0)
-        lks_error_append(&proves, " Cases there that it excludes by name, uncertified: %zu.",
-                         excluded);
-    suite->report.proves = lks_suite_text(suite, proves.message);
+        lks_suite_remark(suite, "Cases there that it excludes by name, uncertified: %zu.", excluded);
+    if (unexported > 0)
+        lks_suite_remark(suite, "Cases there that files cannot carry, such as those of real sizes, "
+                         "uncertified: %zu.", unexported);
 }
 
 static lks_status judge_file(const lks_suite *suite, size_t index, lks_trial *trial,
                              lks_target *reference, lks_error *error)
 {
-    const char *relative = lks_suite_result_path(suite, index, &trial->pool);
-    const char *path =
-        relative ? lks_pool_print(&trial->pool, "%s/%s", suite->options.results, relative) : NULL;
+    const char *path = lks_suite_result_path(suite, suite->options.results, index, &trial->pool);
     if (!path)
         return lks_fail_memory(error);
     if (!lks_path_exists(path))
@@ -131,21 +147,21 @@ static lks_status judge_file(const lks_suite *suite, size_t index, lks_trial *tr
 
 lks_status lks_suite_judge_results(lks_suite *suite, lks_error *error)
 {
-    take_declaration(suite);
-    lks_port *cpu = NULL;
-    LKS_TRY(lks_port_open("cpu", NULL, &cpu, error));
-    lks_target reference = {.port = cpu};
-    for (size_t i = 0; (i = lks_suite_next(suite, i)) < suite->results.count;) {
+    take_claim(suite);
+    LKS_TRY(lks_suite_keep_exported(suite, error));
+    excuse(suite);
+    lks_references references = {0};
+    const lks_status opened = lks_references_open(&references, error);
+    for (size_t i = 0; opened == LKS_OK && (i = lks_suite_next(suite, i)) < suite->results.count;) {
         const double start = lks_suite_clock();
         lks_trial trial;
         lks_error cause;
         lks_trial_start(&trial, &suite->cases.at[i], lks_suite_profile(suite, i));
-        const lks_status status = judge_file(suite, i, &trial, &reference, &cause);
+        const lks_status status = judge_file(suite, i, &trial, lks_reference_for(&references, trial.what), &cause);
         lks_trial_free(&trial);
         lks_suite_settle(suite, i, status == LKS_OK ? LKS_PASSED : LKS_WRONG, cause.message,
                          lks_suite_clock() - start);
     }
-    lks_harness_close(&reference.harness, false);
-    lks_port_close(cpu);
-    return LKS_OK;
+    lks_references_close(&references);
+    return opened;
 }

@@ -62,48 +62,22 @@ const char *lks_suite_text(lks_suite *suite, const char *text)
     return copy ? copy : "";
 }
 
-static bool is_claimed(const lks_suite *suite, size_t index, const lks_claim *claim)
+void lks_suite_remark(lks_suite *suite, const char *format, ...)
 {
-    const lks_case_result *result = &suite->results.at[index];
-    const lks_case *what = &suite->cases.at[index];
-    if (claim->chapters && !lks_field_lists(claim->chapters, result->chapter) &&
-        !lks_field_lists(claim->chapters, result->section))
-        return false;
-    /* A bf16 run has float32 launches and messages too, but no float32 model. */
-    const bool f32 = what->compute_type == LKS_F32, model = what->kind == lks_training_kind();
-    bool claimed = false;
-    for (lks_case_profile profile = 0; profile < LKS_CASE_ANY; profile++) {
-        const bool *supports = claim->supports[profile];
-        if (suite->offered[profile] &&
-            (result->profile == profile || result->profile == LKS_CASE_ANY))
-            claimed |= supports[!f32] || (f32 && !model);
-    }
-    return claimed;
+    lks_error sentence;
+    va_list arguments;
+    va_start(arguments, format);
+    lks_error_set_list(&sentence, format, arguments);
+    va_end(arguments);
+    const char *before = suite->report.proves;
+    const char *joined = lks_pool_print(&suite->pool, "%s%s%s", before, before[0] ? " " : "",
+                                        lks_suite_text(suite, sentence.message));
+    suite->report.proves = joined ? joined : before;
 }
 
-void lks_suite_claim(lks_suite *suite, const lks_claim *claim)
+const char *lks_suite_command(const lks_suite *suite)
 {
-    const bool unwanted[] = {suite->options.without_exact, suite->options.without_fast};
-    for (size_t profile = 0; profile < 2; profile++)
-        suite->offered[profile] =
-            !unwanted[profile] && (claim->supports[profile][0] || claim->supports[profile][1]);
-    for (size_t i = 0; i < suite->results.count; i++) {
-        lks_case_result *result = &suite->results.at[i];
-        /* The engine's own cases take none of a port's devices. */
-        const bool takes_devices =
-            suite->options.results || !suite->cases.at[i].kind->gives_document;
-        const bool limited = suite->options.max_ranks > 0 && takes_devices;
-        if (!is_claimed(suite, i, claim)) {
-            result->verdict = LKS_NOT_APPLICABLE;
-        } else if (limited && result->ranks > suite->options.max_ranks) {
-            result->verdict = LKS_SKIPPED;
-            result->message = "it needs more ranks than --max-ranks allows";
-        } else if (suite->processes && takes_devices &&
-                   result->ranks > lks_mpi_ranks(suite->processes->mpi)) {
-            result->verdict = LKS_SKIPPED;
-            result->message = "it needs more ranks than MPI has processes";
-        }
-    }
+    return suite->options.command ? suite->options.command : "lockstep conform";
 }
 
 size_t lks_suite_next(const lks_suite *suite, size_t index)
@@ -128,9 +102,11 @@ uint32_t lks_suite_timeout_ms(const lks_suite *suite, int64_t cost)
     return (uint32_t)fmin(base * (1 + (double)cost / COST_PER_TIMEOUT), INT32_MAX);
 }
 
-char *lks_suite_result_path(const lks_suite *suite, size_t index, lks_pool *pool)
+char *lks_suite_result_path(const lks_suite *suite, const char *folder, size_t index,
+                            lks_pool *pool)
 {
-    return lks_pool_print(pool, "%s/%s.%s", lks_case_profile_name(suite->results.at[index].profile),
+    return lks_pool_print(pool, "%s%s%s/%s.%s", folder ? folder : "", folder ? "/" : "",
+                          lks_case_profile_name(suite->results.at[index].profile),
                           suite->results.at[index].name,
                           suite->cases.at[index].kind->gives_document ? "json" : "safetensors");
 }
@@ -140,9 +116,13 @@ static void report_progress(lks_suite *suite)
     const size_t total = suite->results.count;
     for (; suite->reported < total && suite->results.at[suite->reported].verdict != LKS_NOT_RUN;
          suite->reported++) {
-        if (suite->options.progress)
-            suite->options.progress(suite->options.context, &suite->results.at[suite->reported],
-                                    suite->reported + 1, total);
+        const lks_conform_options *options = &suite->options;
+        const size_t at = suite->reported;
+        if (options->progress)
+            options->progress(options->context, &suite->results.at[at], at + 1, total);
+        if (options->detailed_progress)
+            options->detailed_progress(options->context, &suite->results.at[at],
+                                       &suite->details.at[at], at + 1, total);
     }
 }
 
@@ -154,15 +134,14 @@ void lks_suite_settle(lks_suite *suite, size_t index, lks_verdict verdict, const
     result->seconds = seconds;
     if (verdict != LKS_PASSED)
         result->message = lks_suite_text(suite, message);
-    if (verdict == LKS_WRONG) {
-        lks_error replay;
-        lks_error_set(&replay, "%s --numerics %s --filter %s",
-                      suite->options.command ? suite->options.command : "lockstep conform",
-                      lks_case_profile_name((lks_case_profile)lks_suite_profile(suite, index)),
-                      result->name);
-        result->replay = lks_suite_text(suite, replay.message);
-        suite->stopped = suite->options.stop_at_first_failure;
+    if (verdict == LKS_WRONG && !result->replay[0]) {
+        const char *replay = lks_pool_print(
+            &suite->pool, "%s --numerics %s --filter %s", lks_suite_command(suite),
+            lks_case_profile_name((lks_case_profile)lks_suite_profile(suite, index)), result->name);
+        result->replay = replay ? lks_suite_text(suite, replay) : "";
     }
+    if (verdict == LKS_WRONG)
+        suite->stopped = suite->options.stop_at_first_failure;
     report_progress(suite);
 }
 
@@ -200,12 +179,11 @@ void lks_suite_tally(lks_suite *suite)
     }
     report->results = suite->results.at;
     report->result_count = suite->results.count;
-    report->costs = suite->costs.at;
+    report->details = suite->details.at;
     report->spec = lks_spec_name(suite->spec);
     report->chapters = chapters.at;
     report->chapter_count = chapters.count;
-    report->complete = !suite->options.quick && suite->options.filters.count == 0 &&
-                       !suite->too_costly && report->total.count[LKS_NOT_RUN] == 0;
+    report->complete = !suite->partial && report->total.count[LKS_NOT_RUN] == 0;
 }
 
 static lks_status load(const lks_conform_options *options, lks_suite **loaded, lks_error *error)
@@ -254,6 +232,10 @@ static lks_status run_suite(const lks_conform_options *options, lks_process_grou
         suite->processes = NULL;
         suite->report.seconds = lks_suite_clock() - start;
     }
+    if (status == LKS_OK && suite->report.features & LKS_FEATURE_TF32)
+        lks_suite_remark(suite,
+                         "TF32 products are declared: in fast numerics, float32 products are "
+                         "held only to TF32's precision.");
     if (status == LKS_OK)
         report_progress(suite);
     return hand_over(suite, status, report, error);

@@ -2,13 +2,7 @@
 #ifndef LKS_CONFORM_SUITE_H
 #define LKS_CONFORM_SUITE_H
 
-#include "trial.h"
-
-/* What a port or a folder of results claims to implement. */
-typedef struct lks_claim {
-    bool supports[2][2];    /* by lks_profile; then float32, bf16 */
-    const json_t *chapters; /* chapters and sections; NULL is all */
-} lks_claim;
+#include "selection.h"
 
 typedef struct lks_suite {
     lks_report report; /* first: callers hold a pointer to it */
@@ -20,10 +14,12 @@ typedef struct lks_suite {
     const json_t *sections;   /* of suite.json */
     json_t *declaration;      /* results.json, or NULL */
     lks_spec spec;            /* of the results if they declare one, and else of the fixtures */
-    bool too_costly;          /* whether `max_cost` has left a case out */
-    LKS_LIST(int64_t) costs;  /* one for each result */
+    lks_selection selection;  /* of the options */
+    lks_selection exported;   /* as results.json gives it */
+    bool partial;             /* whether one of those leaves out cases that would certify */
     LKS_LIST(lks_case) cases; /* one for each result */
     LKS_LIST(lks_case_result) results;
+    LKS_LIST(lks_case_details) details;
     bool offered[2]; /* by lks_profile: both claimed and asked for */
     size_t reported; /* results before this one are final, and `progress` has had them */
     bool stopped;
@@ -33,8 +29,6 @@ typedef struct lks_suite {
 lks_status lks_suite_open(const lks_conform_options *options, lks_suite **loaded, lks_error *error);
 /* Reads the cases that the options select. */
 lks_status lks_suite_select(lks_suite *suite, lks_error *error);
-/* Marks the cases that lie outside the claim, or need too many ranks. */
-void lks_suite_claim(lks_suite *suite, const lks_claim *claim);
 /* The first case from `index` on that is still to run, or the count of all. */
 size_t lks_suite_next(const lks_suite *suite, size_t index);
 /* The profile that a result's case runs in. */
@@ -47,8 +41,14 @@ void lks_suite_settle(lks_suite *suite, size_t index, lks_verdict verdict, const
 /* Counts the results into the report. */
 void lks_suite_tally(lks_suite *suite);
 
-/* Where a result lies, within a folder of results: "exact/numerics/add/3x4.safetensors". */
-char *lks_suite_result_path(const lks_suite *suite, size_t index, lks_pool *pool);
+/* Where a result lies in a folder of results: "folder/exact/numerics/add/3x4.safetensors". Without
+ * a folder, the path is relative. */
+char *lks_suite_result_path(const lks_suite *suite, const char *folder, size_t index,
+                            lks_pool *pool);
+/* How replay commands start. */
+const char *lks_suite_command(const lks_suite *suite);
+/* Adds a sentence to what the report says that a pass proves. */
+void lks_suite_remark(lks_suite *suite, const char *format, ...) LKS_PRINTF(2);
 
 /* A copy in the suite's pool, with "?" for each byte that is not printable UTF-8 (CNF-21). */
 const char *lks_suite_text(lks_suite *suite, const char *text);

@@ -1,7 +1,10 @@
 #include "trial.h"
 
+#include "feature_names.h"
+#include "kinds/kernel_describe.h"
 #include "sizes.h"
 
+#include <lockstep/operations.h>
 #include <string.h>
 
 enum { MOST_RANKS = 64 };
@@ -12,6 +15,15 @@ static bool is_plain(const char *name)
     const char *allowed = "abcdefghijklmnopqrstuvwxyz0123456789_-/";
     const size_t length = strlen(name);
     return length > 0 && length < 200 && strspn(name, allowed) == length && name[0] != '/';
+}
+
+static uint64_t feature_of_operation(const char *name)
+{
+    for (lks_op op = LKS_OP_FILL; lks_op_name(op); op++) {
+        if (strcmp(lks_op_name(op), name) == 0)
+            return lks_operation_of(op)->feature;
+    }
+    return 0;
 }
 
 lks_status lks_case_read(const json_t *description, lks_case *read, lks_error *error)
@@ -31,6 +43,9 @@ lks_status lks_case_read(const json_t *description, lks_case *read, lks_error *e
         .seed = (uint64_t)lks_field_count(&fault, description, "seed", INT64_MAX, 0),
         .cost = lks_field_count(&fault, description, "cost", INT64_MAX, 0),
         .since = (lks_spec)lks_field_choice(&fault, description, "since", LKS_SPEC_NAMES),
+        .features = lks_features_read(&fault, description) |
+                    feature_of_operation(lks_field_text(description, "op", "")),
+        .needs_f32 = lks_field_choice(&fault, description, "needs", "nothing|f32") == 1,
         .spec = LKS_SPEC_NEWEST};
     const char *kind = lks_field_text(description, "kind", "");
     for (size_t i = 0; i < LKS_COUNT(kinds); i++) {
@@ -48,6 +63,11 @@ lks_status lks_case_read(const json_t *description, lks_case *read, lks_error *e
         return lks_fail(error, LKS_BAD_INPUT, "%s needs a known kind, a profile and a rank",
                         read->name);
     return lks_fault_report(&fault, error);
+}
+
+bool lks_case_fits_files(const lks_case *what)
+{
+    return what->cost <= LKS_WHOLE_CASE_COST && !lks_kernel_repeats(what->description);
 }
 
 void lks_trial_start(lks_trial *trial, const lks_case *what, lks_profile profile)

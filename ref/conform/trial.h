@@ -21,12 +21,17 @@ typedef struct lks_case {
     uint64_t seed;
     int64_t cost;
     lks_spec since;
+    uint64_t features; /* the lks_feature bits that it needs */
+    bool needs_f32;    /* a bf16 run launches nothing like it */
     /* How it is judged: the version, and the lks_feature bits that the port or the results have. */
     lks_spec spec;
     uint64_t declared;
 } lks_case;
 
 lks_status lks_case_read(const json_t *description, lks_case *read, lks_error *error);
+
+/* Whether files can carry its inputs and its result (CNF-19). */
+bool lks_case_fits_files(const lks_case *what);
 
 /* A port, and a device of it that serves one kernel case after another. */
 typedef struct lks_target {

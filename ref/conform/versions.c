@@ -3,23 +3,17 @@
 #include <lockstep/conform.h>
 #include <string.h>
 
-typedef struct version {
-    const char *name;
-    int format;
-} version;
-
-static const version versions[] = {
-    [LKS_SPEC_1_0] = {"1.0", 1}, [LKS_SPEC_1_1] = {LKS_SPEC_VERSION, LKS_FIXTURES_FORMAT}};
+static const char *const names[] = {[LKS_SPEC_1_0] = "1.0", [LKS_SPEC_1_1] = LKS_SPEC_VERSION};
 
 const char *lks_spec_name(lks_spec spec)
 {
-    return versions[spec].name;
+    return names[spec];
 }
 
 bool lks_spec_find(const char *name, lks_spec newest, lks_spec *spec)
 {
     for (lks_spec known = 0; known <= newest; known++) {
-        if (strcmp(name, versions[known].name) == 0) {
+        if (strcmp(name, names[known]) == 0) {
             *spec = known;
             return true;
         }
@@ -27,22 +21,16 @@ bool lks_spec_find(const char *name, lks_spec newest, lks_spec *spec)
     return false;
 }
 
-lks_status lks_spec_read(const json_t *document, lks_spec newest, lks_spec *spec, lks_error *error)
+lks_status lks_spec_read(const json_t *document, int format, lks_spec *spec, lks_error *error)
 {
-    int64_t format = 0;
-    if (lks_json_whole(json_object_get(document, "format"), &format) && format >= 1 &&
-        format <= LKS_FIXTURES_FORMAT &&
-        lks_spec_find(lks_field_text(document, "spec", ""), newest, spec))
+    int64_t given = 0;
+    if (lks_json_whole(json_object_get(document, "format"), &given) && given >= 1 &&
+        given <= LKS_FIXTURES_FORMAT &&
+        lks_spec_find(lks_field_text(document, "spec", ""), *spec, spec))
         return LKS_OK;
     return lks_fail(error, LKS_BAD_INPUT,
-                    "it needs \"format\": %d and \"spec\": \"%s\", or earlier ones, but has format "
-                    "%s and spec %s",
-                    versions[newest].format, versions[newest].name,
-                    lks_json_quote(json_object_get(document, "format")).text,
+                    "it needs \"format\": %d and \"spec\": \"%s\" or earlier, but has format %s "
+                    "and spec %s",
+                    format, names[*spec], lks_json_quote(json_object_get(document, "format")).text,
                     lks_json_quote(json_object_get(document, "spec")).text);
-}
-
-json_t *lks_spec_json(lks_spec spec)
-{
-    return json_pack("{si ss}", "format", versions[spec].format, "spec", versions[spec].name);
 }

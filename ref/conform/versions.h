@@ -12,9 +12,7 @@ typedef enum lks_spec { LKS_SPEC_1_0, LKS_SPEC_1_1, LKS_SPEC_NEWEST = LKS_SPEC_1
 const char *lks_spec_name(lks_spec spec);
 /* False unless that is the name of `newest` or of an earlier version. */
 bool lks_spec_find(const char *name, lks_spec newest, lks_spec *spec);
-/* Checks a document's `format`, and reads its `spec` in the same way. */
-lks_status lks_spec_read(const json_t *document, lks_spec newest, lks_spec *spec, lks_error *error);
-/* A new object with those two keys. */
-json_t *lks_spec_json(lks_spec spec);
+/* Checks a document's `format`, and lowers `*spec` to its `spec`. A refusal advises `format`. */
+lks_status lks_spec_read(const json_t *document, int format, lks_spec *spec, lks_error *error);
 
 #endif

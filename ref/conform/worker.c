@@ -1,10 +1,15 @@
 #include "worker.h"
 
+#include "diagnosis.h"
+#include "memory_watch.h"
 #include "process_group.h"
 
 #include <fenv.h>
 #include <stdio.h>
 #include <string.h>
+
+/* After a case that costs more, the devices give back their memory. */
+enum { MOST_KEPT_COST = 1 << 24 };
 
 /* CNF-21: a port names its device in its first message. */
 static void hear(void *context, lks_log_level level, const char *message)
@@ -43,13 +48,15 @@ void lks_worker_open(lks_worker *worker, const lks_suite *suite, lks_answer *ans
     memset(answer, 0, sizeof *answer);
     worker->suite = suite;
     pthread_mutex_init(&worker->lock, NULL);
-    answer->status = lks_port_open("cpu", NULL, &worker->reference, &answer->cause);
+    answer->status = lks_references_open(&worker->references, &answer->cause);
     if (answer->status == LKS_OK &&
         open_port(worker, suite->options.setting_count, &answer->cause) != LKS_OK)
         answer->status = blame(worker);
     if (answer->status == LKS_OK)
+        answer->status = lks_memory_watch_open(worker->port, &worker->watched, &answer->cause);
+    if (answer->status == LKS_OK)
         answer->status =
-            lks_layer_fallback(worker->port, worker->reference, &worker->helped, &answer->cause);
+            lks_layer_fallback(worker->watched, worker->references.tuned, &worker->helped, &answer->cause);
     if (answer->status != LKS_OK) {
         answer->verdict = LKS_WRONG;
         answer->unsound = true;
@@ -57,7 +64,7 @@ void lks_worker_open(lks_worker *worker, const lks_suite *suite, lks_answer *ans
     }
     worker->helped_target.port = worker->helped;
     worker->helped_target.processes = suite->processes;
-    worker->reference_target.port = worker->reference;
+    answer->features = lks_port_features(worker->port);
     const lks_port_table *calls = lks_port_functions(worker->port);
     (void)snprintf(answer->port, sizeof answer->port, "%s", calls->name);
     for (size_t i = 0; i < 4; i++)
@@ -85,51 +92,30 @@ void lks_worker_find_device(const lks_worker *worker, lks_answer *answer)
     answer->cause = cause;
 }
 
-/* CNF-7. A wrong run is repeated with the reference beside each launch. */
-static void find_first_wrong_launch(lks_worker *worker, const lks_trial *failed, lks_error *cause)
-{
-    lks_error found;
-    lks_port *shadowed = NULL;
-    if (lks_layer_shadow(worker->helped, worker->reference, &shadowed, &found) != LKS_OK)
-        return;
-    lks_target target = {.port = shadowed};
-    lks_trial again;
-    lks_trial_start(&again, failed->what, failed->profile);
-    const lks_status status = lks_trial_run(&again, &target, &worker->reference_target, &found);
-    lks_trial_free(&again);
-    lks_port_close(shadowed);
-    /* The engine adds the action that it was issuing when it heard, and a view of the schedule.
-     * The shadow's own words place the launch better. */
-    const char *finding = status == LKS_REJECTED ? strstr(found.message, "shadow: ") : NULL;
-    const char *step = finding ? strstr(found.message, "step ") : NULL;
-    if (step)
-        lks_error_append(cause, ". It first goes wrong at %.*s: %.*s",
-                         (int)(step + strcspn(step, ":") - found.message), found.message,
-                         (int)strcspn(finding, "\n"), finding);
-    else if (status == LKS_OK)
-        lks_error_append(cause, ". Each launch is right for the inputs that it gets, so look at "
-                                "copies, streams and communication");
-}
-
 static lks_verdict examine(lks_worker *worker, lks_trial *trial, lks_answer *answer)
 {
-    /* A stream case tests the port's own calls, so no layer may stand between. */
-    lks_target bare = {.port = worker->port};
+    /* A stream case tests the port's own calls, so nothing may fall back. */
+    lks_target bare = {.port = worker->watched};
     lks_target *target = trial->what->kind == lks_stream_kind() ? &bare : &worker->helped_target;
-    lks_status status = lks_trial_run(trial, target, &worker->reference_target, &answer->cause);
+    lks_target *reference = lks_reference_for(&worker->references, trial->what);
+    lks_status status = lks_trial_run(trial, target, reference, &answer->cause);
+    const lks_refusal refusal = lks_memory_watch_take(worker->watched);
     (void)fesetenv(FE_DFL_ENV);
     if (status == LKS_UNSUPPORTED) {
         lks_error_prefix(&answer->cause, "the port declined");
         return LKS_SKIPPED;
     }
     answer->unsound = status != LKS_OK;
+    answer->out_of_memory = status == LKS_NO_MEMORY;
+    if (answer->out_of_memory && refusal.device_bytes > 0 && trial->what->cost > 0)
+        return lks_diagnose_refusal(worker, refusal, answer);
     if (!lks_process_group_leads(worker->suite->processes))
         return status == LKS_OK ? LKS_PASSED : LKS_WRONG;
     if (status == LKS_OK)
-        status = lks_trial_judge(trial, &worker->reference_target, &answer->cause);
-    if (status != LKS_OK && trial->what->kind == lks_training_kind() &&
+        status = lks_trial_judge(trial, reference, &answer->cause);
+    if (trial->what->kind == lks_training_kind() &&
         (status == LKS_REJECTED || status == LKS_NOT_FINITE))
-        find_first_wrong_launch(worker, trial, &answer->cause);
+        lks_diagnose_run(worker, trial, &answer->cause);
     return status == LKS_OK ? LKS_PASSED : LKS_WRONG;
 }
 
@@ -160,6 +146,10 @@ void lks_worker_run(lks_worker *worker, size_t index, lks_answer *answer)
                           ? examine(worker, &trial, answer)
                           : LKS_PASSED;
     note_fallback(worker, trial.what, answer);
+    if (trial.what->cost > MOST_KEPT_COST) {
+        lks_harness_close(&worker->helped_target.harness, false);
+        lks_references_trim(&worker->references);
+    }
     lks_trial_free(&trial);
     pthread_mutex_lock(&worker->lock);
     memcpy(answer->device, worker->device, sizeof answer->device);
@@ -170,9 +160,9 @@ void lks_worker_run(lks_worker *worker, size_t index, lks_answer *answer)
 void lks_worker_close(lks_worker *worker)
 {
     lks_harness_close(&worker->helped_target.harness, false);
-    lks_harness_close(&worker->reference_target.harness, false);
     lks_port_close(worker->helped);
+    lks_port_close(worker->watched);
     lks_port_close(worker->port);
-    lks_port_close(worker->reference);
+    lks_references_close(&worker->references);
     pthread_mutex_destroy(&worker->lock);
 }

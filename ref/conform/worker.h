@@ -3,6 +3,7 @@
 #ifndef LKS_CONFORM_WORKER_H
 #define LKS_CONFORM_WORKER_H
 
+#include "references.h"
 #include "suite.h"
 
 enum { LKS_NAME_BYTES = 256 };
@@ -11,9 +12,12 @@ typedef struct lks_answer {
     lks_status status; /* of opening the port */
     lks_verdict verdict;
     bool unsound; /* the port may have damaged its process */
-    bool last;    /* the process ends after this answer */
+    bool hung;
+    bool out_of_memory;     /* the case ended with LKS_NO_MEMORY */
+    uint64_t refused_bytes; /* what the device could not hold, if the case is too large for it */
     double seconds;
     bool supports[2][2];
+    uint64_t features;
     char port[LKS_NAME_BYTES], device[LKS_NAME_BYTES];
     lks_fallen_back fell_back;
     lks_error cause;
@@ -22,9 +26,11 @@ typedef struct lks_answer {
 /* It points into itself, so it cannot be copied. */
 typedef struct lks_worker {
     const lks_suite *suite;
-    lks_port *port, *reference;
-    lks_port *helped; /* the port, falling back to the reference */
-    lks_target helped_target, reference_target;
+    lks_references references;
+    lks_port *port;
+    lks_port *watched; /* the port, with its allocations noted */
+    lks_port *helped;  /* that, falling back to the reference */
+    lks_target helped_target;
     pthread_mutex_t lock; /* over `device`, which the port's log sets */
     char device[LKS_NAME_BYTES];
 } lks_worker;

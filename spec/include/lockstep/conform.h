@@ -11,8 +11,9 @@
 extern "C" {
 #endif
 
-/* The layout of case files, exports and results. */
+/* The layout of case files, and that of exports and results. */
 #define LKS_FIXTURES_FORMAT 2
+#define LKS_EXPORT_FORMAT 1
 
 /* A case runs once in each of its profiles, or once in all if it involves no arithmetic. */
 typedef enum lks_case_profile {
@@ -36,6 +37,14 @@ typedef enum lks_verdict {
 LKS_API const char *lks_case_profile_name(lks_case_profile profile);
 LKS_API const char *lks_verdict_name(lks_verdict verdict);
 
+/* What became of a failure when it was replayed in a new process (CNF-27). */
+typedef enum lks_recurrence {
+    LKS_NOT_REPLAYED = 0,
+    LKS_RECURS_ALONE = 1,
+    LKS_RECURS_AFTER_OTHERS = 2,
+    LKS_DID_NOT_RECUR = 3
+} lks_recurrence;
+
 /* One case in one profile. Its texts are valid UTF-8 without control characters, and never NULL. */
 typedef struct lks_case_result {
     const char *name, *chapter, *section;
@@ -45,9 +54,17 @@ typedef struct lks_case_result {
     int32_t ranks;
     lks_verdict verdict;
     const char *message; /* why it did not pass */
-    const char *replay;  /* a shell command that runs it alone, if it failed */
+    const char *replay;  /* a shell command that shows its failure again */
     double seconds;
 } lks_case_result;
+
+/* What version 1.1 adds to a result. */
+typedef struct lks_case_details {
+    int64_t cost;
+    uint32_t timeout_ms; /* CNF-25 */
+    lks_recurrence recurrence;
+    bool too_large; /* for the device (CNF-26) */
+} lks_case_details;
 
 typedef struct lks_tally {
     const char *chapter; /* NULL in a tally over all chapters */
@@ -59,7 +76,7 @@ typedef struct lks_tally {
 /* Only the library makes one, so it may grow at its end. */
 typedef struct lks_report {
     const char *port, *device; /* as the port or the results name themselves */
-    const char *proves;        /* a sentence on what a pass means */
+    const char *proves;        /* sentences on what a pass means, and on its limits */
     const char *fell_back;     /* the operations that the reference ran, joined by ", " */
     const lks_case_result *results;
     size_t result_count;
@@ -69,8 +86,12 @@ typedef struct lks_report {
     lks_tally total;
     bool complete; /* no case was left out by `quick`, a filter, its cost or an early stop */
     double seconds;
-    const char *spec;     /* the version that the cases were judged by (CNF-24) */
-    const int64_t *costs; /* one for each result */
+    const char *spec;                /* the version that the cases were judged by (CNF-24) */
+    const lks_case_details *details; /* one for each result */
+    uint64_t features;               /* the bits of lks_feature that were declared */
+    const char *declared_features, *absent_features; /* joined by ", ", or "none" */
+    size_t too_large;                                /* how many results are */
+    uint64_t refused_bytes; /* the least that a device could not hold, if any are */
 } lks_report;
 
 typedef struct lks_conform_options {
@@ -94,10 +115,16 @@ typedef struct lks_conform_options {
     void *context;
     /* Called before each case that runs in this process. */
     void (*starting)(void *context, const lks_case_result *result);
-    /* Called after it, for a caller that keeps the time in the runner's place. */
-    void (*timing)(void *context, const lks_case_result *result, uint32_t timeout_ms);
+    /* The same two calls, with the details. */
+    void (*detailed_progress)(void *context, const lks_case_result *result,
+                              const lks_case_details *details, size_t done, size_t total);
+    void (*detailed_starting)(void *context, const lks_case_result *result,
+                              const lks_case_details *details);
     int64_t max_cost; /* leave out the cases that cost more; 0 is no limit */
     const char *spec; /* an earlier version to take the cases and tolerances of, such as "1.0" */
+    /* The command that repeats this whole run, for a failure that needs it. May be NULL. */
+    const char *whole_command;
+    uint64_t features; /* an export also has the cases of these bits of lks_feature */
 } lks_conform_options;
 
 /* LKS_OK means that there is a report, whatever its verdict. Unless `in_process` is set the port is

@@ -10,6 +10,7 @@
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #define CPU lks_cpu_port()
@@ -36,7 +37,15 @@ static lks_status open_port(const lks_port_options *options, lks_port_state **po
 static bool supports(const lks_port_state *port, lks_profile profile, lks_type type)
 {
     (void)port;
+    if (chosen == IS_BF16_ONLY)
+        return type == LKS_BF16;
     return chosen != IS_FAST_F32_ONLY || (profile == LKS_FAST && type == LKS_F32);
+}
+
+static uint64_t declare_tf32(const lks_port_state *port)
+{
+    (void)port;
+    return LKS_FEATURE_TF32;
 }
 
 static lks_status scratch_bytes(const lks_port_state *port, const lks_launch *launch,
@@ -89,6 +98,17 @@ static lks_status poke(lks_device *device, lks_stream *stream, const lks_operand
     return CPU->launch(device, stream, &fill, error);
 }
 
+static bool zeroes(const lks_operand *y)
+{
+    static atomic_int launches;
+    const int ordinal = ++launches;
+    if (chosen == ZEROES_IN_ONE_PROCESS)
+        return mkdir(scratch_path("once"), 0777) == 0;
+    return chosen == ZEROES_AN_ELEMENT || (chosen == ZEROES_IN_ITS_SECOND_LAUNCH && ordinal == 2) ||
+           (chosen == ZEROES_IN_ITS_20TH_LAUNCH && ordinal == 20) ||
+           (chosen == ZEROES_AT_WIDTH_1536 && y->shape[y->rank - 1] == 1536);
+}
+
 static lks_status launch(lks_device *device, lks_stream *stream, const lks_launch *given,
                          lks_error *error)
 {
@@ -119,12 +139,10 @@ static lks_status launch(lks_device *device, lks_stream *stream, const lks_launc
         return poke(device, stream, given->operands, 8, error);
     case WRITES_PAST_LARGE_SCRATCH:
         return poke(device, stream, &given->scratch, LARGE_SCRATCH, error);
-    case ZEROES_AN_ELEMENT:
-        return poke(device, stream, y, 8, error);
     case MISREPORTS:
         return lks_fail(error, LKS_FAILED, "error\n" HOSTILE);
     default:
-        return LKS_OK;
+        return zeroes(y) ? poke(device, stream, y, 8, error) : LKS_OK;
     }
 }
 
@@ -149,6 +167,8 @@ static lks_status host_call(lks_device *device, lks_stream *stream, lks_host_fun
 static lks_status allocate(lks_device *device, lks_memory memory, uint64_t bytes,
                            lks_buffer **buffer, lks_error *error)
 {
+    if (chosen == REFUSES_A_FEW_SIZES && bytes >> 20 == 1)
+        return lks_fail(error, LKS_NO_MEMORY, "not that");
     return CPU->allocate(device, memory, chosen == NEVER_RUNS_OUT && bytes >> 40 ? 1 : bytes,
                          buffer, error);
 }
@@ -199,6 +219,7 @@ lks_conform_options flawed_options(flaw which, const char *filter)
     table.scratch_bytes = which == HAS_NO_KERNELS ? decline : scratch_bytes;
     table.device_open = device_open;
     table.device_close = device_close;
+    table.features = which == DECLARES_TF32_ONLY ? declare_tf32 : table.features;
     table.launch = launch;
     table.host_call = host_call;
     table.allocate = allocate;
@@ -242,7 +263,7 @@ const lks_case_result *assert_first(const lks_report *report, lks_verdict verdic
 const char *own_fixtures(const char *lines)
 {
     ck_assert_int_eq(run_shell("mkdir -p own/chapter").status, 0);
-    scratch_text("own/suite.json", "{\"format\": 1, \"spec\": \"" LKS_SPEC_VERSION
+    scratch_text("own/suite.json", "{\"format\": 2, \"spec\": \"" LKS_SPEC_VERSION
                                    "\", \"sections\": [\"chapter/topic\"]}");
     scratch_text("lines", lines);
     ck_assert_int_eq(run_shell("tr \"'\" '\"' <lines >own/chapter/topic.jsonl").status, 0);

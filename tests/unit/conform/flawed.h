@@ -20,6 +20,10 @@ typedef enum flaw {
     WANTS_ENDLESS_SCRATCH,
     DECLINES,
     ZEROES_AN_ELEMENT,
+    ZEROES_IN_ITS_SECOND_LAUNCH, /* of the process */
+    ZEROES_IN_ITS_20TH_LAUNCH,
+    ZEROES_IN_ONE_PROCESS, /* the one that makes the scratch file "once" */
+    ZEROES_AT_WIDTH_1536,
     DROPS_THE_LAUNCH,
     COMPUTES_FAST_FOR_EXACT,
     MISREPORTS, /* markup and bad bytes in its name, its log and its errors; it prints too */
@@ -28,6 +32,9 @@ typedef enum flaw {
     HAS_ANOTHER_VERSION,
     HAS_NO_DEVICE,
     IS_FAST_F32_ONLY,
+    IS_BF16_ONLY,
+    DECLARES_TF32_ONLY,
+    REFUSES_A_FEW_SIZES,
     HAS_KERNELS_ONLY,
     HAS_NO_KERNELS,
     IGNORES_WAITS,

@@ -135,7 +135,7 @@ START_TEST(a_malformed_case_fails_alone)
 #define FILL "'kind':'kernel','op':'fill','operands':[{'name':'y','access':'write','shape':"
     static const char *const cases[][2] = {
         {FILL "[2]}],'digest':'00'", "not the committed 00"},
-        {FILL "[1,1,1,1,1]}]", "more than 4 numbers"},
+        {FILL "[1,1,1,1,1]}]", "at most 4 extents"},
         {FILL "[60000,60000]}]", "y is too large"},
         {"'kind':'kernel','op':'add','operands':[{'name':'a','shape':[60000,60000]}]",
          "a is too large"},

@@ -217,7 +217,7 @@ START_TEST(results_declare_what_they_claim)
         {HEAD ", \"chapters\": [1]}", "chapters lists 1"},
         {HEAD ", \"profiles\": \"fast\"}", "profiles is \"fast\", not a list"},
         {HEAD ", \"dtypes\": [\"f16\"]}", "dtypes lists"},
-        {"{\"format\": 1, \"spec\": \"0.0\"}", "it needs \"format\": 2"},
+        {"{\"format\": 1, \"spec\": \"0.0\"}", "it needs \"format\": 1"},
         {"{}", "results.json: it needs"},
         {"{", "not valid JSON"}};
     options.filters.patterns = (const char *[]){TABLE};

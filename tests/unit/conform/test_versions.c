@@ -61,7 +61,6 @@ START_TEST(an_earlier_version_may_be_asked_for)
     ASSERT_FAILS(lks_conform_list(&options, &report, &error), LKS_BAD_INPUT, "has no spec 9.9");
     const char *add = "numerics/add/1x1x1-f32-tiny";
     ck_assert_int_eq(run_lockstep("fixtures export out --spec 1.0 --filter %s", add).status, 0);
-    assert_holds(file_contents(scratch_path("out/export.json"), NULL), "\"format\":1");
     assert_holds(run_lockstep("conform --results out/expected --filter %s", add).out,
                  "Spec    1.0");
 }
