@@ -1,0 +1,285 @@
+/* The bounds of attention and its gradient (NUM-54). They need each probability, so the scores are
+ * computed again, in float32. The other products are not: one magnitude stands for a whole head. */
+#include "judgement.h"
+
+#include <lockstep/operand.h>
+#include <stdlib.h>
+
+enum { Q, K, V, O, STATS };
+enum { DO, GRAD_Q, GRAD_K, GRAD_V, GRAD_O, GRAD_STATS, DQ, DK, DV };
+
+/* A head is padded to a multiple of this, so that its dot products vectorise. */
+enum { LANES = 8 };
+
+/* One head at one position. */
+typedef struct head {
+    float *values;
+    lks_norms norms;
+} head;
+
+/* One position of the key head at hand. */
+typedef struct key {
+    head k, v;
+    double p, of_p;      /* for the query at hand: the probability, and its relative error */
+    double of_dk, of_dv; /* squared errors, summed over the queries */
+} key;
+
+typedef struct attention {
+    lks_judgement *judgement;
+    int first; /* the place of q, which k and v follow */
+    int64_t positions, heads, group, size, padded;
+    double scale;
+    lks_sum_error of_dot; /* over a head */
+    double of_factor;     /* of p or ds in a product */
+    bool finite;          /* all that the key head at hand has read */
+    key *keys;
+    head q, d_out, out;
+    float *values;
+} attention;
+
+static bool start(attention *self, lks_judgement *judgement, int first)
+{
+    const lks_operand *q = &judgement->operands[first], *k = q + 1;
+    const int64_t size = judgement->launch->scalars.whole[0];
+    double of_term = 0;
+    bool has_bf16 = false;
+    for (int i = 0; i < first + 3; i++) {
+        of_term = lks_larger(of_term, lks_product_error(judgement, i, i));
+        has_bf16 |= judgement->operands[i].type == LKS_BF16;
+    }
+    *self = (attention){.judgement = judgement,
+                        .first = first,
+                        .positions = q->shape[1],
+                        .heads = q->shape[2] / size,
+                        .group = q->shape[2] / k->shape[2],
+                        .size = size,
+                        .padded = (size + LANES - 1) / LANES * LANES,
+                        .scale = judgement->launch->scalars.real[0],
+                        .of_dot = lks_sum_error_of(of_term, (double)size),
+                        .of_factor = has_bf16 ? LKS_BF16_ERROR : of_term};
+    self->keys = calloc((size_t)self->positions + 1, sizeof *self->keys);
+    self->values = calloc((size_t)((2 * self->positions + 3) * self->padded), sizeof(float));
+    if (!self->keys || !self->values)
+        return false;
+    self->q.values = self->values;
+    self->d_out.values = self->values + self->padded;
+    self->out.values = self->values + 2 * self->padded;
+    return true;
+}
+
+/* Where head h of an operand begins, at position `at` of all rows. */
+static int64_t head_index(const attention *self, int operand, int64_t at, int64_t h)
+{
+    return at * self->judgement->operands[operand].shape[2] + h * self->size;
+}
+
+static void read_head(attention *self, head *to, int operand, int64_t at, int64_t h)
+{
+    lks_moments moments = LKS_NO_MOMENTS;
+    for (int64_t d = 0; d < self->size; d++) {
+        to->values[d] = lks_input(self->judgement, operand, head_index(self, operand, at, h) + d);
+        lks_moments_add(&moments, to->values[d], 0);
+    }
+    to->norms = lks_norms_of(&moments);
+    self->finite = self->finite && isfinite(moments.squares);
+}
+
+static void read_keys(attention *self, int64_t row, int64_t g)
+{
+    self->finite = true;
+    for (int64_t j = 0; j < lks_live_positions(self->judgement, row); j++) {
+        key *at = &self->keys[j];
+        *at = (key){.k.values = self->values + (3 + 2 * j) * self->padded,
+                    .v.values = self->values + (4 + 2 * j) * self->padded};
+        read_head(self, &at->k, self->first + K, row * self->positions + j, g);
+        read_head(self, &at->v, self->first + V, row * self->positions + j, g);
+    }
+}
+
+static double dot(const attention *self, const head *a, const head *b)
+{
+    float lanes[LANES] = {0};
+    for (int64_t d = 0; d < self->padded; d += LANES) {
+        for (int lane = 0; lane < LANES; lane++)
+            lanes[lane] += a->values[d + lane] * b->values[d + lane];
+    }
+    return ((lanes[0] + lanes[4]) + (lanes[1] + lanes[5])) +
+           ((lanes[2] + lanes[6]) + (lanes[3] + lanes[7]));
+}
+
+static double dot_error(lks_sum_error error, double value, const head *a, const head *b)
+{
+    return error.of_value * fabs(value) + error.of_terms * lks_terms_norm(&a->norms, &b->norms);
+}
+
+/* Sets p and its error for the `seen` keys of the query at hand, and gives the error of the
+ * logarithm of their sum. */
+static double softmax(attention *self, int64_t seen, double log_sum)
+{
+    const double of_exp = lks_exp_error(fabs(log_sum));
+    double of_sum = self->of_factor + of_exp;
+    for (key *at = self->keys; at < self->keys + seen; at++) {
+        const double product = dot(self, &self->q, &at->k);
+        const double of_score =
+            dot_error(self->of_dot, product, &self->q, &at->k) * fabs(self->scale);
+        at->p = expf((float)(product * self->scale - log_sum));
+        at->of_p = of_score * (1 + of_score) + of_exp;
+        of_sum += at->p * at->of_p + lks_lost_of_term(at->p, 1);
+    }
+    return of_sum;
+}
+
+/* Allows each element of a head `of_value` times its magnitude, and the root of `squares`. NUM-44
+ * lets what is not finite spread through its row. */
+static void allow_head(attention *self, int operand, int64_t at, int64_t h, double of_value,
+                       double squares)
+{
+    const int64_t first = head_index(self, operand, at, h);
+    const double shared = self->finite ? sqrt(squares) : INFINITY;
+    for (int64_t i = first; i < first + self->size; i++) {
+        const double magnitude = fabsf(lks_expected(self->judgement, operand, i));
+        const bool spread = !self->finite && !isfinite(magnitude);
+        lks_allow(self->judgement, operand, i, spread ? NAN : of_value * magnitude + shared);
+    }
+}
+
+static double squared(double x)
+{
+    return x * x;
+}
+
+/* What flushing may take from each probability, or from a product with one. */
+static double flushed(const attention *self)
+{
+    return LKS_SMALLEST_NORMAL * (double)(self->positions * self->group);
+}
+
+static void allow_no_error_at_padding(attention *self, int64_t row)
+{
+    lks_judgement *judgement = self->judgement;
+    const int64_t live = lks_live_positions(judgement, row);
+    for (int i = 0; i < (int)judgement->launch->operand_count; i++) {
+        const int64_t width = judgement->operands[i].shape[2];
+        if (judgement->operands[i].access == LKS_WRITE)
+            lks_allow_range(judgement, i, (row * self->positions + live) * width,
+                            (self->positions - live) * width, 0);
+    }
+}
+
+static bool bound_each_key_head(lks_judgement *judgement, int first,
+                                void (*bound)(attention *self, int64_t row, int64_t g))
+{
+    attention self;
+    const bool started = start(&self, judgement, first);
+    for (int64_t row = 0; started && row < judgement->operands[0].shape[0]; row++) {
+        for (int64_t g = 0; g < self.heads / self.group; g++) {
+            read_keys(&self, row, g);
+            bound(&self, row, g);
+        }
+        allow_no_error_at_padding(&self, row);
+    }
+    free(self.keys);
+    free(self.values);
+    return started;
+}
+
+/* ---- Forward ---- */
+
+static void bound_query(attention *self, int64_t at, int64_t h)
+{
+    lks_judgement *judgement = self->judgement;
+    const int64_t seen = at % self->positions + 1, stat = 2 * (at * self->heads + h);
+    const double log_sum = lks_expected(judgement, STATS, stat) +
+                           log((double)lks_expected(judgement, STATS, stat + 1));
+    const double got =
+        lks_got(judgement, STATS, stat) + log((double)lks_got(judgement, STATS, stat + 1));
+    read_head(self, &self->q, Q, at, h);
+    const double of_log_sum = softmax(self, seen, log_sum);
+    if (self->finite && isfinite(log_sum) && !(fabs(got - log_sum) <= of_log_sum)) {
+        lks_refuse(judgement, STATS, stat, of_log_sum);
+        judgement->findings[STATS].measure = "max + log(sum)";
+    }
+
+    const lks_sum_error of_sum = lks_sum_error_of(self->of_factor, (double)seen);
+    double squares = 0;
+    for (const key *j = self->keys; j < self->keys + seen; j++)
+        squares +=
+            squared((j->p * (j->of_p + of_sum.of_terms) + flushed(self)) * j->v.norms.largest);
+    allow_head(self, O, at, h, of_sum.of_value + of_log_sum, squares + squared(flushed(self)));
+}
+
+static void bound_forward(attention *self, int64_t row, int64_t g)
+{
+    for (int64_t t = 0; t < lks_live_positions(self->judgement, row); t++) {
+        for (int64_t h = g * self->group; h < (g + 1) * self->group; h++)
+            bound_query(self, row * self->positions + t, h);
+    }
+}
+
+bool lks_bound_attention(lks_judgement *self)
+{
+    return bound_each_key_head(self, Q, bound_forward);
+}
+
+/* ---- Backward ---- */
+
+/* Bounds one query's dq, and adds its terms' errors to its keys', whose sums have at most `terms`
+ * terms. Gives the relative error that all its probabilities share. */
+static double bound_query_gradient(attention *self, int64_t at, int64_t h, double terms)
+{
+    const int64_t seen = at % self->positions + 1, stat = 2 * (at * self->heads + h);
+    const double log_sum = lks_input(self->judgement, GRAD_STATS, stat) +
+                           log((double)lks_input(self->judgement, GRAD_STATS, stat + 1));
+    read_head(self, &self->q, GRAD_Q, at, h);
+    read_head(self, &self->d_out, DO, at, h);
+    read_head(self, &self->out, GRAD_O, at, h);
+    const double of_log_sum = softmax(self, seen, log_sum), scale = fabs(self->scale);
+    const double delta = dot(self, &self->d_out, &self->out);
+    /* With the error of a factor, since the sum of p times dp is delta but for the rounding of o.
+     */
+    const double of_delta = dot_error(lks_sum_error_of(self->of_factor, (double)self->size), delta,
+                                      &self->d_out, &self->out);
+    const lks_sum_error over_keys = lks_sum_error_of(self->of_factor, (double)seen);
+    const lks_sum_error over_queries = lks_sum_error_of(self->of_factor, terms);
+    double squares = 0, mean_key = 0;
+    for (key *j = self->keys; j < self->keys + seen; j++) {
+        const double dp = dot(self, &self->d_out, &j->v);
+        const double ds = j->p * fabs(dp - delta) * scale;
+        const double of_dp = dot_error(self->of_dot, dp, &self->d_out, &j->v);
+        const double of_ds =
+            ds * j->of_p + j->p * of_dp * scale + flushed(self) * (1 + fabs(dp - delta) * scale);
+        const double for_key = of_log_sum + over_queries.of_terms;
+        squares += squared((of_ds + ds * over_keys.of_terms) * j->k.norms.largest);
+        mean_key += j->p * j->k.norms.largest;
+        j->of_dk +=
+            squared((of_ds + ds * for_key + j->p * of_delta * scale) * self->q.norms.largest);
+        j->of_dv +=
+            squared((j->p * (j->of_p + for_key) + flushed(self)) * self->d_out.norms.largest);
+    }
+    allow_head(self, DQ, at, h, over_keys.of_value + of_log_sum,
+               squared(sqrt(squares) + of_delta * scale * mean_key + flushed(self)));
+    return of_log_sum;
+}
+
+static void bound_backward(attention *self, int64_t row, int64_t g)
+{
+    const int64_t live = lks_live_positions(self->judgement, row);
+    const double terms = (double)(live * self->group);
+    double of_value = 0;
+    for (int64_t t = 0; t < live; t++) {
+        for (int64_t h = g * self->group; h < (g + 1) * self->group; h++)
+            of_value = lks_larger(of_value,
+                                  bound_query_gradient(self, row * self->positions + t, h, terms));
+    }
+    of_value += lks_sum_error_of(self->of_factor, terms).of_value;
+    for (int64_t j = 0; j < live; j++) {
+        const int64_t at = row * self->positions + j;
+        allow_head(self, DK, at, g, of_value, self->keys[j].of_dk + squared(flushed(self)));
+        allow_head(self, DV, at, g, of_value, self->keys[j].of_dv + squared(flushed(self)));
+    }
+}
+
+bool lks_bound_attention_grad(lks_judgement *self)
+{
+    return bound_each_key_head(self, GRAD_Q, bound_backward);
+}
