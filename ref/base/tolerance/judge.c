@@ -25,7 +25,16 @@ static lks_bound_function *const bounds[LKS_OP_END] = {
     [LKS_OP_CROSS_ENTROPY] = lks_bound_cross_entropy,
     [LKS_OP_SUM] = lks_bound_sum,
     [LKS_OP_SUM_SQUARES] = lks_bound_sum_squares,
-    [LKS_OP_ADAMW] = lks_bound_adamw};
+    [LKS_OP_ADAMW] = lks_bound_adamw,
+    [LKS_OP_CLIP_FACTOR] = lks_bound_clip_factor,
+    [LKS_OP_ADAMW_CLIPPED] = lks_bound_adamw_clipped,
+    [LKS_OP_LINEAR_GRAD_WEIGHT_SET] = lks_bound_linear_grad_weight,
+    [LKS_OP_ADD_RMSNORM] = lks_bound_add_rmsnorm,
+    [LKS_OP_RMSNORM_GRAD] = lks_bound_rmsnorm_grad,
+    [LKS_OP_ROTARY_SPLIT] = lks_bound_rotary_split,
+    [LKS_OP_ROTARY_SPLIT_GRAD] = lks_bound_rotary_split_grad,
+    [LKS_OP_SWIGLU_PACKED] = lks_bound_swiglu_packed,
+    [LKS_OP_SWIGLU_PACKED_GRAD] = lks_bound_swiglu_packed_grad};
 
 double lks_product_error(const lks_judgement *self, int first, int second)
 {
@@ -86,6 +95,11 @@ void lks_allow_range(lks_judgement *self, int operand, int64_t first, int64_t co
 {
     for (int64_t i = first; i < first + count; i++)
         lks_allow(self, operand, i, error);
+}
+
+void lks_allow_only_flushing(lks_judgement *self, int operand)
+{
+    lks_allow_range(self, operand, 0, lks_operand_elements(&self->operands[operand]), 0);
 }
 
 /* ---- Results ---- */
@@ -159,6 +173,10 @@ lks_status lks_launch_judge(const lks_finished_launch *finished, lks_error *erro
     const bool by_value = launch->profile == LKS_FAST && tolerance != LKS_TOLERANCE_BITS;
     lks_bound_function *bound = by_value ? bounds[launch->op] : NULL;
     lks_judgement self = {.finished = finished, .launch = launch, .operands = launch->operands};
+    for (uint32_t i = 0; i < launch->operand_count; i++) {
+        const bool read = launch->operands[i].access & LKS_READ;
+        self.inputs[i] = read ? finished->before[i] : finished->expected[i];
+    }
     if (bound && !bound(&self))
         return lks_fail_memory(error);
     for (uint32_t i = 0; i < launch->operand_count; i++) {
@@ -169,7 +187,7 @@ lks_status lks_launch_judge(const lks_finished_launch *finished, lks_error *erro
             continue;
         }
         if (!bound)
-            lks_allow_range(&self, (int)i, 0, lks_operand_elements(&launch->operands[i]), 0);
+            lks_allow_only_flushing(&self, (int)i);
         LKS_TRY(report_findings(&self, i, error));
     }
     return LKS_OK;

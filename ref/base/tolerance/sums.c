@@ -2,6 +2,7 @@
 #include "judgement.h"
 
 #include <lockstep/operand.h>
+#include <lockstep/operations.h>
 #include <stdlib.h>
 
 /* What is known of the terms of one sum. */
@@ -59,8 +60,9 @@ static double units_error(const lks_judgement *self)
 
 static void allow_gradient(lks_judgement *self, int gradient, int64_t index, terms sum)
 {
-    const double error =
-        sum_error(sum, lks_input(self, gradient, index), lks_expected(self, gradient, index));
+    const bool adds = self->operands[gradient].access == LKS_ACCUMULATE;
+    const float start = adds ? lks_input(self, gradient, index) : 0;
+    const double error = sum_error(sum, start, lks_expected(self, gradient, index));
     lks_allow(self, gradient, index, sum.magnitude == 0 ? 0 : error + units_error(self));
 }
 
@@ -130,12 +132,14 @@ enum { NO_BIAS = -1 };
 static bool bound_product(lks_judgement *self, factor left, factor right, int bias, int result)
 {
     const bool measured = left.norms && right.norms;
+    const bool is_gradient =
+        lks_operation_of(self->launch->op)->tolerance == LKS_TOLERANCE_POSITION_SUM;
     const double term_error = lks_product_error(self, 0, 1);
     for (int64_t i = 0; measured && i < left.count; i++) {
         for (int64_t j = 0; j < right.count; j++) {
             const int64_t index = i * right.count + j;
             const terms sum = dot_terms(&left.norms[i], &right.norms[j], term_error);
-            if (self->operands[result].access == LKS_ACCUMULATE) {
+            if (is_gradient) {
                 allow_gradient(self, result, index, sum);
                 continue;
             }
@@ -192,7 +196,8 @@ bool lks_bound_linear_grad_bias(lks_judgement *self)
 
 bool lks_bound_rmsnorm_grad_weight(lks_judgement *self)
 {
-    enum { DY, X, RSTD, GRADIENT };
+    enum { DY, X, RSTD };
+    const int gradient = (int)self->launch->operand_count - 2; /* before the status */
     const matrix size = matrix_of(self, DY, true);
     lks_moments *moments = new_moments(size.columns);
     for (int64_t at = 0; moments && at < size.rows; at++) {
@@ -206,7 +211,7 @@ bool lks_bound_rmsnorm_grad_weight(lks_judgement *self)
                             lks_quantum(dy) * lks_quantum(x) * lks_quantum(rstd));
         }
     }
-    return bound_columns(self, moments, GRADIENT);
+    return bound_columns(self, moments, gradient);
 }
 
 typedef struct token {
