@@ -11,7 +11,7 @@ static lks_status write_program(lks_schedule_call *call, lks_engine *engine,
     *call =
         (lks_schedule_call){.engine = engine, .request = request, .training = !request.evaluation};
     lks_driver_begin(&engine->driver, program);
-    lks_residency_begin(&call->residency, engine, program, call->training, request.by_plan);
+    lks_residency_begin(&call->residency, engine, program, call->training, request.whole_stages);
     LKS_TRY(lks_fault_report(&program->fault, error));
     call->sums = lks_sums_of(engine, program, call->training);
     if (!call->training || engine->calls == 0) {
@@ -34,13 +34,13 @@ static void forget_program(lks_schedule_call *call)
 }
 
 /* What a rank says of its program. */
-typedef struct ballot {
+typedef struct proposal {
     uint64_t refuses, wants_padding, signature;
-} ballot;
+} proposal;
 
 /* SHD-13. Shorter rows can need more: more of them fit in a chunk of the loss, and uneven sizes
  * leave gaps. That matters only to a program that would grow the arena. */
-static lks_status compare_with_full(const lks_schedule_call *call, ballot *mine, lks_error *error)
+static lks_status compare_with_full(const lks_schedule_call *call, proposal *mine, lks_error *error)
 {
     const uint64_t needed = call->program.arena_bytes[LKS_MEMORY_DEVICE];
     if (!call->ragged || needed <= call->engine->driver.arena_bytes[LKS_MEMORY_DEVICE])
@@ -54,7 +54,7 @@ static lks_status compare_with_full(const lks_schedule_call *call, ballot *mine,
     return status == LKS_BAD_INPUT ? LKS_OK : status; /* a model may refuse the full shape */
 }
 
-static lks_status inspect(const lks_schedule_call *call, ballot *mine, lks_error *error)
+static lks_status inspect(const lks_schedule_call *call, proposal *mine, lks_error *error)
 {
     LKS_TRY(compare_with_full(call, mine, error));
     mine->signature = lks_program_signature(&call->program);
@@ -78,13 +78,13 @@ static lks_status share_refusal(const lks_host *host, int32_t refuser, lks_error
 
 /* Input that one rank refuses, all refuse (SHP-2). `mine` leaves with what any rank wants, and
  * `alike` says whether the ranks that share shards will communicate in one order (SHD-8). */
-static lks_status agree(const lks_engine *engine, ballot *mine, bool *alike, lks_error *error)
+static lks_status agree(const lks_engine *engine, proposal *mine, bool *alike, lks_error *error)
 {
     const lks_host *host = engine->driver.host;
     const int32_t shards = engine->job->config.shards;
     if (host->ranks == 1 || engine->driver.planning)
         return mine->refuses ? LKS_BAD_INPUT : LKS_OK;
-    ballot *all = calloc((size_t)host->ranks, sizeof *all);
+    proposal *all = calloc((size_t)host->ranks, sizeof *all);
     if (!all)
         return lks_fail_memory(error);
     lks_status status = host->all_gather(host->context, mine, sizeof *mine, all, error);
@@ -103,7 +103,7 @@ static lks_status settle(lks_schedule_call *call, lks_engine *engine, lks_call_r
                          lks_error *error)
 {
     for (;;) {
-        ballot mine = {0};
+        proposal mine = {0};
         bool alike = true;
         lks_status status = write_program(call, engine, request, error);
         if (status == LKS_OK)
@@ -114,36 +114,48 @@ static lks_status settle(lks_schedule_call *call, lks_engine *engine, lks_call_r
         engine->signature = mine.signature;
         if (alike && !mine.wants_padding)
             return LKS_OK;
-        if (request.by_plan && !mine.wants_padding)
+        if (request.whole_stages && !mine.wants_padding)
             return lks_fail(error, LKS_BAD_INPUT,
                             "ranks that share shards ran segments in different orders: a runner "
                             "must choose alike on all of them");
-        request.by_plan = request.by_plan || !mine.wants_padding;
+        request.whole_stages = request.whole_stages || !mine.wants_padding;
         request.padded = request.padded || mine.wants_padding;
         forget_program(call);
     }
+}
+
+/* OFF-2: how many of the call's first uploads the program before has left on the device. */
+static size_t count_preloaded(const lks_engine *engine, const lks_preloads *wanted)
+{
+    const lks_preloads *left = &engine->preloads;
+    size_t count = 0;
+    while (left->left_by == engine->driver.runs && count < left->count && count < wanted->count &&
+           left->groups[count] == wanted->groups[count])
+        count++;
+    return count;
 }
 
 lks_status lks_run_call(lks_engine *engine, lks_call_request request, lks_usage *traffic,
                         lks_error *error)
 {
     lks_schedule_call call;
-    request.by_plan = engine->always_by_plan;
+    request.whole_stages = engine->always_whole_stages;
     lks_status status = settle(&call, engine, request, error);
-    if (status == LKS_OK && call.request.by_plan && engine->driver.host->rank == 0)
+    if (status == LKS_OK && call.request.whole_stages && engine->driver.host->rank == 0)
         lks_log_write(&engine->job->config.log, LKS_LOG_WARNING,
                       "modules take different paths on ranks that share shards, so this call "
                       "gathers whole stages at once. The results are right, but it needs more "
                       "memory");
     if (status == LKS_OK)
-        status = lks_driver_run(&engine->driver, &call.program, error);
+        status = lks_driver_run(&engine->driver, &call.program,
+                                count_preloaded(engine, &call.residency.first_uploads), error);
     else if (status != LKS_BAD_INPUT)
         lks_driver_check(&engine->driver, status, error);
     if (status == LKS_OK) {
         lks_program_count_traffic(&call.program, traffic);
         traffic->uploaded_bytes += call.residency.uploaded_bytes;
-        engine->carry = call.residency.first_uploads;
-        engine->carry.left_by = call.training ? 0 : engine->driver.runs;
+        engine->preloads = call.residency.first_uploads;
+        engine->preloads.left_by = call.training ? 0 : engine->driver.runs;
     }
     forget_program(&call);
     return status;

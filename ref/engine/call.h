@@ -24,8 +24,8 @@ typedef struct lks_call_request {
     lks_totals totals;
     lks_readout *evaluation; /* where an evaluation's sums go; NULL in training */
     /* Set only when the program has to be written again. */
-    bool padded;  /* every microbatch has the batch's positions (SHD-13) */
-    bool by_plan; /* SHD-8 */
+    bool padded;       /* every microbatch has the batch's positions (SHD-13) */
+    bool whole_stages; /* SHD-8 */
 } lks_call_request;
 
 typedef struct lks_schedule_call {
@@ -55,8 +55,8 @@ void lks_split_batch(lks_schedule_call *call);
 void lks_free_shapes(lks_schedule_call *call);
 
 /* emit.c: turning what was recorded into commands. */
-void lks_emit_step(lks_schedule_call *call, lks_microbatch *microbatch, lks_pass *pass, size_t unit,
-                   const lks_step *step);
+void lks_emit_node(lks_schedule_call *call, lks_microbatch *microbatch, lks_pass *pass, size_t unit,
+                   const lks_node *node);
 /* SEND_F, RECV_F, SEND_B or RECV_B. */
 void lks_emit_transfer(lks_schedule_call *call, const lks_action *action, const char *label);
 

@@ -106,17 +106,17 @@ static lks_status measure(lks_driver *driver, const lks_program *program, bool i
     bool stored = samples != NULL;
     if (samples) {
         samples[0] = driver->lasting;
-        lks_program_timeline(program, samples);
+        lks_program_sample_memory(program, samples);
         if (is_peak)
             note_peak(driver, program, samples);
     }
     for (size_t c = 0; stored && driver->planning && c < program->commands.count; c++)
-        stored = LKS_PUSH(&driver->pool, &driver->timeline, &samples[c]);
+        stored = LKS_PUSH(&driver->pool, &driver->samples, &samples[c]);
     free(samples);
     return stored ? LKS_OK : lks_fail_memory(error);
 }
 
-/* An arena holds nothing between programs, but for carried uploads, which can be done again. */
+/* An arena holds nothing between programs, but for preloads, which can be done again. */
 static lks_status grow_arena(lks_driver *driver, lks_memory memory, uint64_t bytes,
                              lks_error *error)
 {
@@ -129,7 +129,8 @@ static lks_status grow_arena(lks_driver *driver, lks_memory memory, uint64_t byt
     return driver->table->allocate(driver->device, memory, bytes, &driver->arenas[memory], error);
 }
 
-static lks_status run(lks_driver *driver, const lks_program *program, lks_error *error)
+static lks_status run(lks_driver *driver, const lks_program *program, size_t preloaded,
+                      lks_error *error)
 {
     const bool grows =
         program->arena_bytes[LKS_MEMORY_DEVICE] > driver->arena_bytes[LKS_MEMORY_DEVICE];
@@ -140,12 +141,13 @@ static lks_status run(lks_driver *driver, const lks_program *program, lks_error 
         LKS_TRY(measure(driver, program, grows, error));
     for (size_t memory = 0; memory < LKS_ARENAS; memory++)
         LKS_TRY(grow_arena(driver, (lks_memory)memory, program->arena_bytes[memory], error));
-    return lks_issue(driver, program, !grows, error);
+    return lks_issue(driver, program, grows ? 0 : preloaded, error);
 }
 
-lks_status lks_driver_run(lks_driver *driver, const lks_program *program, lks_error *error)
+lks_status lks_driver_run(lks_driver *driver, const lks_program *program, size_t preloaded,
+                          lks_error *error)
 {
-    return lks_driver_check(driver, run(driver, program, error), error);
+    return lks_driver_check(driver, run(driver, program, preloaded, error), error);
 }
 
 lks_status lks_driver_submit(lks_driver *driver, lks_program *program, lks_usage *usage,
@@ -155,7 +157,7 @@ lks_status lks_driver_submit(lks_driver *driver, lks_program *program, lks_usage
     if (status == LKS_OK)
         status = lks_driver_admit(driver, program, error);
     if (status == LKS_OK)
-        status = run(driver, program, error);
+        status = run(driver, program, 0, error);
     if (status == LKS_OK && usage)
         lks_program_count_traffic(program, usage);
     /* Stop the device first: what is queued there points into the program. */

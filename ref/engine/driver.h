@@ -24,7 +24,7 @@ typedef struct lks_driver {
     uint64_t arena_bytes[LKS_ARENAS];
     lks_memory_sample lasting; /* device memory outside the arena */
     lks_usage usage;
-    lks_memory_samples timeline; /* of the programs so far, when planning */
+    lks_memory_samples samples; /* of the programs so far, when planning */
 } lks_driver;
 
 lks_status lks_driver_open(lks_driver *driver, const lks_job *job, const lks_port *port,
@@ -40,14 +40,16 @@ lks_status lks_driver_allocate(lks_driver *driver, lks_memory memory, lks_memory
 void lks_driver_begin(lks_driver *driver, lks_program *program);
 /* LKS_BAD_INPUT if the finished program would pass the job's limit on device memory. */
 lks_status lks_driver_admit(const lks_driver *driver, const lks_program *program, lks_error *error);
-/* Runs a finished program to its end. A failure stops every rank. */
-lks_status lks_driver_run(lks_driver *driver, const lks_program *program, lks_error *error);
+/* Runs a finished program to its end. The program before has done its first `preloaded` preloads.
+ * A failure stops every rank. */
+lks_status lks_driver_run(lks_driver *driver, const lks_program *program, size_t preloaded,
+                          lks_error *error);
 /* Finishes, admits, runs and frees a program, adding its traffic to `usage` if that is given. */
 lks_status lks_driver_submit(lks_driver *driver, lks_program *program, lks_usage *usage,
                              lks_error *error);
 
-/* issue.c. `carried` says that the arena still holds what the program before left there. */
-lks_status lks_issue(lks_driver *driver, const lks_program *program, bool carried,
+/* issue.c */
+lks_status lks_issue(lks_driver *driver, const lks_program *program, size_t preloaded,
                      lks_error *error);
 
 #endif

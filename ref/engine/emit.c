@@ -1,4 +1,4 @@
-/* Turning a microbatch's recorded steps and boundaries into commands. */
+/* Turning a microbatch's recorded nodes and boundaries into commands. */
 #include "call.h"
 #include "globs.h"
 #include "sizes.h"
@@ -106,11 +106,11 @@ typedef struct emitting {
 static lks_ref locate_parameter(const emitting *at, const lks_storage *storage)
 {
     lks_residency *residency = &at->call->residency;
-    const lks_seat seat = at->call->engine->job->seats[storage->index];
+    const lks_membership membership = at->call->engine->job->memberships[storage->index];
     const lks_ref group = storage->kind == LKS_STORAGE_WEIGHT
-                              ? lks_pass_weights(residency, at->pass, seat.group, at->unit)
-                              : lks_pass_gradient(residency, seat.group);
-    return lks_ref_range(group, seat.offset, storage->elements);
+                              ? lks_pass_weights(residency, at->pass, membership.group, at->unit)
+                              : lks_pass_gradient(residency, membership.group);
+    return lks_ref_range(group, membership.offset, storage->elements);
 }
 
 /* Where a storage starts on the device. */
@@ -142,7 +142,7 @@ static lks_ref locate(const emitting *at, uint32_t id)
     }
 }
 
-static lks_ref view_from(const emitting *at, const lks_step_operand *operand, lks_ref start)
+static lks_ref view_from(const emitting *at, const lks_node_operand *operand, lks_ref start)
 {
     lks_ref ref = {start.slot, at->recording->views.at[operand->view].operand};
     ref.operand.offset += start.operand.offset;
@@ -152,10 +152,10 @@ static lks_ref view_from(const emitting *at, const lks_step_operand *operand, lk
 }
 
 /* The live positions of the first operand's rows. */
-static const int64_t *lengths_of(const emitting *at, const lks_step *step)
+static const int64_t *lengths_of(const emitting *at, const lks_node *node)
 {
     const lks_microbatch *microbatch = at->microbatch;
-    const lks_view *view = &at->recording->views.at[step->operands[0].view];
+    const lks_view *view = &at->recording->views.at[node->operands[0].view];
     const int64_t rows = view->operand.shape[0], positions = view->operand.shape[1];
     if (!microbatch->lengths || view->operand.rank != 3 || view->row + rows > microbatch->rows)
         return NULL;
@@ -168,20 +168,20 @@ static const int64_t *lengths_of(const emitting *at, const lks_step *step)
     return lengths;
 }
 
-/* ---- Steps ---- */
+/* ---- Nodes ---- */
 
-static void emit_launch(const emitting *at, const lks_step *step)
+static void emit_launch(const emitting *at, const lks_node *node)
 {
     lks_ref refs[LKS_MAX_OPERANDS];
-    for (uint32_t i = 0; i < step->count; i++)
-        refs[i] = view_from(at, &step->operands[i], locate(at, step->operands[i].storage));
-    const lks_command command = {.label = step->module->name,
-                                 .launch = {step->op, step->scalars, lengths_of(at, step)}};
-    lks_program_launch(&at->call->program, command, refs, step->count);
+    for (uint32_t i = 0; i < node->count; i++)
+        refs[i] = view_from(at, &node->operands[i], locate(at, node->operands[i].storage));
+    const lks_command command = {.label = node->module->name,
+                                 .launch = {node->op, node->scalars, lengths_of(at, node)}};
+    lks_program_launch(&at->call->program, command, refs, node->count);
 }
 
 typedef struct host_work {
-    const lks_step *step;
+    const lks_node *node;
     const int64_t *lengths;
     lks_host_tensor tensors[LKS_MAX_OPERANDS];
 } host_work;
@@ -189,22 +189,22 @@ typedef struct host_work {
 static lks_status run_host_work(void *context, void *const *data, lks_error *error)
 {
     host_work *work = context;
-    for (uint32_t i = 0; i < work->step->count; i++)
+    for (uint32_t i = 0; i < work->node->count; i++)
         work->tensors[i].data = work->tensors[i].type == LKS_NO_TYPE ? NULL : *data++;
     const lks_status status =
-        work->step->work(work->step->context, work->tensors, work->lengths, error);
+        work->node->work(work->node->context, work->tensors, work->lengths, error);
     if (status != LKS_OK)
-        lks_error_prefix(error, "%s", work->step->module->name);
+        lks_error_prefix(error, "%s", work->node->module->name);
     return status;
 }
 
-static void emit_host_work(const emitting *at, const lks_step *step)
+static void emit_host_work(const emitting *at, const lks_node *node)
 {
     lks_program *program = &at->call->program;
-    host_work work = {.step = step, .lengths = lengths_of(at, step)};
+    host_work work = {.node = node, .lengths = lengths_of(at, node)};
     lks_ref on_device[LKS_MAX_OPERANDS] = {0}, on_host[LKS_MAX_OPERANDS] = {0};
-    for (uint32_t i = 0; i < step->count; i++) {
-        const lks_step_operand *operand = &step->operands[i];
+    for (uint32_t i = 0; i < node->count; i++) {
+        const lks_node_operand *operand = &node->operands[i];
         const lks_storage *storage = &at->recording->storages.at[operand->storage];
         const lks_operand *view = &at->recording->views.at[operand->view].operand;
         work.tensors[i] = (lks_host_tensor){NULL, view->type, shape_of(view)};
@@ -220,31 +220,32 @@ static void emit_host_work(const emitting *at, const lks_step *step)
         }
     }
     lks_program_host_call(program, LKS_ON_COMPUTE, run_host_work, &work, sizeof work, on_host,
-                          step->count);
-    for (uint32_t i = 0; i < step->count; i++) {
-        if (on_host[i].slot && step->operands[i].access != LKS_READ)
+                          node->count);
+    for (uint32_t i = 0; i < node->count; i++) {
+        if (on_host[i].slot && node->operands[i].access != LKS_READ)
             lks_program_copy(program, LKS_ON_COMPUTE, on_host[i], on_device[i]);
     }
 }
 
-void lks_emit_step(lks_schedule_call *call, lks_microbatch *microbatch, lks_pass *pass, size_t unit,
-                   const lks_step *step)
+void lks_emit_node(lks_schedule_call *call, lks_microbatch *microbatch, lks_pass *pass, size_t unit,
+                   const lks_node *node)
 {
     const emitting at = {call, microbatch, &microbatch->shaped->recording, pass, unit};
     /* Groups come and go for an empty microbatch too: other ranks need this one's shard. */
-    for (uint32_t i = 0; i < step->count; i++) {
-        const lks_storage *storage = &at.recording->storages.at[step->operands[i].storage];
+    for (uint32_t i = 0; i < node->count; i++) {
+        const lks_storage *storage = &at.recording->storages.at[node->operands[i].storage];
         if (storage->kind == LKS_STORAGE_WEIGHT || storage->kind == LKS_STORAGE_GRADIENT)
             locate_parameter(&at, storage);
     }
-    if (microbatch->rows > 0 && step->work)
-        emit_host_work(&at, step);
+    if (microbatch->rows > 0 && node->work)
+        emit_host_work(&at, node);
     else if (microbatch->rows > 0)
-        emit_launch(&at, step);
-    for (uint32_t i = 0; i < step->count; i++) {
-        const lks_storage *storage = &at.recording->storages.at[step->operands[i].storage];
+        emit_launch(&at, node);
+    for (uint32_t i = 0; i < node->count; i++) {
+        const lks_storage *storage = &at.recording->storages.at[node->operands[i].storage];
         if (storage->kind == LKS_STORAGE_GRADIENT)
-            lks_pass_added(&call->residency, pass, call->engine->job->seats[storage->index].group);
+            lks_pass_added(&call->residency, pass,
+                           call->engine->job->memberships[storage->index].group);
     }
 }
 
@@ -273,10 +274,11 @@ void lks_emit_transfer(lks_schedule_call *call, const lks_action *action, const 
                                                      &storage->elements, 1)};
         refs[i].operand.name = storage->name;
     }
-    const lks_command command = {.kind = LKS_DO_TRANSFER,
-                                 .stream = LKS_ON_TRANSFER,
-                                 .label = label,
-                                 .talk = {.team = call->engine->pipeline,
-                                          .peer = lks_schedule_stage_rank(job->schedule, other)}};
+    const lks_command command = {
+        .kind = LKS_DO_TRANSFER,
+        .stream = LKS_ON_TRANSFER,
+        .label = label,
+        .communication = {.comm = call->engine->pipeline,
+                          .peer = lks_schedule_stage_rank(job->schedule, other)}};
     lks_program_add(&call->program, command, refs, count);
 }

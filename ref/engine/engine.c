@@ -5,8 +5,8 @@
 
 #include <stdlib.h>
 
-static lks_status open_holding(lks_engine *engine, const lks_group *group, lks_holding *holding,
-                               lks_error *error)
+static lks_status open_group(lks_engine *engine, const lks_group *group, lks_local_group *local,
+                             lks_error *error)
 {
     static const char *const suffixes[] = {"", ":gradient", ":first moment", ":second moment"};
     static const lks_memory_kind kinds[] = {LKS_KIND_WEIGHTS, LKS_KIND_GRADIENTS,
@@ -14,20 +14,20 @@ static lks_status open_holding(lks_engine *engine, const lks_group *group, lks_h
     const lks_job *job = engine->job;
     const bool offloaded = job->offload.level != LKS_OFFLOAD_NONE && !group->pinned;
     const lks_memory host = job->offload.low_host_memory ? LKS_MEMORY_PAGEABLE : LKS_MEMORY_LOCKED;
-    holding->group = group;
-    holding->weight_bytes =
+    local->group = group;
+    local->weight_bytes =
         (uint64_t)lks_group_payload(job, group, engine->place.shard) * sizeof(float);
-    engine->driver.usage.pinned_bytes += group->pinned ? holding->weight_bytes : 0;
+    engine->driver.usage.pinned_bytes += group->pinned ? local->weight_bytes : 0;
     for (size_t state = 0; state < LKS_STATE_COUNT; state++) {
-        holding->homes[state] = (lks_home){
+        local->homes[state] = (lks_home){
             .name = lks_pool_print(&engine->pool, "%s%s", group->name, suffixes[state]),
             .type = state == LKS_STATE_GRADIENT ? lks_sum_type(job->config.profile) : LKS_F32,
             .count = state == LKS_STATE_WEIGHT ? group->shard
                                                : lks_group_trained(group, engine->place.shard),
             .kind = kinds[state],
             .memory = offloaded ? host : LKS_MEMORY_DEVICE,
-            .vault = offloaded && job->offload.directory ? &engine->vault : NULL};
-        LKS_TRY(lks_home_open(&holding->homes[state], &engine->driver, error));
+            .file = offloaded && job->offload.directory ? &engine->file : NULL};
+        LKS_TRY(lks_home_open(&local->homes[state], &engine->driver, error));
     }
     return lks_fault_report(&engine->fault, error);
 }
@@ -56,16 +56,16 @@ static lks_status set_up(lks_engine *engine, const lks_port *port, const lks_hos
     const lks_job *job = engine->job;
     LKS_TRY(lks_driver_open(&engine->driver, job, port, host, planning, error));
     if (job->offload.directory && !planning)
-        LKS_TRY(lks_vault_open(&engine->vault, job->offload.directory, error));
-    engine->holdings = LKS_NEW(&engine->pool, lks_holding, job->groups.count);
-    if (!engine->holdings)
+        LKS_TRY(lks_offload_file_open(&engine->file, job->offload.directory, error));
+    engine->local_groups = LKS_NEW(&engine->pool, lks_local_group, job->groups.count);
+    if (!engine->local_groups)
         return lks_fail_memory(error);
     for (size_t g = 0; g < job->groups.count; g++) {
         if (lks_group_on_rank(job, &job->groups.at[g], engine->place.pipeline))
-            LKS_TRY(open_holding(engine, &job->groups.at[g], &engine->holdings[g], error));
+            LKS_TRY(open_group(engine, &job->groups.at[g], &engine->local_groups[g], error));
     }
     LKS_TRY(open_sums(engine, error));
-    LKS_TRY(lks_open_teams(engine, error));
+    LKS_TRY(lks_open_communicators(engine, error));
     engine->has_weights = planning;
     if (planning)
         return LKS_OK;
@@ -86,7 +86,7 @@ lks_status lks_engine_open(const lks_job *job, const lks_port *port, const lks_h
     made->pool.fault = &made->fault;
     made->job = job;
     made->place = lks_job_place(job, host->rank);
-    made->vault.descriptor = -1;
+    made->file.descriptor = -1;
     const lks_status status =
         lks_driver_check(&made->driver, set_up(made, port, host, planning, error), error);
     if (status == LKS_OK)
@@ -107,7 +107,7 @@ void lks_engine_free(lks_engine *engine)
     if (!engine)
         return;
     lks_driver_close(&engine->driver);
-    lks_vault_close(&engine->vault);
+    lks_offload_file_close(&engine->file);
     lks_pool_free(&engine->pool);
     free(engine);
 }

@@ -35,10 +35,10 @@ static const char *label_of(lks_run *run, const char *before, const lks_action *
 }
 
 /* EXE-2: B is I and W together, in the order in which they were recorded. */
-static bool runs_step(lks_action_kind kind, const lks_step *step)
+static bool runs_node(lks_action_kind kind, const lks_node *node)
 {
-    return (kind != LKS_ACTION_I || step->phase == LKS_PHASE_I) &&
-           (kind != LKS_ACTION_W || step->phase == LKS_PHASE_W);
+    return (kind != LKS_ACTION_I || node->phase == LKS_PHASE_I) &&
+           (kind != LKS_ACTION_W || node->phase == LKS_PHASE_W);
 }
 
 static size_t unit_at(const lks_run *run, const cursor *at, size_t segment)
@@ -47,7 +47,7 @@ static size_t unit_at(const lks_run *run, const cursor *at, size_t segment)
     return at->part->kind == LKS_ACTION_F ? start[0] + segment : start[1] - 1 - segment;
 }
 
-static const lks_steps *steps_at(const lks_run *run, const cursor *at, size_t segment)
+static const lks_nodes *nodes_at(const lks_run *run, const cursor *at, size_t segment)
 {
     const lks_recording *recording =
         &run->call->microbatches[at->part->microbatch].shaped->recording;
@@ -60,13 +60,13 @@ static void count_gradients_due(const lks_run *run, cursor *at)
     const lks_recording *recording =
         &run->call->microbatches[at->part->microbatch].shaped->recording;
     for (size_t segment = 0; segment < at->segments; segment++) {
-        const lks_steps *steps = steps_at(run, at, segment);
-        for (size_t s = 0; s < steps->count; s++) {
-            const lks_step *step = &steps->at[s];
-            for (uint32_t i = 0; i < step->count && runs_step(at->part->kind, step); i++) {
-                const lks_storage *storage = &recording->storages.at[step->operands[i].storage];
+        const lks_nodes *nodes = nodes_at(run, at, segment);
+        for (size_t s = 0; s < nodes->count; s++) {
+            const lks_node *node = &nodes->at[s];
+            for (uint32_t i = 0; i < node->count && runs_node(at->part->kind, node); i++) {
+                const lks_storage *storage = &recording->storages.at[node->operands[i].storage];
                 if (storage->kind == LKS_STORAGE_GRADIENT)
-                    at->pass.visits[run->call->engine->job->seats[storage->index].group]
+                    at->pass.uses[run->call->engine->job->memberships[storage->index].group]
                         .gradients_due++;
             }
         }
@@ -75,8 +75,10 @@ static void count_gradients_due(const lks_run *run, cursor *at)
 
 static void issue_transfer(lks_run *run, size_t place)
 {
-    run->call->program.action = place;
+    lks_program *program = &run->call->program;
+    const size_t first = program->commands.count;
     lks_emit_transfer(run->call, &run->row[place], label_of(run, "PP:", &run->row[place], ""));
+    lks_program_attribute(program, first, place);
 }
 
 static bool result_exists(const lks_run *run, const lks_action *send)
@@ -102,7 +104,6 @@ static void send_early(lks_run *run)
             break;
         issue_transfer(run, run->next);
     }
-    run->call->program.action = run->current;
 }
 
 uint32_t lks_run_cursors(const lks_run *run)
@@ -122,15 +123,16 @@ void lks_run_advance(lks_run *run, uint32_t which)
     lks_schedule_call *call = run->call;
     cursor *at = &run->cursors[which];
     const size_t unit = unit_at(run, at, at->done);
-    const lks_steps *steps = steps_at(run, at, at->done);
+    const lks_nodes *nodes = nodes_at(run, at, at->done);
     const char *name = call->engine->job->model->units.at[unit].module->name;
     lks_program_span(&call->program, LKS_DO_BEGIN_SEGMENT, label_of(run, "", at->part, name));
-    if (at->done++ == 0)
+    if (at->done == 0)
         lks_pass_begin(&call->residency, &at->pass);
-    for (size_t s = 0; s < steps->count && lks_call_ok(call); s++) {
-        if (runs_step(at->part->kind, &steps->at[s]))
-            lks_emit_step(call, &call->microbatches[at->part->microbatch], &at->pass, unit,
-                          &steps->at[s]);
+    at->done++;
+    for (size_t s = 0; s < nodes->count && lks_call_ok(call); s++) {
+        if (runs_node(at->part->kind, &nodes->at[s]))
+            lks_emit_node(call, &call->microbatches[at->part->microbatch], &at->pass, unit,
+                          &nodes->at[s]);
     }
     lks_program_span(&call->program, LKS_DO_END_SEGMENT, NULL);
     if (at->done < at->segments)
@@ -185,8 +187,8 @@ static void issue_compute(lks_run *run, const lks_action *action)
         cursor *at = &run->cursors[c];
         at->part = action->part_count > 0 ? &action->parts[c] : action;
         at->pass = (lks_pass){at->part->stage, at->part->kind,
-                              LKS_NEW(&scratch, lks_visit, job->groups.count)};
-        if (!at->pass.visits || (!call->training && has_backward_only(at->part->kind)))
+                              LKS_NEW(&scratch, lks_group_use, job->groups.count)};
+        if (!at->pass.uses || (!call->training && has_backward_only(at->part->kind)))
             continue;
         at->segments = job->stage_start[at->part->stage + 1] - job->stage_start[at->part->stage];
         count_gradients_due(run, at);
@@ -205,7 +207,8 @@ void lks_execute_row(lks_schedule_call *call)
     lks_run run = {.call = call};
     run.row = lks_schedule_row(engine->job->schedule, engine->place.pipeline, &run.row_count);
     while (run.next < run.row_count && lks_call_ok(call)) {
-        call->program.action = run.current = run.next++;
+        const size_t first = call->program.commands.count;
+        run.current = run.next++;
         const lks_action *action = &run.row[run.current];
         if (!call->training && has_backward_only(action->kind))
             continue;
@@ -215,9 +218,9 @@ void lks_execute_row(lks_schedule_call *call)
             issue_transfer(&run, run.current);
         else
             lks_residency_apply(&call->residency, action);
+        lks_program_attribute(&call->program, first, run.current);
         if (!lks_call_ok(call))
             lks_blame_action(engine->job, engine->driver.host->rank, run.current,
                              &call->program.fault.error);
     }
-    call->program.action = LKS_NOWHERE;
 }

@@ -116,7 +116,8 @@ static lks_status choose(fitting *fit, lks_error *error)
             return LKS_OK;
         pin_all(job, false);
     }
-    job->prefetch = depth_is_open ? 0 : job->prefetch;
+    if (depth_is_open)
+        job->prefetch = 0;
     LKS_TRY(replan(fit, error));
     if (!fit->fits)
         return LKS_OK;

@@ -220,20 +220,20 @@ static void gather_members(grouping *g, size_t u)
         if (!group)
             return;
         group->on_stage[g->unit_keys[u].stage] = true;
-        job->seats[p].group = (size_t)(group - job->groups.at);
+        job->memberships[p].group = (size_t)(group - job->groups.at);
         if (is_new)
             LKS_PUSH(&job->pool, &group->members, &parameter);
     }
 }
 
-/* Seats the members that train, or those that do not, from `end` on, and gives the new end. */
-static int64_t seat_members(lks_job *job, const lks_group *group, bool trains, int64_t end)
+/* Places the members that train, or those that do not, from `end` on, and gives the new end. */
+static int64_t place_members(lks_job *job, const lks_group *group, bool trains, int64_t end)
 {
     for (size_t m = 0; m < group->members.count && end <= LKS_MAX_ELEMENTS; m++) {
         const lks_parameter *parameter = group->members.at[m];
         if (job->trains[parameter->index] != trains)
             continue;
-        job->seats[parameter->index].offset = end;
+        job->memberships[parameter->index].offset = end;
         end += lks_round_up(parameter->elements, LKS_GROUP_ALIGNMENT);
     }
     return end;
@@ -256,8 +256,8 @@ static void finish_group(const grouping *g, lks_group *group, key k)
     group->name = last_module == k.module
                       ? k.module->name
                       : lks_pool_print(&job->pool, "%s to %s", k.module->name, last_module->name);
-    const int64_t trained = seat_members(job, group, true, 0);
-    const int64_t elements = seat_members(job, group, false, trained);
+    const int64_t trained = place_members(job, group, true, 0);
+    const int64_t elements = place_members(job, group, false, trained);
     if (elements > LKS_MAX_ELEMENTS / 2)
         lks_fault_set(&job->fault, LKS_BAD_INPUT, "%s has more than 2^47 elements", k.module->name);
     group->shard = lks_round_up(lks_ceil_div(elements, job->config.shards), LKS_GROUP_ALIGNMENT);

@@ -9,44 +9,44 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-lks_status lks_vault_open(lks_vault *vault, const char *directory, lks_error *error)
+lks_status lks_offload_file_open(lks_offload_file *file, const char *directory, lks_error *error)
 {
     lks_pool pool = {0};
     char *path = lks_pool_print(&pool, "%s/lockstep-offload-XXXXXX", directory);
     if (!path)
         return lks_fail_memory(error);
     (void)mkdir(directory, 0777); /* if this matters, the next call says why */
-    vault->directory = directory;
-    vault->descriptor = mkstemp(path);
-    if (vault->descriptor < 0)
+    file->directory = directory;
+    file->descriptor = mkstemp(path);
+    if (file->descriptor < 0)
         lks_error_errno(error, "cannot make a file in the offload folder %s", directory);
     else
         (void)unlink(path);
     lks_pool_free(&pool);
-    return vault->descriptor < 0 ? LKS_BAD_INPUT : LKS_OK;
+    return file->descriptor < 0 ? LKS_BAD_INPUT : LKS_OK;
 }
 
-void lks_vault_close(lks_vault *vault)
+void lks_offload_file_close(lks_offload_file *file)
 {
-    if (vault->descriptor >= 0)
-        (void)close(vault->descriptor);
+    if (file->descriptor >= 0)
+        (void)close(file->descriptor);
 }
 
 lks_status lks_home_open(lks_home *home, lks_driver *driver, lks_error *error)
 {
     const uint64_t bytes = (uint64_t)home->count * lks_type_bytes(home->type);
-    if (home->vault) {
-        home->vault_offset = home->vault->bytes;
-        home->vault->bytes += bytes;
+    if (home->file) {
+        home->file_offset = home->file->bytes;
+        home->file->bytes += bytes;
     }
-    if (home->vault || bytes == 0)
+    if (home->file || bytes == 0)
         return LKS_OK;
     return lks_driver_allocate(driver, home->memory, home->kind, bytes, &home->buffer, error);
 }
 
 static bool is_in(const lks_home *home, lks_memory memory)
 {
-    return !home->vault && home->memory == memory;
+    return !home->file && home->memory == memory;
 }
 
 bool lks_home_on_device(const lks_home *home)
@@ -69,7 +69,7 @@ static lks_ref own_range(lks_program *program, lks_home *home, int64_t first, in
 
 /* A move between locked staging, which is operand 0, and a file or pageable operand 1. */
 typedef struct host_move {
-    const lks_vault *vault;
+    const lks_offload_file *file;
     uint64_t offset, bytes;
     bool stores;
 } host_move;
@@ -77,8 +77,9 @@ typedef struct host_move {
 static lks_status move_on_host(void *context, void *const *data, lks_error *error)
 {
     const host_move *move = context;
-    if (!move->vault) {
-        memcpy(data[move->stores], data[!move->stores], move->bytes);
+    if (!move->file) {
+        void *staging = data[0], *pageable = data[1];
+        memcpy(move->stores ? pageable : staging, move->stores ? staging : pageable, move->bytes);
         return LKS_OK;
     }
     for (uint64_t done = 0; done < move->bytes;) {
@@ -86,11 +87,11 @@ static lks_status move_on_host(void *context, void *const *data, lks_error *erro
         const off_t offset = (off_t)(move->offset + done);
         errno = EIO; /* stands if the file ends early */
         const ssize_t moved = move->stores
-                                  ? pwrite(move->vault->descriptor, at, move->bytes - done, offset)
-                                  : pread(move->vault->descriptor, at, move->bytes - done, offset);
+                                  ? pwrite(move->file->descriptor, at, move->bytes - done, offset)
+                                  : pread(move->file->descriptor, at, move->bytes - done, offset);
         if (moved <= 0 && errno != EINTR) {
             lks_error_errno(error, "cannot %s the offload folder %s",
-                            move->stores ? "write to" : "read from", move->vault->directory);
+                            move->stores ? "write to" : "read from", move->file->directory);
             return LKS_IO_ERROR;
         }
         done += moved > 0 ? (uint64_t)moved : 0;
@@ -102,9 +103,9 @@ static void add_host_move(lks_program *program, lks_home *home, int64_t first, l
                           bool stores)
 {
     lks_ref own = own_range(program, home, first, staging.operand.shape[0]);
-    const host_move move = {home->vault, home->vault_offset + own.operand.offset,
+    const host_move move = {home->file, home->file_offset + own.operand.offset,
                             lks_operand_span_bytes(&own.operand), stores};
-    if (home->vault)
+    if (home->file)
         own.operand.type = LKS_NO_TYPE;
     const lks_ref refs[] = {lks_ref_with(staging, stores ? LKS_READ : LKS_WRITE),
                             lks_ref_with(own, stores ? LKS_WRITE : LKS_READ)};

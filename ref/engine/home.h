@@ -9,14 +9,14 @@
 enum { LKS_STAGING_ELEMENTS = 1 << 20 };
 
 /* One rank's offload file. It has no name, so nobody else can have left or can find it (OFF-7). */
-typedef struct lks_vault {
+typedef struct lks_offload_file {
     int descriptor; /* -1 if there is none, as in a plan */
     const char *directory;
     uint64_t bytes;
-} lks_vault;
+} lks_offload_file;
 
-lks_status lks_vault_open(lks_vault *vault, const char *directory, lks_error *error);
-void lks_vault_close(lks_vault *vault);
+lks_status lks_offload_file_open(lks_offload_file *file, const char *directory, lks_error *error);
+void lks_offload_file_close(lks_offload_file *file);
 
 typedef struct lks_home {
     const char *name;
@@ -24,10 +24,10 @@ typedef struct lks_home {
     int64_t count;
     lks_memory_kind kind;
     lks_memory memory;
-    lks_vault *vault; /* if set, the home is there and `memory` means nothing */
+    lks_offload_file *file; /* if set, the home is there and `memory` means nothing */
     /* Set by lks_home_open. */
     lks_buffer *buffer;
-    uint64_t vault_offset;
+    uint64_t file_offset;
     /* Its slot in the program with this serial. */
     uint64_t serial;
     lks_ref whole;
@@ -37,7 +37,7 @@ lks_status lks_home_open(lks_home *home, lks_driver *driver, lks_error *error);
 bool lks_home_on_device(const lks_home *home);
 
 /* Room for elements [first, first + count) in device or locked memory: the home itself, if it is
- * there. Weights on a visit count as gathered. */
+ * there. Fetched weights count as gathered. */
 lks_ref lks_home_room(lks_program *program, lks_home *home, int64_t first, int64_t count,
                       lks_memory memory);
 /* Such room, holding the elements. */

@@ -8,7 +8,7 @@ enum { LONG_WAIT_MS = 1000, DEEPEST_SPAN = 2 };
 typedef struct issuing {
     lks_driver *driver;
     const lks_program *program;
-    bool carried;
+    size_t preloaded;
     lks_event **signals; /* for each command that has one */
     size_t events_used;
     size_t current; /* the command at hand, for a message */
@@ -118,14 +118,16 @@ static lks_status issue_work(const issuing *at, const lks_command *command, lks_
         return table->host_call(device, stream, command->host.function, command->host.context,
                                 operands, count, error);
     case LKS_DO_COLLECTIVE:
-        return table->collective(device, stream, command->talk.team->communicator,
-                                 command->talk.collective, &operands[0], &operands[1], error);
+        return table->collective(device, stream, command->communication.comm->communicator,
+                                 command->communication.collective, &operands[0], &operands[1],
+                                 error);
     default:
         for (uint32_t i = 0; i < count; i++)
-            transfers[i] = (lks_transfer){command->talk.peer, operands[i]};
-        return count == 0 ? LKS_OK
-                          : table->transfer(device, stream, command->talk.team->communicator,
-                                            transfers, count, error);
+            transfers[i] = (lks_transfer){command->communication.peer, operands[i]};
+        return count == 0
+                   ? LKS_OK
+                   : table->transfer(device, stream, command->communication.comm->communicator,
+                                     transfers, count, error);
     }
 }
 
@@ -146,10 +148,11 @@ static lks_status issue_command(issuing *at, const lks_command *command, lks_err
     LKS_TRY(issue_waits(at, command, error));
     for (size_t i = 0; on_compute && i < at->unopened_count; i++)
         LKS_TRY(annotate(at, LKS_ON_COMPUTE, at->unopened[i], error));
-    at->unopened_count = on_compute ? 0 : at->unopened_count;
+    if (on_compute)
+        at->unopened_count = 0;
     if (command->kind == LKS_DO_END_ACTION || command->kind == LKS_DO_END_SEGMENT)
         return annotate(at, LKS_ON_COMPUTE, NULL, error);
-    if (command->carried && at->carried)
+    if (command->preload > 0 && command->preload <= at->preloaded)
         return LKS_OK;
     if (on_compute)
         return issue_work(at, command, error);
@@ -212,11 +215,12 @@ static size_t failed_action(const issuing *at)
     return at->current < at->program->commands.count ? commands[at->current].action : LKS_NOWHERE;
 }
 
-lks_status lks_issue(lks_driver *driver, const lks_program *program, bool carried, lks_error *error)
+lks_status lks_issue(lks_driver *driver, const lks_program *program, size_t preloaded,
+                     lks_error *error)
 {
     issuing at = {.driver = driver,
                   .program = program,
-                  .carried = carried,
+                  .preloaded = preloaded,
                   .signals = calloc(program->commands.count, sizeof(lks_event *))};
     if (!at.signals)
         return lks_fail_memory(error);

@@ -44,7 +44,8 @@ static lks_status read_offload(lks_job *job, lks_error *error)
                             "pins and an offload folder need offloading: choose block or leaf");
         return LKS_OK;
     }
-    offload->blocks_per_group += offload->blocks_per_group == 0;
+    if (offload->blocks_per_group == 0)
+        offload->blocks_per_group = 1;
     job->prefetch = offload->prefetch ? offload->prefetch : LKS_USUAL_PREFETCH;
     if (job->prefetch > LKS_DEEPEST_PREFETCH)
         return lks_fail(error, LKS_BAD_INPUT, "at most %d groups can be prefetched",
@@ -118,16 +119,19 @@ static lks_status lay_out(lks_job *job, const lks_job_config *given, lks_error *
     if (!job->model->finished)
         return lks_fail(error, LKS_BAD_INPUT, "the model is not finished: call lks_model_finish");
     LKS_TRY(lks_sized_read(config, sizeof *config, given, "lks_job_config", error));
-    config->compute_type = config->compute_type ? config->compute_type : LKS_F32;
-    config->replicas += config->replicas == 0;
-    config->shards += config->shards == 0;
+    if (config->compute_type == LKS_NO_TYPE)
+        config->compute_type = LKS_F32;
+    if (config->replicas == 0)
+        config->replicas = 1;
+    if (config->shards == 0)
+        config->shards = 1;
     LKS_TRY(check_config(config, error));
     LKS_TRY(read_offload(job, error));
     LKS_TRY(read_schedule(job, error));
     config->runners =
         lks_pool_copy(&job->pool, config->runners, config->runner_count, sizeof(lks_runner));
     job->trains = LKS_NEW(&job->pool, bool, job->model->parameters.count);
-    job->seats = LKS_NEW(&job->pool, lks_seat, job->model->parameters.count);
+    job->memberships = LKS_NEW(&job->pool, lks_membership, job->model->parameters.count);
     void (*const passes[])(lks_job *) = {freeze, lks_split_stages, lks_make_groups, lks_choose_pins,
                                          budget_prefetch};
     for (size_t i = 0; i < LKS_COUNT(passes) && job->fault.status == LKS_OK; i++)

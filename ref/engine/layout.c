@@ -119,10 +119,10 @@ int64_t lks_group_trained(const lks_group *group, int32_t shard)
     return lks_max(lks_min(group->trained - shard * group->shard, group->shard), 0);
 }
 
-lks_overlap lks_seat_overlap(const lks_job *job, const lks_parameter *parameter, int64_t first,
-                             int64_t count)
+lks_overlap lks_parameter_overlap(const lks_job *job, const lks_parameter *parameter, int64_t first,
+                                  int64_t count)
 {
-    const int64_t offset = job->seats[parameter->index].offset;
+    const int64_t offset = job->memberships[parameter->index].offset;
     const int64_t from = lks_max(offset, first);
     const int64_t to = lks_min(offset + parameter->elements, first + count);
     return (lks_overlap){from - offset, from - first, lks_max(to - from, 0)};
@@ -133,6 +133,7 @@ int64_t lks_group_payload(const lks_job *job, const lks_group *group, int32_t sh
     int64_t payload = 0;
     for (size_t m = 0; m < group->members.count; m++)
         payload +=
-            lks_seat_overlap(job, group->members.at[m], shard * group->shard, group->shard).count;
+            lks_parameter_overlap(job, group->members.at[m], shard * group->shard, group->shard)
+                .count;
     return payload;
 }

@@ -24,10 +24,10 @@ typedef struct lks_group {
     bool pinned;
 } lks_group;
 
-typedef struct lks_seat {
+typedef struct lks_membership {
     size_t group;
     int64_t offset;
-} lks_seat;
+} lks_membership;
 
 struct lks_job {
     lks_pool pool;
@@ -39,7 +39,7 @@ struct lks_job {
     int32_t pipeline_ranks, stages, microbatches;
     size_t *stage_start; /* stage s runs the units from stage_start[s] up to stage_start[s + 1] */
     bool *trains;        /* for each parameter, as is the next */
-    lks_seat *seats;
+    lks_membership *memberships;
     LKS_LIST(lks_group) groups; /* in the order in which they first run */
     int32_t prefetch;           /* groups fetched ahead of their use */
     int64_t prefetch_budget;    /* elements of the groups in use and on their way (OFF-2) */
@@ -79,7 +79,7 @@ typedef struct lks_overlap {
     int64_t in_parameter, in_range, count;
 } lks_overlap;
 
-lks_overlap lks_seat_overlap(const lks_job *job, const lks_parameter *parameter, int64_t first,
-                             int64_t count);
+lks_overlap lks_parameter_overlap(const lks_job *job, const lks_parameter *parameter, int64_t first,
+                                  int64_t count);
 
 #endif

@@ -20,7 +20,8 @@ uint64_t lks_program_signature(const lks_program *program)
             hash = lks_mix(hash, command->action);
         if (command->kind != LKS_DO_COLLECTIVE)
             continue;
-        hash = lks_mix(lks_mix(hash, command->talk.team->id), ref_bytes(program, command, 0));
+        hash =
+            lks_mix(lks_mix(hash, command->communication.comm->id), ref_bytes(program, command, 0));
         for (const char *letter = command->label; *letter; letter++)
             hash = lks_mix(hash, (uint64_t)*letter);
     }
@@ -30,12 +31,12 @@ uint64_t lks_program_signature(const lks_program *program)
 static void count_collective(const lks_program *program, const lks_command *command,
                              lks_usage *usage)
 {
-    const uint64_t members = (uint64_t)command->talk.team->size;
+    const uint64_t members = (uint64_t)command->communication.comm->size;
     const uint64_t given = ref_bytes(program, command, 0);
-    if (command->talk.collective == LKS_ALL_GATHER) {
+    if (command->communication.collective == LKS_ALL_GATHER) {
         usage->all_gathers++;
         usage->sent_bytes += given * (members - 1);
-    } else if (command->talk.collective == LKS_REDUCE_SCATTER) {
+    } else if (command->communication.collective == LKS_REDUCE_SCATTER) {
         usage->reduce_scatters++;
         usage->sent_bytes += given - given / members;
     } else {
@@ -60,7 +61,7 @@ void lks_program_count_traffic(const lks_program *program, lks_usage *usage)
 }
 
 /* Enters the changes, then sums them; an unsigned sum wraps back from below zero. */
-void lks_program_timeline(const lks_program *program, lks_memory_sample *samples)
+void lks_program_sample_memory(const lks_program *program, lks_memory_sample *samples)
 {
     const size_t count = program->commands.count;
     for (size_t s = 0; s < program->slots.count; s++) {

@@ -5,7 +5,7 @@
 /* SHD-3 */
 static void warn_of_skipped(lks_schedule_call *call, const lks_recording *recording, size_t g)
 {
-    const lks_group *group = call->engine->holdings[g].group;
+    const lks_group *group = call->engine->local_groups[g].group;
     lks_error names = {""};
     size_t skipped = 0;
     for (size_t m = 0; m < group->modules.count; m++) {
@@ -52,7 +52,8 @@ static lks_shaped *record_shape(lks_schedule_call *call, int64_t rows, int64_t p
     }
     shaped->constants = LKS_NEW(pool, lks_ref, shaped->recording.storages.count);
     for (size_t g = 0; g < job->groups.count && !call->engine->driver.planning; g++) {
-        if (call->engine->holdings[g].group && !call->request.by_plan && !call->request.padded)
+        if (call->engine->local_groups[g].group && !call->request.whole_stages &&
+            !call->request.padded)
             warn_of_skipped(call, &shaped->recording, g);
     }
     return shaped;

@@ -11,7 +11,7 @@ static bool groups_of_unit(const lks_job *job, size_t unit, size_t *first, size_
     *first = SIZE_MAX;
     *last = 0;
     for (size_t p = 0; p < job->model->parameters.count; p++) {
-        const size_t group = job->seats[p].group;
+        const size_t group = job->memberships[p].group;
         if (!lks_module_owns(job->model->units.at[unit].module, job->model->parameters.at[p]))
             continue;
         *first = group < *first ? group : *first;
@@ -44,8 +44,10 @@ static void pin_pattern(lks_job *job, const char *pattern)
 {
     bool matched = false;
     for (size_t p = 0; p < job->model->parameters.count; p++) {
-        if (lks_glob_selects(pattern, job->model->parameters.at[p]))
-            job->groups.at[job->seats[p].group].pinned = matched = true;
+        if (lks_glob_selects(pattern, job->model->parameters.at[p])) {
+            job->groups.at[job->memberships[p].group].pinned = true;
+            matched = true;
+        }
     }
     if (matched)
         return;
@@ -88,7 +90,7 @@ static void pin_by_callback(lks_job *job)
         for (size_t b = 0; b < parameter->bindings.count; b++) {
             if (job->offload.pin_module(job->offload.pin_context,
                                         parameter->bindings.at[b].module->name))
-                job->groups.at[job->seats[p].group].pinned = true;
+                job->groups.at[job->memberships[p].group].pinned = true;
         }
     }
 }

@@ -30,10 +30,10 @@ static size_t two_commands_on(const lks_program *program, size_t from)
 static void reserve(const lks_program *program, lks_slot *slot)
 {
     const lks_stream_id stream = program->commands.at[slot->last].stream;
-    slot->reserved_from = slot->life == LKS_SLOT_CARRIED_IN ? 0 : slot->first;
-    if (slot->life == LKS_SLOT_CARRIED_OUT)
+    slot->reserved_from = slot->life == LKS_SLOT_FROM_PREVIOUS ? 0 : slot->first;
+    if (slot->life == LKS_SLOT_FOR_NEXT)
         slot->reserved_until = program->commands.count - 1;
-    else if (stream == LKS_ON_COMPUTE || slot->life == LKS_SLOT_CARRIED_IN)
+    else if (stream == LKS_ON_COMPUTE || slot->life == LKS_SLOT_FROM_PREVIOUS)
         slot->reserved_until = slot->last;
     else if (slot->memory == LKS_MEMORY_LOCKED)
         slot->reserved_until = two_commands_on(program, slot->last);
@@ -45,29 +45,29 @@ static void reserve(const lks_program *program, lks_slot *slot)
             end_of_next(program, slot->last, LKS_DO_BEGIN_SEGMENT, LKS_DO_END_SEGMENT);
 }
 
-static int by_turn(const void *left, const void *right)
+static int by_priority(const void *left, const void *right)
 {
     const lks_slot *a = *(lks_slot *const *)left, *b = *(lks_slot *const *)right;
     if (a->life != b->life)
-        return a->life > b->life ? -1 : 1; /* the carried have their offsets already */
+        return a->life > b->life ? -1 : 1; /* the preloads have their offsets already */
     if (a->bytes != b->bytes)
         return a->bytes > b->bytes ? -1 : 1;
     return a < b ? -1 : 1;
 }
 
-typedef struct tenancy {
+typedef struct allocation {
     uint64_t start, end;
     size_t from, until;
-} tenancy;
+} allocation;
 
-/* The tenancies that reach into one stretch of the program, in order of start. Stretches keep the
- * search short when a long program has few slots alive at a time. */
-typedef LKS_LIST(tenancy) stretch;
+/* The allocations that reach into one bucket, a run of commands, in order of start. Buckets keep
+ * the search short when a long program has few slots alive at a time. */
+typedef LKS_LIST(allocation) bucket;
 
-static uint64_t lowest_free(const stretch *tenants, const lks_slot *slot, uint64_t offset)
+static uint64_t lowest_free(const bucket *placed, const lks_slot *slot, uint64_t offset)
 {
-    for (size_t i = 0; i < tenants->count && tenants->at[i].start < offset + slot->bytes; i++) {
-        const tenancy *other = &tenants->at[i];
+    for (size_t i = 0; i < placed->count && placed->at[i].start < offset + slot->bytes; i++) {
+        const allocation *other = &placed->at[i];
         if (other->end > offset && other->from <= slot->reserved_until &&
             slot->reserved_from <= other->until)
             offset = other->end;
@@ -75,36 +75,37 @@ static uint64_t lowest_free(const stretch *tenants, const lks_slot *slot, uint64
     return offset;
 }
 
-static void move_in(lks_pool *pool, stretch *tenants, const lks_slot *slot)
+static void insert(lks_pool *pool, bucket *placed, const lks_slot *slot)
 {
-    const tenancy fresh = {slot->offset, slot->offset + slot->bytes, slot->reserved_from,
-                           slot->reserved_until};
-    if (!LKS_PUSH(pool, tenants, &fresh))
+    const allocation fresh = {slot->offset, slot->offset + slot->bytes, slot->reserved_from,
+                              slot->reserved_until};
+    if (!LKS_PUSH(pool, placed, &fresh))
         return;
-    size_t place = tenants->count - 1;
-    while (place > 0 && tenants->at[place - 1].start > fresh.start)
+    size_t place = placed->count - 1;
+    while (place > 0 && placed->at[place - 1].start > fresh.start)
         place--;
-    memmove(tenants->at + place + 1, tenants->at + place,
-            (tenants->count - 1 - place) * sizeof fresh);
-    tenants->at[place] = fresh;
+    memmove(placed->at + place + 1, placed->at + place, (placed->count - 1 - place) * sizeof fresh);
+    placed->at[place] = fresh;
 }
 
-static void place(lks_pool *pool, stretch *stretches, size_t length, lks_slot *slot)
+static void place(lks_pool *pool, bucket *buckets, size_t length, lks_slot *slot)
 {
     const size_t first = slot->reserved_from / length, last = slot->reserved_until / length;
-    for (size_t s = first, agreed = 0; slot->life == LKS_SLOT_PASSING && agreed <= last - first;
-         s = s == last ? first : s + 1) {
-        const uint64_t offset = lowest_free(&stretches[s], slot, slot->offset);
+    /* Round the buckets, until all of them in a row find the offset free. */
+    size_t agreed = 0;
+    for (size_t s = first; slot->life == LKS_SLOT_TEMPORARY && agreed <= last - first;) {
+        const uint64_t offset = lowest_free(&buckets[s], slot, slot->offset);
         agreed = offset == slot->offset ? agreed + 1 : 1;
         slot->offset = offset;
+        s = s == last ? first : s + 1;
     }
     for (size_t s = first; s <= last; s++)
-        move_in(pool, &stretches[s], slot);
+        insert(pool, &buckets[s], slot);
 }
 
 void lks_place_slots(lks_program *program, lks_memory memory)
 {
-    enum { SHORTEST_STRETCH = 256 };
+    enum { SHORTEST_BUCKET = 256 };
     lks_pool scratch = {.fault = &program->fault};
     LKS_LIST(lks_slot *) slots = {0};
     size_t lifetimes = 0;
@@ -117,12 +118,12 @@ void lks_place_slots(lks_program *program, lks_memory memory)
         LKS_PUSH(&scratch, &slots, &slot);
     }
     if (slots.count > 0) {
-        const size_t length = SHORTEST_STRETCH + 2 * lifetimes / slots.count;
-        stretch *stretches = LKS_NEW(&scratch, stretch, program->commands.count / length + 1);
-        qsort(slots.at, slots.count, sizeof(lks_slot *), by_turn);
+        const size_t length = SHORTEST_BUCKET + 2 * lifetimes / slots.count;
+        bucket *buckets = LKS_NEW(&scratch, bucket, program->commands.count / length + 1);
+        qsort(slots.at, slots.count, sizeof(lks_slot *), by_priority);
         program->arena_bytes[memory] = LKS_ARENA_ALIGNMENT; /* even empty slots need a buffer */
-        for (size_t s = 0; stretches && s < slots.count; s++) {
-            place(&scratch, stretches, length, slots.at[s]);
+        for (size_t s = 0; buckets && s < slots.count; s++) {
+            place(&scratch, buckets, length, slots.at[s]);
             const uint64_t end = slots.at[s]->offset + slots.at[s]->bytes;
             if (end > program->arena_bytes[memory])
                 program->arena_bytes[memory] = end;

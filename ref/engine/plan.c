@@ -1,4 +1,5 @@
 /* Planning: the real engine, one rank at a time, on the meta layer (SHD-13). */
+#include "planning.h"
 #include "rank.h"
 #include "sizes.h"
 
@@ -16,8 +17,8 @@ typedef struct planned {
     rank_key key;
     lks_usage usage;
     uint64_t signature;
-    const lks_memory_sample *timeline;
-    size_t samples;
+    const lks_memory_sample *samples;
+    size_t sample_count;
 } planned;
 
 struct lks_plan {
@@ -25,8 +26,17 @@ struct lks_plan {
     LKS_LIST(planned) kinds;
     size_t *kind_of; /* each rank */
     int32_t ranks;
-    bool by_plan;
+    bool whole_stages;
 };
+
+/* What is planned. `meta` runs nothing. */
+typedef struct plan_request {
+    const lks_job *job;
+    const lks_port *meta;
+    lks_batch batch;
+    lks_adamw adamw;
+    bool initializes;
+} plan_request;
 
 static rank_key key_of(const lks_job *job, const lks_batch *batch, int32_t rank)
 {
@@ -50,23 +60,24 @@ static bool same_key(rank_key a, rank_key b)
 }
 
 /* The second step is the one that repeats: the first also uploads the pinned groups. */
-static lks_status run_twice(lks_engine *engine, const lks_batch *batch, lks_error *error)
+static lks_status run_twice(lks_engine *engine, const plan_request *request, lks_error *error)
 {
-    const lks_adamw adamw = {.size = sizeof adamw, .step = 1};
     lks_step_result result = {.size = sizeof result};
+    if (request->initializes)
+        LKS_TRY(lks_engine_initialize(engine, 0, error));
     for (int step = 0; step < 2; step++) {
-        engine->driver.timeline.count = 0;
+        engine->driver.samples.count = 0;
         LKS_TRY(engine->job->config.evaluate_only
-                    ? lks_engine_evaluate(engine, batch, &result, error)
-                    : lks_engine_step(engine, batch, &adamw, &result, error));
+                    ? lks_engine_evaluate(engine, &request->batch, &result, error)
+                    : lks_engine_step(engine, &request->batch, &request->adamw, &result, error));
     }
     return LKS_OK;
 }
 
-static lks_status plan_rank(lks_plan *plan, const lks_job *job, const lks_port *meta,
-                            const lks_batch *batch, int32_t rank, lks_error *error)
+static lks_status plan_rank(lks_plan *plan, const plan_request *request, int32_t rank,
+                            lks_error *error)
 {
-    planned kind = {.key = key_of(job, batch, rank)};
+    planned kind = {.key = key_of(request->job, &request->batch, rank)};
     size_t *known = &plan->kind_of[rank];
     for (*known = 0; *known < plan->kinds.count; ++*known) {
         if (same_key(plan->kinds.at[*known].key, kind.key))
@@ -74,32 +85,35 @@ static lks_status plan_rank(lks_plan *plan, const lks_job *job, const lks_port *
     }
     const lks_host alone = {.size = sizeof alone, .rank = rank, .ranks = plan->ranks};
     lks_engine *engine = NULL;
-    LKS_TRY(lks_engine_open(job, meta, &alone, true, &engine, error));
-    engine->always_by_plan = plan->by_plan;
-    lks_status status = run_twice(engine, batch, error);
+    LKS_TRY(lks_engine_open(request->job, request->meta, &alone, true, &engine, error));
+    engine->always_whole_stages = plan->whole_stages;
+    lks_status status = run_twice(engine, request, error);
     if (status == LKS_OK) {
         kind.usage = engine->driver.usage;
         kind.signature = engine->signature;
-        kind.samples = engine->driver.timeline.count;
-        kind.timeline = lks_pool_copy(&plan->pool, engine->driver.timeline.at, kind.samples,
-                                      sizeof(lks_memory_sample));
-        if (!kind.timeline || !LKS_PUSH(&plan->pool, &plan->kinds, &kind))
+        kind.sample_count = engine->driver.samples.count;
+        kind.samples = lks_pool_copy(&plan->pool, engine->driver.samples.at, kind.sample_count,
+                                     sizeof(lks_memory_sample));
+        if (!kind.samples || !LKS_PUSH(&plan->pool, &plan->kinds, &kind))
             status = lks_fail_memory(error);
     }
     lks_engine_free(engine);
     return status;
 }
 
-/* Like a run, it starts again by the layout alone if ranks that share shards differ (SHD-8). */
-static lks_status plan_mesh(lks_plan *plan, const lks_job *job, const lks_port *meta,
-                            const lks_batch *batch, lks_error *error)
+/* Like a run, it starts again with whole stages if ranks that share shards differ (SHD-8). */
+static lks_status plan_ranks(lks_plan *plan, const plan_request *request, lks_error *error)
 {
+    plan->ranks = lks_job_ranks(request->job);
+    plan->kind_of = LKS_NEW(&plan->pool, size_t, (size_t)plan->ranks);
+    if (!plan->kind_of)
+        return lks_fail_memory(error);
     for (int32_t rank = 0; rank < plan->ranks; rank++) {
-        LKS_TRY(plan_rank(plan, job, meta, batch, rank, error));
-        const size_t first = plan->kind_of[rank - rank % job->config.shards];
-        if (!plan->by_plan &&
+        LKS_TRY(plan_rank(plan, request, rank, error));
+        const size_t first = plan->kind_of[rank - rank % request->job->config.shards];
+        if (!plan->whole_stages &&
             plan->kinds.at[plan->kind_of[rank]].signature != plan->kinds.at[first].signature) {
-            plan->by_plan = true;
+            plan->whole_stages = true;
             plan->kinds.count = 0;
             rank = -1;
         }
@@ -107,19 +121,26 @@ static lks_status plan_mesh(lks_plan *plan, const lks_job *job, const lks_port *
     return LKS_OK;
 }
 
-static lks_status plan_ranks(lks_plan *plan, const lks_job *job, const lks_port *port,
-                             const lks_batch *given, lks_error *error)
+lks_status lks_plan_issue(const lks_job *job, const lks_port *meta, const lks_batch *batch,
+                          const lks_adamw *adamw, lks_error *error)
 {
-    lks_batch batch;
+    lks_plan plan = {0};
+    plan_request request = {.job = job, .meta = meta, .adamw = *adamw, .initializes = true};
+    LKS_TRY(lks_batch_read(&request.batch, batch, false, error));
+    const lks_status status = plan_ranks(&plan, &request, error);
+    lks_pool_free(&plan.pool);
+    return status;
+}
+
+static lks_status plan_on_meta(lks_plan *plan, const lks_job *job, const lks_port *port,
+                               const lks_batch *batch, lks_error *error)
+{
+    plan_request request = {.job = job, .adamw = {.size = sizeof(lks_adamw), .step = 1}};
     lks_port *meta = NULL;
-    LKS_TRY(lks_batch_read(&batch, given, false, error));
-    plan->ranks = lks_job_ranks(job);
-    plan->kind_of = LKS_NEW(&plan->pool, size_t, (size_t)plan->ranks);
-    if (!plan->kind_of)
-        return lks_fail_memory(error);
-    lks_status status = lks_layer_meta(port, &meta, error);
-    if (status == LKS_OK)
-        status = plan_mesh(plan, job, meta, &batch, error);
+    LKS_TRY(lks_batch_read(&request.batch, batch, false, error));
+    LKS_TRY(lks_layer_meta(port, &meta, error));
+    request.meta = meta;
+    const lks_status status = plan_ranks(plan, &request, error);
     lks_port_close(meta);
     return status;
 }
@@ -130,7 +151,7 @@ lks_status lks_plan_create(const lks_job *job, const lks_port *port, const lks_b
     *plan = calloc(1, sizeof **plan);
     if (!*plan)
         return lks_fail_memory(error);
-    const lks_status status = plan_ranks(*plan, job, port, batch, error);
+    const lks_status status = plan_on_meta(*plan, job, port, batch, error);
     if (status != LKS_OK) {
         lks_plan_free(*plan);
         *plan = NULL;
@@ -159,6 +180,6 @@ const lks_usage *lks_plan_usage(const lks_plan *plan, int32_t rank)
 const lks_memory_sample *lks_plan_timeline(const lks_plan *plan, int32_t rank, size_t *count)
 {
     const planned *kind = kind_at(plan, rank);
-    *count = kind ? kind->samples : 0;
-    return kind ? kind->timeline : NULL;
+    *count = kind ? kind->sample_count : 0;
+    return kind ? kind->samples : NULL;
 }

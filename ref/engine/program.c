@@ -10,7 +10,6 @@ void lks_program_begin(lks_program *program)
 {
     const lks_slot none = {.life = LKS_SLOT_LASTING};
     program->pool.fault = &program->fault;
-    program->hoist_to = program->action = LKS_NOWHERE;
     LKS_PUSH(&program->pool, &program->slots, &none);
 }
 
@@ -64,15 +63,10 @@ void lks_program_add(lks_program *program, lks_command command, const lks_ref *r
     command.first_ref = program->refs.count;
     command.ref_count = count;
     command.written_at = program->commands.count;
-    command.hoisted = program->hoist_to != LKS_NOWHERE;
-    command.position = command.hoisted ? program->hoist_to : command.written_at;
-    command.action = program->action;
-    command.carried = program->carried;
-    for (uint32_t i = 0; i < count; i++) {
-        lks_slot *slot = lks_slot_of(program, refs[i]);
-        slot->last = command.position > slot->last ? command.position : slot->last;
+    command.position = command.written_at;
+    command.action = LKS_NOWHERE;
+    for (uint32_t i = 0; i < count; i++)
         LKS_PUSH(&program->pool, &program->refs, &refs[i]);
-    }
     LKS_PUSH(&program->pool, &program->commands, &command);
 }
 
@@ -151,7 +145,7 @@ void lks_program_host_call(lks_program *program, lks_stream_id stream, lks_host_
     lks_program_add(program, command, refs, count);
 }
 
-void lks_program_collective(lks_program *program, lks_stream_id stream, const lks_team *team,
+void lks_program_collective(lks_program *program, lks_stream_id stream, const lks_comm *comm,
                             lks_collective collective, lks_ref from, lks_ref to)
 {
     static const char *const verbs[] = {[LKS_ALL_GATHER] = "all-gather",
@@ -160,7 +154,7 @@ void lks_program_collective(lks_program *program, lks_stream_id stream, const lk
     const lks_command command = {.kind = LKS_DO_COLLECTIVE,
                                  .stream = stream,
                                  .label = label_of(program, verbs[collective], to),
-                                 .talk = {.team = team, .collective = collective}};
+                                 .communication = {.comm = comm, .collective = collective}};
     const lks_ref refs[] = {lks_ref_with(from, LKS_READ), lks_ref_with(to, LKS_WRITE)};
     lks_program_add(program, command, refs, 2);
 }
@@ -168,6 +162,41 @@ void lks_program_collective(lks_program *program, lks_stream_id stream, const lk
 void lks_program_span(lks_program *program, lks_command_kind kind, const char *label)
 {
     lks_program_add(program, (lks_command){.kind = kind, .label = label}, NULL, 0);
+}
+
+void lks_program_hoist(lks_program *program, size_t first, size_t position)
+{
+    for (size_t c = first; c < program->commands.count; c++) {
+        program->commands.at[c].hoisted = true;
+        program->commands.at[c].position = position;
+    }
+}
+
+void lks_program_attribute(lks_program *program, size_t first, size_t action)
+{
+    for (size_t c = first; c < program->commands.count; c++) {
+        if (program->commands.at[c].action == LKS_NOWHERE)
+            program->commands.at[c].action = action;
+    }
+}
+
+void lks_program_mark_preload(lks_program *program, size_t first, size_t preload)
+{
+    for (size_t c = first; c < program->commands.count; c++)
+        program->commands.at[c].preload = preload + 1;
+}
+
+size_t lks_program_last_use(const lks_program *program, uint32_t slot)
+{
+    size_t last = 0;
+    for (size_t c = 0; c < program->commands.count && program->fault.status == LKS_OK; c++) {
+        const lks_command *command = &program->commands.at[c];
+        for (uint32_t i = 0; i < command->ref_count; i++) {
+            if (program->refs.at[command->first_ref + i].slot == slot && command->position > last)
+                last = command->position;
+        }
+    }
+    return last;
 }
 
 /* A hoisted command was written later than the one at its position, and goes ahead of it. */
@@ -187,7 +216,8 @@ static void find_lifetimes(lks_program *program)
         const lks_command *command = &program->commands.at[c];
         for (uint32_t i = 0; i < command->ref_count; i++) {
             lks_slot *slot = lks_slot_of(program, program->refs.at[command->first_ref + i]);
-            slot->first = slot->used ? slot->first : c;
+            if (!slot->used)
+                slot->first = c;
             slot->last = c;
             slot->used = true;
         }

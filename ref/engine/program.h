@@ -27,10 +27,10 @@ typedef enum lks_stream_id {
 enum { LKS_ARENAS = 2, LKS_ARENA_ALIGNMENT = 256 };
 
 typedef enum lks_slot_life {
-    LKS_SLOT_PASSING,     /* in an arena, from its first command to its last */
-    LKS_SLOT_CARRIED_IN,  /* at a set offset, which the program before may have filled */
-    LKS_SLOT_CARRIED_OUT, /* at a set offset, for the program after */
-    LKS_SLOT_LASTING      /* a buffer of its own, or a file */
+    LKS_SLOT_TEMPORARY,     /* in an arena, from its first command to its last */
+    LKS_SLOT_FROM_PREVIOUS, /* at a set offset, which the program before may have filled */
+    LKS_SLOT_FOR_NEXT,      /* at a set offset, for the program after */
+    LKS_SLOT_LASTING        /* a buffer of its own, or a file */
 } lks_slot_life;
 
 typedef struct lks_slot {
@@ -50,11 +50,11 @@ typedef struct lks_ref {
     lks_operand operand;
 } lks_ref;
 
-typedef struct lks_team {
+typedef struct lks_comm {
     lks_communicator *communicator;
     int32_t size;
     uint32_t id; /* the same on all its members */
-} lks_team;
+} lks_comm;
 
 typedef enum lks_command_kind {
     LKS_DO_LAUNCH,
@@ -85,19 +85,20 @@ typedef struct lks_command {
             void *context;
         } host;
         struct {
-            const lks_team *team;
+            const lks_comm *comm;
             lks_collective collective;
             int32_t peer;
-        } talk;
+        } communication;
     };
     /* Filled in by lks_program_add. */
     size_t first_ref;
     uint32_t ref_count; /* a launch's last is its scratch */
-    size_t position;    /* it is issued just before the command that was written at this index */
     size_t written_at;
+    /* Changed by the functions under "Amending". */
+    size_t position; /* it is issued just before the command that was written at this index */
     bool hoisted;
-    size_t action; /* its place in the schedule's row, or LKS_NOWHERE */
-    bool carried;  /* the program before may have done this already */
+    size_t action;  /* its place in the schedule's row, or LKS_NOWHERE */
+    size_t preload; /* 1 + the preload that it is part of (OFF-2), or 0 */
     /* Filled in by lks_program_finish. */
     size_t waits[LKS_STREAM_COUNT]; /* 1 + the command on each other stream to wait for, or 0 */
     bool signals;
@@ -113,9 +114,6 @@ typedef struct lks_program {
     LKS_LIST(lks_slot) slots;
     LKS_LIST(lks_ref) refs;
     LKS_LIST(lks_command) commands;
-    /* These apply to the commands that are added next. */
-    size_t hoist_to, action;
-    bool carried;
     uint64_t arena_bytes[LKS_ARENAS]; /* set by lks_program_finish */
 } lks_program;
 
@@ -126,7 +124,7 @@ void lks_program_begin(lks_program *program);
 void lks_program_free(lks_program *program);
 
 uint64_t lks_slot_bytes(lks_type type, int64_t count);
-/* A passing slot of `count` elements, and a view of all of it. */
+/* A temporary slot of `count` elements, and a view of all of it. */
 lks_ref lks_slot_new(lks_program *program, lks_memory memory, lks_memory_kind kind, lks_type type,
                      int64_t count, const char *name);
 lks_slot *lks_slot_of(const lks_program *program, lks_ref ref);
@@ -148,9 +146,21 @@ void lks_program_copy(lks_program *program, lks_stream_id stream, lks_ref from, 
 void lks_program_host_call(lks_program *program, lks_stream_id stream, lks_host_function function,
                            const void *context, size_t context_bytes, const lks_ref *refs,
                            uint32_t count);
-void lks_program_collective(lks_program *program, lks_stream_id stream, const lks_team *team,
+void lks_program_collective(lks_program *program, lks_stream_id stream, const lks_comm *comm,
                             lks_collective collective, lks_ref from, lks_ref to);
 void lks_program_span(lks_program *program, lks_command_kind kind, const char *label);
+
+/* ---- Amending the commands that were written from index `first` on (program.c) ---- */
+
+/* Issues them earlier: just before the command that was written at `position`. */
+void lks_program_hoist(lks_program *program, size_t first, size_t position);
+/* Gives an action to those that have none yet. */
+void lks_program_attribute(lks_program *program, size_t first, size_t action);
+/* They are left out of a run if the program before has done this preload. */
+void lks_program_mark_preload(lks_program *program, size_t first, size_t preload);
+
+/* The position of the slot's last command so far. */
+size_t lks_program_last_use(const lks_program *program, uint32_t slot);
 
 /* Puts the commands in order, and gives each slot its memory and each command its waits. */
 lks_status lks_program_finish(lks_program *program, lks_error *error);
@@ -164,7 +174,7 @@ uint64_t lks_program_signature(const lks_program *program);
 /* Adds the program's communication to the counts. */
 void lks_program_count_traffic(const lks_program *program, lks_usage *usage);
 /* The device memory in use at each command. Give the lasting memory in the first sample. */
-void lks_program_timeline(const lks_program *program, lks_memory_sample *samples);
+void lks_program_sample_memory(const lks_program *program, lks_memory_sample *samples);
 void lks_program_describe_place(const lks_program *program, size_t command, char *text,
                                 size_t capacity);
 

@@ -7,20 +7,20 @@
 enum { LKS_STATE_COUNT = 4 };
 
 /* This rank's shard of a group. */
-typedef struct lks_holding {
+typedef struct lks_local_group {
     const lks_group *group; /* NULL if no stage of this rank uses the group */
     lks_home homes[LKS_STATE_COUNT];
-    const lks_team *copies; /* the ranks with this same shard: replicas, and tied stages */
-    const lks_team *slices; /* the ranks that regather it after a partial reshard */
+    const lks_comm *copies; /* the ranks with this same shard: replicas, and tied stages */
+    const lks_comm *slices; /* the ranks that regather it after a partial reshard */
     uint64_t weight_bytes;  /* without padding */
-} lks_holding;
+} lks_local_group;
 
 /* The offloaded groups that a schedule call fetches first, and so the call before it last. */
-typedef struct lks_carry {
+typedef struct lks_preloads {
     size_t groups[LKS_DEEPEST_PREFETCH];
     size_t count;
     uint64_t left_by; /* the driver's count of runs when they were left in the arena, or 0 */
-} lks_carry;
+} lks_preloads;
 
 struct lks_engine {
     lks_pool pool;
@@ -28,15 +28,15 @@ struct lks_engine {
     const lks_job *job;
     lks_mesh_place place;
     lks_driver driver;
-    lks_vault vault;
-    const lks_team *world, *pipeline, *shards;
-    lks_holding *holdings; /* for each group */
+    lks_offload_file file;
+    const lks_comm *world, *pipeline, *shards;
+    lks_local_group *local_groups; /* for each group */
     lks_home totals, status;
-    lks_carry carry;
+    lks_preloads preloads;
     bool has_weights, has_gradients;
-    bool always_by_plan; /* for a plan, whose ranks cannot ask each other (SHD-8) */
-    uint64_t signature;  /* of the last schedule call */
-    bool pins_used;      /* so their one upload has been counted */
+    bool always_whole_stages; /* for a plan, whose ranks cannot ask each other (SHD-8) */
+    uint64_t signature;       /* of the last schedule call */
+    bool pins_used;           /* so their one upload has been counted */
     /* The open step. */
     bool in_step;
     lks_totals declared, seen;
@@ -52,8 +52,8 @@ lks_status lks_engine_ready(const lks_engine *engine, bool needs_weights, lks_er
 /* Makes `traffic` the usage of the last step. */
 void lks_engine_publish(lks_engine *engine, const lks_usage *traffic);
 
-/* teams.c: opens and warms up every communicator, with all the ranks. */
-lks_status lks_open_teams(lks_engine *engine, lks_error *error);
+/* communicators.c: opens and warms up every communicator, with all the ranks. */
+lks_status lks_open_communicators(lks_engine *engine, lks_error *error);
 
 /* state.c: a NULL source gives zeros. */
 lks_status lks_load_state(lks_engine *engine, lks_state state, lks_source source, void *context,

@@ -11,28 +11,28 @@ static bool is_held(const lks_group *group)
 }
 
 void lks_residency_begin(lks_residency *residency, lks_engine *engine, lks_program *program,
-                         bool training, bool by_plan)
+                         bool training, bool whole_stages)
 {
     const size_t groups = engine->job->groups.count;
     *residency = (lks_residency){.engine = engine,
                                  .program = program,
                                  .training = training,
-                                 .by_plan = by_plan,
-                                 .groups = LKS_NEW(&program->pool, lks_presence, groups)};
+                                 .whole_stages = whole_stages,
+                                 .groups = LKS_NEW(&program->pool, lks_group_state, groups)};
     for (size_t g = 0; residency->groups && g < groups; g++)
         residency->groups[g].home_has_gradient = engine->calls > 0;
 }
 
 /* ---- Weights come ---- */
 
-/* Uploads entry `index` of a carry to the place that it has in every program. */
-static lks_ref upload_carried(lks_engine *engine, lks_program *program, const lks_carry *carry,
-                              size_t index, lks_slot_life life)
+/* Uploads entry `index` of the preloads to the place that it has in every program. */
+static lks_ref upload_preloaded(lks_engine *engine, lks_program *program,
+                                const lks_preloads *preloads, size_t index, lks_slot_life life)
 {
     uint64_t offset = 0;
     for (size_t earlier = 0; earlier < index; earlier++)
-        offset += lks_slot_bytes(LKS_F32, engine->job->groups.at[carry->groups[earlier]].shard);
-    lks_home *home = &engine->holdings[carry->groups[index]].homes[LKS_STATE_WEIGHT];
+        offset += lks_slot_bytes(LKS_F32, engine->job->groups.at[preloads->groups[earlier]].shard);
+    lks_home *home = &engine->local_groups[preloads->groups[index]].homes[LKS_STATE_WEIGHT];
     const lks_ref shard = lks_home_read(program, home, 0, home->count, LKS_MEMORY_DEVICE);
     if (shard.slot) {
         lks_slot_of(program, shard)->life = life;
@@ -41,34 +41,33 @@ static lks_ref upload_carried(lks_engine *engine, lks_program *program, const lk
     return shard;
 }
 
-void lks_carry_out(lks_engine *engine, lks_program *program, const lks_carry *carry,
-                   const size_t *positions)
+void lks_preload_next(lks_engine *engine, lks_program *program, const lks_preloads *preloads,
+                      const size_t *positions)
 {
-    for (size_t i = 0; i < carry->count; i++) {
-        program->hoist_to = positions ? positions[i] : LKS_NOWHERE;
-        upload_carried(engine, program, carry, i, LKS_SLOT_CARRIED_OUT);
+    for (size_t i = 0; i < preloads->count; i++) {
+        const size_t first = program->commands.count;
+        upload_preloaded(engine, program, preloads, i, LKS_SLOT_FOR_NEXT);
+        if (positions)
+            lks_program_hoist(program, first, positions[i]);
     }
-    program->hoist_to = LKS_NOWHERE;
 }
 
 static lks_ref fetch_shard(lks_residency *residency, size_t group, bool comes_first)
 {
     lks_engine *engine = residency->engine;
     lks_program *program = residency->program;
-    lks_home *home = &engine->holdings[group].homes[LKS_STATE_WEIGHT];
+    lks_home *home = &engine->local_groups[group].homes[LKS_STATE_WEIGHT];
     if (!lks_home_on_device(home))
-        residency->uploaded_bytes += engine->holdings[group].weight_bytes;
+        residency->uploaded_bytes += engine->local_groups[group].weight_bytes;
     if (lks_home_on_device(home) || !comes_first)
         return lks_home_read(program, home, 0, home->count, LKS_MEMORY_DEVICE);
 
-    lks_carry *firsts = &residency->first_uploads;
+    lks_preloads *firsts = &residency->first_uploads;
     const size_t index = firsts->count++;
     firsts->groups[index] = group;
-    program->carried = engine->carry.left_by == engine->driver.runs && index < engine->carry.count;
-    for (size_t i = 0; i <= index; i++)
-        program->carried = program->carried && engine->carry.groups[i] == firsts->groups[i];
-    const lks_ref shard = upload_carried(engine, program, firsts, index, LKS_SLOT_CARRIED_IN);
-    program->carried = false;
+    const size_t first = program->commands.count;
+    const lks_ref shard = upload_preloaded(engine, program, firsts, index, LKS_SLOT_FROM_PREVIOUS);
+    lks_program_mark_preload(program, first, index);
     residency->first_slots[index] = shard.slot;
     return shard;
 }
@@ -80,12 +79,12 @@ static lks_ref gathered_slot(lks_residency *residency, size_t group, int64_t cou
                         group_at(residency, group)->name);
 }
 
-static lks_ref gather(lks_residency *residency, size_t group, const lks_team *team, lks_ref part)
+static lks_ref gather(lks_residency *residency, size_t group, const lks_comm *comm, lks_ref part)
 {
-    if (team->size == 1)
+    if (comm->size == 1)
         return part;
-    const lks_ref whole = gathered_slot(residency, group, part.operand.shape[0] * team->size);
-    lks_program_collective(residency->program, LKS_ON_GATHER, team, LKS_ALL_GATHER, part, whole);
+    const lks_ref whole = gathered_slot(residency, group, part.operand.shape[0] * comm->size);
+    lks_program_collective(residency->program, LKS_ON_GATHER, comm, LKS_ALL_GATHER, part, whole);
     return whole;
 }
 
@@ -99,34 +98,35 @@ static lks_ref converted(lks_residency *residency, size_t group, lks_ref from)
 static lks_ref fetch(lks_residency *residency, size_t group, bool is_forward, bool comes_first)
 {
     const lks_engine *engine = residency->engine;
-    const lks_team *slices = engine->holdings[group].slices;
-    lks_presence *presence = &residency->groups[group];
-    if (presence->slice.slot && !is_forward)
-        return gather(residency, group, slices, presence->slice);
+    const lks_comm *slices = engine->local_groups[group].slices;
+    lks_group_state *state = &residency->groups[group];
+    if (state->slice.slot && !is_forward)
+        return gather(residency, group, slices, state->slice);
     lks_ref shard = fetch_shard(residency, group, comes_first);
     if (engine->job->config.compute_type != LKS_F32)
         shard = converted(residency, group, shard);
     const lks_ref whole = gather(residency, group, engine->shards, shard);
-    if (slices && is_forward && residency->training && !presence->slice.slot) {
+    if (slices && is_forward && residency->training && !state->slice.slot) {
         const int64_t count = whole.operand.shape[0] / slices->size;
         const int64_t first = engine->place.shard % slices->size * count;
-        presence->slice = converted(residency, group, lks_ref_range(whole, first, count));
+        state->slice = converted(residency, group, lks_ref_range(whole, first, count));
     }
     return whole;
 }
 
-/* Where to issue a fetch of `elements` that is needed now: up to `depth` visits back, as far as the
- * budget goes. 0 is before them all. */
+/* Where to issue a fetch of `elements` that is needed now: up to `depth` fetches back, as far as
+ * the budget goes. 0 is before them all. */
 static size_t earliest_position(const lks_residency *residency, size_t depth, int64_t elements)
 {
     size_t position = residency->program->commands.count;
-    for (size_t visit = residency->arrivals.count; depth > 0; depth--) {
-        if (visit-- == 0)
+    for (size_t back = 1; back <= depth; back++) {
+        if (back > residency->fetches.count)
             return 0;
-        elements += residency->arrivals.at[visit].elements;
+        const lks_fetch *earlier = &residency->fetches.at[residency->fetches.count - back];
+        elements += earlier->elements;
         if (elements > residency->engine->job->prefetch_budget)
             break;
-        position = residency->arrivals.at[visit].position;
+        position = earlier->position;
     }
     return position;
 }
@@ -135,35 +135,34 @@ static size_t earliest_position(const lks_residency *residency, size_t depth, in
 static lks_ref prefetch(lks_residency *residency, size_t group, bool is_forward)
 {
     lks_program *program = residency->program;
-    const lks_arrival arrival = {program->commands.count, group_at(residency, group)->shard};
+    const lks_fetch needed = {program->commands.count, group_at(residency, group)->shard};
     const size_t position =
-        earliest_position(residency, (size_t)residency->engine->job->prefetch, arrival.elements);
-    LKS_PUSH(&program->pool, &residency->arrivals, &arrival);
-    program->hoist_to = position;
+        earliest_position(residency, (size_t)residency->engine->job->prefetch, needed.elements);
+    LKS_PUSH(&program->pool, &residency->fetches, &needed);
     const lks_ref whole = fetch(residency, group, is_forward, position == 0);
-    program->hoist_to = LKS_NOWHERE;
+    lks_program_hoist(program, needed.position, position);
     return whole;
 }
 
 lks_ref lks_pass_weights(lks_residency *residency, lks_pass *pass, size_t group, size_t unit)
 {
     const lks_job *job = residency->engine->job;
-    lks_home *home = &residency->engine->holdings[group].homes[LKS_STATE_WEIGHT];
-    lks_presence *presence = &residency->groups[group];
-    lks_visit *visit = &pass->visits[group];
+    lks_home *home = &residency->engine->local_groups[group].homes[LKS_STATE_WEIGHT];
+    lks_group_state *state = &residency->groups[group];
+    lks_group_use *use = &pass->uses[group];
     if (lks_home_on_device(home) && job->config.shards == 1 && job->config.compute_type == LKS_F32)
         return lks_home_room(residency->program, home, 0, home->count, LKS_MEMORY_DEVICE);
-    if (presence->held.slot)
-        return presence->held;
+    if (state->held.slot)
+        return state->held;
     /* An offloaded weight, tied at both ends of a stage, leaves the device in between. */
-    const bool was_away = !lks_home_on_device(home) && !residency->by_plan &&
-                          (unit > visit->unit + 1 || visit->unit > unit + 1);
-    if (!visit->weights.slot || was_away)
-        visit->weights = prefetch(residency, group, pass->kind == LKS_ACTION_F);
-    visit->unit = unit;
+    const bool was_away = !lks_home_on_device(home) && !residency->whole_stages &&
+                          (unit > use->unit + 1 || use->unit > unit + 1);
+    if (!use->weights.slot || was_away)
+        use->weights = prefetch(residency, group, pass->kind == LKS_ACTION_F);
+    use->unit = unit;
     if (is_held(group_at(residency, group)))
-        presence->held = visit->weights;
-    return visit->weights;
+        state->held = use->weights;
+    return use->weights;
 }
 
 /* ---- Gradients go ---- */
@@ -172,28 +171,28 @@ lks_ref lks_pass_gradient(lks_residency *residency, size_t group)
 {
     const lks_engine *engine = residency->engine;
     lks_program *program = residency->program;
-    lks_home *home = &engine->holdings[group].homes[LKS_STATE_GRADIENT];
-    lks_presence *presence = &residency->groups[group];
+    lks_home *home = &engine->local_groups[group].homes[LKS_STATE_GRADIENT];
+    lks_group_state *state = &residency->groups[group];
     if (lks_home_on_device(home) && engine->shards->size == 1) {
         const lks_ref own = lks_home_room(program, home, 0, home->count, LKS_MEMORY_DEVICE);
-        if (!presence->home_has_gradient)
+        if (!state->home_has_gradient)
             lks_program_zero(program, LKS_ON_COMPUTE, own);
-        presence->home_has_gradient = true;
+        state->home_has_gradient = true;
         return own;
     }
-    if (!presence->gradient.slot) {
+    if (!state->gradient.slot) {
         const int64_t count = group_at(residency, group)->shard * engine->shards->size;
-        presence->gradient = lks_slot_new(program, LKS_MEMORY_DEVICE, LKS_KIND_GRADIENTS,
-                                          home->type, count, home->name);
-        lks_program_zero(program, LKS_ON_COMPUTE, presence->gradient);
+        state->gradient = lks_slot_new(program, LKS_MEMORY_DEVICE, LKS_KIND_GRADIENTS, home->type,
+                                       count, home->name);
+        lks_program_zero(program, LKS_ON_COMPUTE, state->gradient);
     }
-    return presence->gradient;
+    return state->gradient;
 }
 
 static lks_ref scatter(lks_residency *residency, size_t group, lks_ref whole)
 {
     lks_program *program = residency->program;
-    lks_home *home = &residency->engine->holdings[group].homes[LKS_STATE_GRADIENT];
+    lks_home *home = &residency->engine->local_groups[group].homes[LKS_STATE_GRADIENT];
     const int64_t count = group_at(residency, group)->shard;
     if (residency->engine->shards->size == 1)
         return whole;
@@ -210,21 +209,21 @@ static lks_ref scatter(lks_residency *residency, size_t group, lks_ref whole)
 static void reduce(lks_residency *residency, size_t group)
 {
     lks_program *program = residency->program;
-    lks_home *home = &residency->engine->holdings[group].homes[LKS_STATE_GRADIENT];
-    lks_presence *presence = &residency->groups[group];
-    if (!presence->gradient.slot)
+    lks_home *home = &residency->engine->local_groups[group].homes[LKS_STATE_GRADIENT];
+    lks_group_state *state = &residency->groups[group];
+    if (!state->gradient.slot)
         return;
-    lks_ref sum = lks_ref_range(scatter(residency, group, presence->gradient), 0, home->count);
-    presence->gradient = (lks_ref){0};
+    lks_ref sum = lks_ref_range(scatter(residency, group, state->gradient), 0, home->count);
+    state->gradient = (lks_ref){0};
     if (home->count == 0)
         return;
-    if (presence->home_has_gradient) {
+    if (state->home_has_gradient) {
         const lks_ref so_far = lks_home_read(program, home, 0, home->count, LKS_MEMORY_DEVICE);
         lks_program_apply(program, LKS_ON_REDUCE, LKS_OP_ACCUMULATE, sum, so_far);
         sum = so_far;
     }
     lks_home_write(program, home, 0, sum);
-    presence->home_has_gradient = true;
+    state->home_has_gradient = true;
 }
 
 /* SHD-6: only a pipeline's held groups wait for REDUCE_GRAD. */
@@ -236,7 +235,7 @@ static void end_of_gradient(lks_residency *residency, size_t group)
 
 void lks_pass_added(lks_residency *residency, lks_pass *pass, size_t group)
 {
-    if (--pass->visits[group].gradients_due == 0 && !residency->by_plan)
+    if (--pass->uses[group].gradients_due == 0 && !residency->whole_stages)
         end_of_gradient(residency, group);
 }
 
@@ -244,7 +243,7 @@ void lks_pass_added(lks_residency *residency, lks_pass *pass, size_t group)
 
 void lks_pass_begin(lks_residency *residency, lks_pass *pass)
 {
-    for (size_t g = 0; residency->by_plan && g < residency->engine->job->groups.count; g++) {
+    for (size_t g = 0; residency->whole_stages && g < residency->engine->job->groups.count; g++) {
         if (group_at(residency, g)->on_stage[pass->stage])
             lks_pass_weights(residency, pass, g, 0);
     }
@@ -253,14 +252,14 @@ void lks_pass_begin(lks_residency *residency, lks_pass *pass)
 void lks_pass_end(lks_residency *residency, lks_pass *pass)
 {
     for (size_t g = 0; g < residency->engine->job->groups.count; g++) {
-        lks_presence *presence = &residency->groups[g];
+        lks_group_state *state = &residency->groups[g];
         if (!group_at(residency, g)->on_stage[pass->stage])
             continue;
         if (pass->kind == LKS_ACTION_F)
-            presence->in_flight++;
-        else if (pass->kind != LKS_ACTION_W && --presence->in_flight == 0)
-            presence->slice = (lks_ref){0};
-        if (pass->kind != LKS_ACTION_F && residency->by_plan &&
+            state->in_flight++;
+        else if (pass->kind != LKS_ACTION_W && --state->in_flight == 0)
+            state->slice = (lks_ref){0};
+        if (pass->kind != LKS_ACTION_F && residency->whole_stages &&
             group_at(residency, g)->trained > 0) {
             lks_pass_gradient(residency, g);
             end_of_gradient(residency, g);
@@ -272,21 +271,21 @@ void lks_residency_apply(lks_residency *residency, const lks_action *action)
 {
     for (size_t g = 0; g < residency->engine->job->groups.count; g++) {
         const lks_group *group = group_at(residency, g);
-        lks_presence *presence = &residency->groups[g];
+        lks_group_state *state = &residency->groups[g];
         if (!group->on_stage[action->stage])
             continue;
         if (action->kind == LKS_ACTION_REDUCE_GRAD)
             reduce(residency, g);
         else if (action->kind == LKS_ACTION_RESHARD && group->reshard == LKS_RESHARD_DEFAULT)
-            presence->held = (lks_ref){0};
+            state->held = (lks_ref){0};
         /* An evaluation fetches on demand, since some UNSHARDs are only for the backward pass. */
         else if (action->kind == LKS_ACTION_UNSHARD && group->reshard == LKS_RESHARD_DEFAULT &&
-                 residency->training && !presence->held.slot)
-            presence->held = fetch(residency, g, true, false);
+                 residency->training && !state->held.slot)
+            state->held = fetch(residency, g, true, false);
     }
 }
 
-/* The next call's first visits are prefetched as if they followed this call's last. */
+/* The next call's first groups are prefetched as if they followed this call's last. */
 static void wrap_round(lks_residency *residency)
 {
     lks_program *program = residency->program;
@@ -296,12 +295,15 @@ static void wrap_round(lks_residency *residency)
     int64_t elements = 0;
     for (size_t i = 0; i < residency->first_uploads.count; i++) {
         elements += group_at(residency, residency->first_uploads.groups[i])->shard;
-        const size_t vacant = program->slots.at[residency->first_slots[i]].last + 1;
+        const size_t vacant = lks_program_last_use(program, residency->first_slots[i]) + 1;
         const size_t due = earliest_position(residency, depth - i, elements);
-        earliest = vacant > earliest ? vacant : earliest;
-        positions[i] = earliest = due > earliest ? due : earliest;
+        if (vacant > earliest)
+            earliest = vacant;
+        if (due > earliest)
+            earliest = due;
+        positions[i] = earliest;
     }
-    lks_carry_out(residency->engine, program, &residency->first_uploads, positions);
+    lks_preload_next(residency->engine, program, &residency->first_uploads, positions);
 }
 
 void lks_residency_end(lks_residency *residency)
@@ -313,7 +315,7 @@ void lks_residency_end(lks_residency *residency)
         return;
     }
     for (size_t g = 0; g < engine->job->groups.count; g++) {
-        lks_home *home = &engine->holdings[g].homes[LKS_STATE_GRADIENT];
+        lks_home *home = &engine->local_groups[g].homes[LKS_STATE_GRADIENT];
         reduce(residency, g);
         if (home->count == 0 || residency->groups[g].home_has_gradient)
             continue;

@@ -7,27 +7,27 @@
 #include <string.h>
 
 /* A run of this rank's shard of a group. */
-typedef struct stretch {
+typedef struct piece {
     const lks_job *job;
     const lks_group *group;
     int64_t in_group, count;
-} stretch;
+} piece;
 
-/* Calls `fill` with room, in the given memory, for each stretch of a state, and stores it. */
+/* Calls `fill` with room, in the given memory, for each piece of a state, and stores it. */
 static lks_status fill_state(lks_engine *engine, lks_state state, lks_memory memory,
-                             void (*fill)(lks_program *program, stretch at, lks_ref room,
+                             void (*fill)(lks_program *program, piece at, lks_ref room,
                                           const void *argument),
                              const void *argument, lks_error *error)
 {
     lks_program program;
     lks_driver_begin(&engine->driver, &program);
     for (size_t g = 0; g < engine->job->groups.count; g++) {
-        const lks_group *group = engine->holdings[g].group;
-        lks_home *home = &engine->holdings[g].homes[state];
+        const lks_group *group = engine->local_groups[g].group;
+        lks_home *home = &engine->local_groups[g].homes[state];
         for (int64_t first = 0; first < home->count && program.fault.status == LKS_OK;
              first += LKS_STAGING_ELEMENTS) {
-            const stretch at = {engine->job, group, engine->place.shard * group->shard + first,
-                                lks_min(home->count - first, LKS_STAGING_ELEMENTS)};
+            const piece at = {engine->job, group, engine->place.shard * group->shard + first,
+                              lks_min(home->count - first, LKS_STAGING_ELEMENTS)};
             const lks_ref room = lks_home_room(&program, home, first, at.count, memory);
             fill(&program, at, lks_ref_with(room, LKS_WRITE), argument);
             lks_home_write(&program, home, first, room);
@@ -39,13 +39,13 @@ static lks_status fill_state(lks_engine *engine, lks_state state, lks_memory mem
 }
 
 /* INI-2 */
-static void draw(lks_program *program, stretch at, lks_ref room, const void *seed)
+static void draw(lks_program *program, piece at, lks_ref room, const void *seed)
 {
     lks_program_zero(program, LKS_ON_COMPUTE, room);
     for (size_t m = 0; m < at.group->members.count; m++) {
         const lks_parameter *parameter = at.group->members.at[m];
         const char *name = lks_parameter_name(parameter, 0);
-        const lks_overlap part = lks_seat_overlap(at.job, parameter, at.in_group, at.count);
+        const lks_overlap part = lks_parameter_overlap(at.job, parameter, at.in_group, at.count);
         const lks_initial initial = parameter->initial;
         if (part.count == 0)
             continue;
@@ -71,17 +71,17 @@ lks_status lks_engine_initialize(lks_engine *engine, uint64_t seed, lks_error *e
 typedef struct loading {
     lks_source source;
     void *context;
-    stretch at;
+    piece at;
 } loading;
 
-static lks_status load_stretch(void *context, void *const *data, lks_error *error)
+static lks_status load_piece(void *context, void *const *data, lks_error *error)
 {
     const loading *load = context;
-    const stretch at = load->at;
+    const piece at = load->at;
     float *values = memset(data[0], 0, (size_t)at.count * sizeof(float));
     for (size_t m = 0; load->source && m < at.group->members.count; m++) {
         const lks_parameter *parameter = at.group->members.at[m];
-        const lks_overlap part = lks_seat_overlap(at.job, parameter, at.in_group, at.count);
+        const lks_overlap part = lks_parameter_overlap(at.job, parameter, at.in_group, at.count);
         if (part.count > 0)
             LKS_TRY(load->source(load->context, parameter, part.in_parameter, part.count,
                                  values + part.in_range, error));
@@ -89,11 +89,11 @@ static lks_status load_stretch(void *context, void *const *data, lks_error *erro
     return LKS_OK;
 }
 
-static void add_load(lks_program *program, stretch at, lks_ref room, const void *argument)
+static void add_load(lks_program *program, piece at, lks_ref room, const void *argument)
 {
     loading load = *(const loading *)argument;
     load.at = at;
-    lks_program_host_call(program, LKS_ON_COMPUTE, load_stretch, &load, sizeof load, &room, 1);
+    lks_program_host_call(program, LKS_ON_COMPUTE, load_piece, &load, sizeof load, &room, 1);
 }
 
 /* INI-4 */
@@ -158,10 +158,10 @@ static lks_status stream_parameter(lks_engine *engine, lks_state state,
                                    float *values, lks_error *error)
 {
     const lks_job *job = engine->job;
-    const lks_seat seat = job->seats[parameter->index];
-    const lks_group *group = &job->groups.at[seat.group];
-    lks_home *home = &engine->holdings[seat.group].homes[state];
-    for (int64_t at = seat.offset, end = at + parameter->elements, count = 0; at < end;
+    const lks_membership membership = job->memberships[parameter->index];
+    const lks_group *group = &job->groups.at[membership.group];
+    lks_home *home = &engine->local_groups[membership.group].homes[state];
+    for (int64_t at = membership.offset, end = at + parameter->elements, count = 0; at < end;
          at += count) {
         const lks_mesh_place owner = {lks_group_first_rank(job, group), 0,
                                       (int32_t)(at / group->shard)};

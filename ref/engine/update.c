@@ -44,14 +44,14 @@ static lks_scalars adamw_scalars(const lks_adamw *adamw, float norm)
 typedef struct piece {
     lks_engine *engine;
     lks_program *program;
-    lks_holding *holding;
+    lks_local_group *local;
     int64_t first, count;
 } piece;
 
 static lks_ref visit(piece at, lks_state state, lks_access access)
 {
     return lks_ref_with(
-        lks_home_read(at.program, &at.holding->homes[state], at.first, at.count, LKS_MEMORY_DEVICE),
+        lks_home_read(at.program, &at.local->homes[state], at.first, at.count, LKS_MEMORY_DEVICE),
         access);
 }
 
@@ -59,13 +59,13 @@ static void for_each_piece(lks_engine *engine, lks_program *program, const char 
                            void (*work)(piece at, const void *argument), const void *argument)
 {
     for (size_t g = 0; g < engine->job->groups.count; g++) {
-        lks_holding *holding = &engine->holdings[g];
-        const int64_t count = holding->homes[LKS_STATE_GRADIENT].count;
+        lks_local_group *local = &engine->local_groups[g];
+        const int64_t count = local->homes[LKS_STATE_GRADIENT].count;
         for (int64_t first = 0; first < count && program->fault.status == LKS_OK;
              first += PIECE_ELEMENTS) {
             lks_program_span(program, LKS_DO_BEGIN_SEGMENT,
-                             lks_pool_print(&program->pool, "%s %s", verb, holding->group->name));
-            work((piece){engine, program, holding, first, lks_min(count - first, PIECE_ELEMENTS)},
+                             lks_pool_print(&program->pool, "%s %s", verb, local->group->name));
+            work((piece){engine, program, local, first, lks_min(count - first, PIECE_ELEMENTS)},
                  argument);
             lks_program_span(program, LKS_DO_END_SEGMENT, NULL);
         }
@@ -76,16 +76,16 @@ static void for_each_piece(lks_engine *engine, lks_program *program, const char 
 static void complete_gradient(piece at, const void *squared_norm)
 {
     const lks_mesh_place place = at.engine->place;
-    const lks_team *copies = at.holding->copies;
+    const lks_comm *copies = at.local->copies;
     const lks_ref refs[] = {visit(at, LKS_STATE_GRADIENT, LKS_READ),
                             lks_ref_with(*(const lks_ref *)squared_norm, LKS_ACCUMULATE)};
     if (copies->size > 1) {
         lks_program_collective(at.program, LKS_ON_REDUCE, copies, LKS_ALL_REDUCE, refs[0], refs[0]);
-        lks_home_write(at.program, &at.holding->homes[LKS_STATE_GRADIENT], at.first, refs[0]);
+        lks_home_write(at.program, &at.local->homes[LKS_STATE_GRADIENT], at.first, refs[0]);
     }
     const lks_command command = {.label = "norm", .launch.op = LKS_OP_SUM_SQUARES};
     if (place.replica == 0 &&
-        place.pipeline == lks_group_first_rank(at.engine->job, at.holding->group))
+        place.pipeline == lks_group_first_rank(at.engine->job, at.local->group))
         lks_program_launch(at.program, command, refs, 2);
 }
 
@@ -100,7 +100,7 @@ static void update_weights(piece at, const void *scalars)
                                  .launch = {LKS_OP_ADAMW, *(const lks_scalars *)scalars, NULL}};
     lks_program_launch(at.program, command, refs, LKS_STATE_COUNT);
     for (size_t i = 1; i < LKS_STATE_COUNT; i++)
-        lks_home_write(at.program, &at.holding->homes[states[i]], at.first, refs[i]);
+        lks_home_write(at.program, &at.local->homes[states[i]], at.first, refs[i]);
 }
 
 static bool within(double value, double least, double beyond)
@@ -160,8 +160,8 @@ lks_status lks_engine_update(lks_engine *engine, const lks_adamw *adamw, lks_ste
     const lks_scalars scalars = adamw_scalars(&whole, found.grad_norm);
     lks_driver_begin(&engine->driver, &program);
     for_each_piece(engine, &program, "update", update_weights, &scalars);
-    lks_carry_out(engine, &program, &engine->carry, NULL);
+    lks_preload_next(engine, &program, &engine->preloads, NULL);
     LKS_TRY(lks_driver_submit(&engine->driver, &program, NULL, error));
-    engine->carry.left_by = engine->driver.runs;
+    engine->preloads.left_by = engine->driver.runs;
     return LKS_OK;
 }

@@ -7,20 +7,20 @@
 #include <stdlib.h>
 
 /* For each stream: 1 + its latest command of interest, or 0. */
-typedef struct marks {
+typedef struct vector_clock {
     size_t on[LKS_STREAM_COUNT];
-} marks;
+} vector_clock;
 
 typedef struct history {
-    marks writes, uses;
-    marks *cells; /* of its arena, that it covers */
+    vector_clock writes, uses;
+    vector_clock *cells; /* of its arena, that it covers */
     size_t cell_count;
 } history;
 
 /* An arena is cut into cells wherever a slot starts or ends. Cell i follows edge i. */
 typedef LKS_LIST(uint64_t) edge_list;
 
-static void join(marks *into, const marks *other)
+static void join(vector_clock *into, const vector_clock *other)
 {
     for (size_t s = 0; s < LKS_STREAM_COUNT; s++)
         into->on[s] = other->on[s] > into->on[s] ? other->on[s] : into->on[s];
@@ -61,7 +61,7 @@ static void map_arena(const lks_program *program, size_t memory, lks_pool *pool,
             edges.at[kept++] = edges.at[i];
     }
     edges.count = kept;
-    marks *cells = LKS_NEW(pool, marks, kept);
+    vector_clock *cells = LKS_NEW(pool, vector_clock, kept);
     for (size_t s = 0; cells && s < program->slots.count; s++) {
         const lks_slot *slot = &program->slots.at[s];
         if (!in_arena(slot, memory))
@@ -73,10 +73,10 @@ static void map_arena(const lks_program *program, size_t memory, lks_pool *pool,
 }
 
 /* What command `c` must follow, after which its own uses are entered. */
-static marks needs_of(const lks_program *program, size_t c, history *histories)
+static vector_clock needs_of(const lks_program *program, size_t c, history *histories)
 {
     const lks_command *command = &program->commands.at[c];
-    marks needs = {0};
+    vector_clock needs = {0};
     for (uint32_t i = 0; i < command->ref_count; i++) {
         const lks_ref *ref = &program->refs.at[command->first_ref + i];
         const lks_slot *slot = lks_slot_of(program, *ref);
@@ -89,7 +89,8 @@ static marks needs_of(const lks_program *program, size_t c, history *histories)
         past->uses.on[command->stream] = c + 1;
         if (ref->operand.access != LKS_READ)
             past->writes.on[command->stream] = c + 1;
-        /* The slot's first command followed the earlier tenants, so its own uses stand for all. */
+        /* The slot's first command followed the slots that had its memory, so its own uses stand
+         * for all. */
         for (size_t cell = 0; c == slot->last && cell < past->cell_count; cell++)
             past->cells[cell] = past->uses;
     }
@@ -98,7 +99,7 @@ static marks needs_of(const lks_program *program, size_t c, history *histories)
 
 /* The stream of the latest command that is needed and not yet followed. The latest goes first,
  * since it may itself follow the others. */
-static size_t latest_unmet(const marks *needs, const marks *known)
+static size_t latest_unmet(const vector_clock *needs, const vector_clock *known)
 {
     size_t latest = LKS_STREAM_COUNT;
     for (size_t s = 0; s < LKS_STREAM_COUNT; s++) {
@@ -114,14 +115,14 @@ void lks_derive_waits(lks_program *program)
     lks_pool scratch = {.fault = &program->fault};
     history *histories = LKS_NEW(&scratch, history, program->slots.count);
     /* What each command is known to follow, so that no wait is issued twice over. */
-    marks *follows = LKS_NEW(&scratch, marks, program->commands.count);
-    marks known[LKS_STREAM_COUNT] = {0};
+    vector_clock *follows = LKS_NEW(&scratch, vector_clock, program->commands.count);
+    vector_clock known[LKS_STREAM_COUNT] = {0};
     for (size_t memory = 0; memory < LKS_ARENAS; memory++)
         map_arena(program, memory, &scratch, histories);
     for (size_t c = 0; c < program->commands.count && program->fault.status == LKS_OK; c++) {
         lks_command *command = &program->commands.at[c];
-        marks *mine = &known[command->stream];
-        const marks needs = needs_of(program, c, histories);
+        vector_clock *mine = &known[command->stream];
+        const vector_clock needs = needs_of(program, c, histories);
         mine->on[command->stream] = c + 1;
         for (size_t s = 0; (s = latest_unmet(&needs, mine)) < LKS_STREAM_COUNT;) {
             command->waits[s] = needs.on[s];

@@ -67,16 +67,16 @@ static void run_chunks(lks_recorder *recorder, lks_derivative *d, lks_tensors un
     const lks_tensor x = d->inputs.at[0];
     const lks_shape shape = lks_shape_of(recorder, x);
     const int64_t rows = shape.extent[0], positions = shape.extent[1];
-    const int64_t row_step = lks_max(LKS_BLOCK_POSITIONS / lks_max(positions, 1), 1);
+    const int64_t chunk_rows = lks_max(LKS_BLOCK_POSITIONS / lks_max(positions, 1), 1);
     /* All ranks choose alike, so that they reduce the weight's gradient in the same pass. */
     const bool alone =
         lks_max(rows * positions, lks_largest_microbatch(recorder)) <= LKS_BLOCK_POSITIONS;
     const lks_tensor dx =
         lks_needs_gradient(recorder, x) ? gradient_for(recorder, "dx", x) : (lks_tensor){0};
     /* An empty microbatch records one empty chunk, so that it uses the same weights. */
-    for (int64_t row = 0; row < lks_max(rows, 1); row += row_step) {
+    for (int64_t row = 0; row < lks_max(rows, 1); row += chunk_rows) {
         for (int64_t first = 0; first < lks_max(positions, 1); first += LKS_BLOCK_POSITIONS) {
-            const chunk part = {row, lks_min(row_step, rows - row), first,
+            const chunk part = {row, lks_min(chunk_rows, rows - row), first,
                                 lks_min(LKS_BLOCK_POSITIONS, positions - first)};
             run_chunk(recorder, d, part, dx, alone);
         }

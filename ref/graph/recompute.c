@@ -4,35 +4,35 @@
 
 typedef struct rewriting {
     lks_recorder *recorder;
-    const lks_steps *forward;
-    lks_steps backward;
-    bool *repeated;    /* for each forward step */
-    uint32_t *writers; /* for each storage: 1 + the forward step that can make it again, or 0 */
+    const lks_nodes *forward;
+    lks_nodes backward;
+    bool *repeated;    /* for each forward node */
+    uint32_t *writers; /* for each storage: 1 + the forward node that can make it again, or 0 */
     uint32_t *again;   /* for each storage: its second self, once made */
 } rewriting;
 
-static bool writes_activation(const lks_recording *recording, const lks_step_operand *operand)
+static bool writes_activation(const lks_recording *recording, const lks_node_operand *operand)
 {
     return operand->access != LKS_READ &&
            recording->storages.at[operand->storage].kind == LKS_STORAGE_ACTIVATION;
 }
 
 /* A launch can run twice if it has no effect beyond its results, and they have no other writer. */
-static bool can_repeat(const lks_recording *recording, const lks_step *step, const uint32_t *writes)
+static bool can_repeat(const lks_recording *recording, const lks_node *node, const uint32_t *writes)
 {
-    for (uint32_t i = 0; i < step->count; i++) {
-        const lks_step_operand *operand = &step->operands[i];
+    for (uint32_t i = 0; i < node->count; i++) {
+        const lks_node_operand *operand = &node->operands[i];
         const lks_storage_kind kind = recording->storages.at[operand->storage].kind;
         if (kind == LKS_STORAGE_LOSS || writes[operand->storage] > 1)
             return false;
     }
-    return !step->work;
+    return !node->work;
 }
 
-static void choose_steps(rewriting *rewrite, uint32_t *writes, bool selective)
+static void choose_nodes(rewriting *rewrite, uint32_t *writes, bool selective)
 {
     const lks_recording *recording = rewrite->recorder->recording;
-    const lks_steps *forward = rewrite->forward;
+    const lks_nodes *forward = rewrite->forward;
     for (size_t s = 0; s < forward->count; s++) {
         for (uint32_t i = 0; i < forward->at[s].count; i++)
             writes[forward->at[s].operands[i].storage] +=
@@ -40,54 +40,54 @@ static void choose_steps(rewriting *rewrite, uint32_t *writes, bool selective)
     }
     size_t products = 0;
     for (size_t s = 0; s < forward->count; s++) {
-        const lks_step *step = &forward->at[s];
+        const lks_node *node = &forward->at[s];
         const bool costly =
-            step->op == LKS_OP_ATTENTION || (step->op == LKS_OP_LINEAR && products++ % 2 == 0);
-        if ((selective && costly) || !can_repeat(recording, step, writes))
+            node->op == LKS_OP_ATTENTION || (node->op == LKS_OP_LINEAR && products++ % 2 == 0);
+        if ((selective && costly) || !can_repeat(recording, node, writes))
             continue;
-        for (uint32_t i = 0; i < step->count; i++) {
-            if (writes_activation(recording, &step->operands[i]))
-                rewrite->writers[step->operands[i].storage] = (uint32_t)s + 1;
+        for (uint32_t i = 0; i < node->count; i++) {
+            if (writes_activation(recording, &node->operands[i]))
+                rewrite->writers[node->operands[i].storage] = (uint32_t)s + 1;
         }
     }
 }
 
-static void append(rewriting *rewrite, lks_step step)
+static void append(rewriting *rewrite, lks_node node)
 {
-    for (uint32_t i = 0; i < step.count; i++) {
-        if (rewrite->again[step.operands[i].storage])
-            step.operands[i].storage = rewrite->again[step.operands[i].storage];
+    for (uint32_t i = 0; i < node.count; i++) {
+        if (rewrite->again[node.operands[i].storage])
+            node.operands[i].storage = rewrite->again[node.operands[i].storage];
     }
-    LKS_PUSH(rewrite->recorder->pool, &rewrite->backward, &step);
+    LKS_PUSH(rewrite->recorder->pool, &rewrite->backward, &node);
 }
 
-static void repeat(rewriting *rewrite, lks_step step)
+static void repeat(rewriting *rewrite, lks_node node)
 {
     lks_recording *recording = rewrite->recorder->recording;
-    for (uint32_t i = 0; i < step.count; i++) {
-        const uint32_t storage = step.operands[i].storage;
-        if (writes_activation(recording, &step.operands[i]) &&
+    for (uint32_t i = 0; i < node.count; i++) {
+        const uint32_t storage = node.operands[i].storage;
+        if (writes_activation(recording, &node.operands[i]) &&
             LKS_PUSH(&recording->pool, &recording->storages, &recording->storages.at[storage]))
             rewrite->again[storage] = (uint32_t)recording->storages.count - 1;
     }
-    step.phase = LKS_PHASE_I; /* a later I may need it as well as this W */
-    append(rewrite, step);
+    node.phase = LKS_PHASE_I; /* a later I may need it as well as this W */
+    append(rewrite, node);
 }
 
-static void mark_sources(const rewriting *rewrite, const lks_step *step, bool *needed)
+static void mark_sources(const rewriting *rewrite, const lks_node *node, bool *needed)
 {
-    for (uint32_t i = 0; i < step->count; i++) {
-        const uint32_t writer = rewrite->writers[step->operands[i].storage];
+    for (uint32_t i = 0; i < node->count; i++) {
+        const uint32_t writer = rewrite->writers[node->operands[i].storage];
         if (writer && !rewrite->repeated[writer - 1])
             needed[writer - 1] = true;
     }
 }
 
-/* Repeats, in their first order, the forward steps that `step` needs and lacks. */
-static void supply(rewriting *rewrite, const lks_step *step, bool *needed)
+/* Repeats, in their first order, the forward nodes that `node` needs and lacks. */
+static void supply(rewriting *rewrite, const lks_node *node, bool *needed)
 {
-    const lks_steps *forward = rewrite->forward;
-    mark_sources(rewrite, step, needed);
+    const lks_nodes *forward = rewrite->forward;
+    mark_sources(rewrite, node, needed);
     for (size_t s = forward->count; s-- > 0;) {
         if (needed[s])
             mark_sources(rewrite, &forward->at[s], needed);
@@ -113,7 +113,7 @@ void lks_recompute_unit(lks_recorder *recorder, size_t unit)
     uint32_t *writes = LKS_NEW(&scratch, uint32_t, storages);
     bool *needed = LKS_NEW(&scratch, bool, segment->forward.count);
     if (lks_recorder_ok(recorder)) {
-        choose_steps(&rewrite, writes, recorder->request->recompute == LKS_RECOMPUTE_SELECTIVE);
+        choose_nodes(&rewrite, writes, recorder->request->recompute == LKS_RECOMPUTE_SELECTIVE);
         for (size_t s = 0; s < segment->backward.count; s++) {
             supply(&rewrite, &segment->backward.at[s], needed);
             append(&rewrite, segment->backward.at[s]);

@@ -118,7 +118,8 @@ static void record_forward(lks_recorder *recorder)
         lks_segment *segment = &recorder->recording->segments[u];
         recorder->unit = u;
         recorder->module = model->units.at[u].module;
-        segment->outputs = flowing = lks_call(recorder, recorder->module, flowing);
+        flowing = lks_call(recorder, recorder->module, flowing);
+        segment->outputs = flowing;
         for (uint32_t i = 0; i < flowing.count; i++) {
             const lks_storage *storage = lks_storage_of(recorder, flowing.at[i]);
             if (storage->kind > LKS_STORAGE_CONSTANT || (flowing.at[i].id && !storage->written))

@@ -46,13 +46,13 @@ typedef struct lks_view {
 
 typedef enum lks_phase { LKS_PHASE_F = 1, LKS_PHASE_I = 2, LKS_PHASE_W = 4 } lks_phase;
 
-typedef struct lks_step_operand {
+typedef struct lks_node_operand {
     uint32_t storage, view; /* recomputation points a view at another storage */
     lks_access access;
-} lks_step_operand;
+} lks_node_operand;
 
 /* A launch, or host work. */
-typedef struct lks_step {
+typedef struct lks_node {
     lks_phase phase;
     const lks_module *module;
     lks_op op;
@@ -60,10 +60,10 @@ typedef struct lks_step {
     lks_host_work work;
     void *context;
     uint32_t count;
-    lks_step_operand operands[LKS_MAX_OPERANDS];
-} lks_step;
+    lks_node_operand operands[LKS_MAX_OPERANDS];
+} lks_node;
 
-typedef LKS_LIST(lks_step) lks_steps;
+typedef LKS_LIST(lks_node) lks_nodes;
 
 /* The storages that cross from one unit to its neighbour. */
 typedef struct lks_boundary {
@@ -73,7 +73,7 @@ typedef struct lks_boundary {
 
 /* One unit's share of the recording. */
 typedef struct lks_segment {
-    lks_steps forward, backward;
+    lks_nodes forward, backward;
     lks_tensors outputs;
     lks_boundary output_storages, gradient_storages;
 } lks_segment;

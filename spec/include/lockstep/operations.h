@@ -241,6 +241,8 @@ static inline const char *lks_feature_name(uint64_t feature)
         return "tf32";
     case LKS_FEATURE_FUSED:
         return "fused";
+    case LKS_FEATURE_BANDWIDTH_BOUND:
+        return "bandwidth_bound";
     default:
         return NULL;
     }

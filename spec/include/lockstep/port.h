@@ -141,8 +141,10 @@ typedef enum lks_op {
 
 /* What a port may declare beyond spec 1.0, as bits (PORT-48). */
 typedef enum lks_feature {
-    LKS_FEATURE_TF32 = 1, /* in fast numerics, its float32 products round their inputs to TF32 */
-    LKS_FEATURE_FUSED = 2 /* it has the fused operations */
+    LKS_FEATURE_TF32 = 1,  /* in fast numerics, its float32 products round their inputs to TF32 */
+    LKS_FEATURE_FUSED = 2, /* it has the fused operations */
+    /* Memory traffic bounds its speed, so the engine may hold more memory to move less (SHD-14). */
+    LKS_FEATURE_BANDWIDTH_BOUND = 4
 } lks_feature;
 
 /* The places of LKS_OP_ADAMW's parameters in `real`. */

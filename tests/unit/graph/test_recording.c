@@ -219,12 +219,12 @@ static lks_tensors twice(lks_recorder *r, const scene *s, lks_tensor x)
     return (lks_tensors){0};
 }
 
-static void assert_ops(const lks_steps *steps, const char *expected)
+static void assert_ops(const lks_nodes *nodes, const char *expected)
 {
     lks_error text = {""};
-    for (size_t i = 0; i < steps->count; i++)
-        lks_error_append(&text, "%s%s ", steps->at[i].phase == LKS_PHASE_W ? "W:" : "",
-                         lks_op_name(steps->at[i].op));
+    for (size_t i = 0; i < nodes->count; i++)
+        lks_error_append(&text, "%s%s ", nodes->at[i].phase == LKS_PHASE_W ? "W:" : "",
+                         lks_op_name(nodes->at[i].op));
     ck_assert_str_eq(text.message, expected);
 }
 
@@ -244,12 +244,12 @@ START_TEST(the_backward_pass_is_the_forward_in_reverse)
     scene s = {.act = twice};
     set_scene(&s);
     ASSERT_OK(record(&s, LKS_RECOMPUTE_NONE, &recording, &error));
-    const lks_steps *steps = &recording.segments[1].backward;
-    assert_ops(steps, "fill fill multiply multiply fill linear_grad_input W:linear_grad_weight "
+    const lks_nodes *nodes = &recording.segments[1].backward;
+    assert_ops(nodes, "fill fill multiply multiply fill linear_grad_input W:linear_grad_weight "
                       "linear_grad_input add W:linear_grad_weight ");
-    ck_assert(steps->at[0].scalars.real[0] == (float)(1.0 / 6) &&
-              steps->at[1].scalars.real[0] == 0);
-    ck_assert_int_eq(steps->at[6].scalars.whole[0], INT64_MAX / 2 / 2);
+    ck_assert(nodes->at[0].scalars.real[0] == (float)(1.0 / 6) &&
+              nodes->at[1].scalars.real[0] == 0);
+    ck_assert_int_eq(nodes->at[6].scalars.whole[0], INT64_MAX / 2 / 2);
     assert_ops(&recording.segments[0].backward, "W:linear_grad_weight ");
     lks_recording_free(&recording);
 

@@ -5,7 +5,7 @@
 #include <lockstep/operand.h>
 #include <lockstep/operations.h>
 
-static void check_use(lks_recorder *recorder, const lks_step *step, lks_use use)
+static void check_use(lks_recorder *recorder, const lks_node *node, lks_use use)
 {
     const lks_storage *storage = lks_storage_of(recorder, use.tensor);
     const bool is_sum = storage->kind >= LKS_STORAGE_GRADIENT;
@@ -13,13 +13,13 @@ static void check_use(lks_recorder *recorder, const lks_step *step, lks_use use)
         lks_record_fail(recorder, "the use of %s has no access", storage->name);
     else if (use.access != LKS_WRITE && !storage->written)
         lks_record_fail(recorder, "reads %s before anything has written it", storage->name);
-    else if (is_sum && (use.access != LKS_ACCUMULATE || step->work))
+    else if (is_sum && (use.access != LKS_ACCUMULATE || node->work))
         lks_record_fail(recorder, "only a launch can use %s, by accumulating", storage->name);
     /* Other stages may hold a copy of what an earlier unit made. */
     else if (!is_sum && use.access != LKS_READ &&
              (storage->kind != LKS_STORAGE_ACTIVATION || storage->unit != recorder->unit))
         lks_record_fail(recorder, "writes %s, which it did not make", storage->name);
-    else if (step->work && !lks_operand_is_dense(&lks_view_of(recorder, use.tensor)->operand))
+    else if (node->work && !lks_operand_is_dense(&lks_view_of(recorder, use.tensor)->operand))
         lks_record_fail(recorder, "host work cannot take a broadcast of %s", storage->name);
 }
 
@@ -35,40 +35,40 @@ static void inherit_place(const lks_recorder *recorder, lks_use first, lks_use u
     result->position = source->position;
 }
 
-static void record_step(lks_recorder *recorder, lks_step step, const lks_use *uses, uint32_t count)
+static void record_node(lks_recorder *recorder, lks_node node, const lks_use *uses, uint32_t count)
 {
     lks_recording *recording = recorder->recording;
     if (count > LKS_MAX_OPERANDS)
         lks_record_fail(recorder, "a launch has more than %d operands", LKS_MAX_OPERANDS);
     for (uint32_t i = 0; i < count && lks_recorder_ok(recorder); i++) {
         if (lks_check_tensors(recorder, &(lks_tensors){1, {uses[i].tensor}}) && uses[i].tensor.id)
-            check_use(recorder, &step, uses[i]);
-        step.operands[i] = (lks_step_operand){lks_view_of(recorder, uses[i].tensor)->storage,
+            check_use(recorder, &node, uses[i]);
+        node.operands[i] = (lks_node_operand){lks_view_of(recorder, uses[i].tensor)->storage,
                                               uses[i].tensor.id, uses[i].access};
     }
     if (!lks_recorder_ok(recorder))
         return;
     for (uint32_t i = 0; i < count; i++) {
-        recording->storages.at[step.operands[i].storage].written = true;
+        recording->storages.at[node.operands[i].storage].written = true;
         inherit_place(recorder, uses[0], uses[i]);
     }
-    step.phase = recorder->phase;
-    step.module = recorder->module;
-    step.count = count;
+    node.phase = recorder->phase;
+    node.module = recorder->module;
+    node.count = count;
     lks_segment *segment = &recording->segments[recorder->unit];
-    lks_steps *steps = step.phase == LKS_PHASE_F ? &segment->forward : &segment->backward;
-    LKS_PUSH(recorder->pool, steps, &step);
+    lks_nodes *nodes = node.phase == LKS_PHASE_F ? &segment->forward : &segment->backward;
+    LKS_PUSH(recorder->pool, nodes, &node);
 }
 
 void lks_record_launch(lks_recorder *recorder, lks_op op, const lks_scalars *scalars,
                        const lks_use *uses, uint32_t count)
 {
-    lks_step step = {.op = op};
+    lks_node node = {.op = op};
     if (scalars)
-        step.scalars = *scalars;
+        node.scalars = *scalars;
     if (!lks_op_name(op) || count == 0)
         lks_record_fail(recorder, "a launch needs one of the spec's operations, and its operands");
-    record_step(recorder, step, uses, count);
+    record_node(recorder, node, uses, count);
 }
 
 void lks_record_host(lks_recorder *recorder, lks_host_work work, void *context, const lks_use *uses,
@@ -76,7 +76,7 @@ void lks_record_host(lks_recorder *recorder, lks_host_work work, void *context, 
 {
     if (!work)
         lks_record_fail(recorder, "host work needs a function");
-    record_step(recorder, (lks_step){.work = work, .context = context}, uses, count);
+    record_node(recorder, (lks_node){.work = work, .context = context}, uses, count);
 }
 
 void lks_record_weight_gradient(lks_recorder *recorder, lks_op op, const lks_scalars *scalars,

@@ -1,28 +1,29 @@
 /* The communicators of a job. Every rank opens them in one order, which follows from the job. */
 #include "rank.h"
 
-typedef struct teaming {
+typedef struct opening {
     lks_engine *engine;
     int32_t *ranks; /* room for all of the job's */
     int32_t count;
     uint32_t opened;
-} teaming;
+} opening;
 
-static void enlist(teaming *t, int32_t pipeline, int32_t replica, int32_t shard)
+static void add_rank(opening *t, int32_t pipeline, int32_t replica, int32_t shard)
 {
     t->ranks[t->count++] = lks_job_rank(t->engine->job, (lks_mesh_place){pipeline, replica, shard});
 }
 
-/* Opens the team of the enlisted ranks. `peers` are the places that this rank transfers with. */
-static lks_status open_team(teaming *t, const int32_t *peers, int32_t peer_count,
-                            const lks_team **team, lks_error *error)
+/* Opens the communicator of the listed ranks. `peers` are the places that this rank transfers with.
+ */
+static lks_status open_comm(opening *t, const int32_t *peers, int32_t peer_count,
+                            const lks_comm **comm, lks_error *error)
 {
     const lks_driver *driver = &t->engine->driver;
-    lks_team *made = LKS_NEW(&t->engine->pool, lks_team, 1);
+    lks_comm *made = LKS_NEW(&t->engine->pool, lks_comm, 1);
     if (!made)
         return lks_fail_memory(error);
-    *made = (lks_team){.size = t->count, .id = t->opened++};
-    *team = made;
+    *made = (lks_comm){.size = t->count, .id = t->opened++};
+    *comm = made;
     t->count = 0;
     LKS_TRY(driver->table->communicator_open(driver->device, t->ranks, made->size,
                                              &made->communicator, error));
@@ -40,7 +41,7 @@ static bool are_neighbours(const lks_job *job, int32_t a, int32_t b)
     return false;
 }
 
-static lks_status open_pipeline(teaming *t, lks_error *error)
+static lks_status open_pipeline(opening *t, lks_error *error)
 {
     lks_engine *engine = t->engine;
     int32_t *peers = LKS_NEW(&engine->pool, int32_t, (size_t)engine->job->pipeline_ranks);
@@ -48,33 +49,33 @@ static lks_status open_pipeline(teaming *t, lks_error *error)
     if (!peers)
         return lks_fail_memory(error);
     for (int32_t p = 0; p < engine->job->pipeline_ranks; p++) {
-        enlist(t, p, engine->place.replica, engine->place.shard);
+        add_rank(t, p, engine->place.replica, engine->place.shard);
         if (are_neighbours(engine->job, p, engine->place.pipeline))
             peers[count++] = p;
     }
-    return open_team(t, peers, count, &engine->pipeline, error);
+    return open_comm(t, peers, count, &engine->pipeline, error);
 }
 
 /* The run of `size` consecutive sharding ranks that this one lies in. */
-static lks_status open_shards(teaming *t, int32_t size, const lks_team **team, lks_error *error)
+static lks_status open_shards(opening *t, int32_t size, const lks_comm **comm, lks_error *error)
 {
     const lks_mesh_place place = t->engine->place;
     for (int32_t i = 0; i < size; i++)
-        enlist(t, place.pipeline, place.replica, place.shard / size * size + i);
-    return open_team(t, NULL, 0, team, error);
+        add_rank(t, place.pipeline, place.replica, place.shard / size * size + i);
+    return open_comm(t, NULL, 0, comm, error);
 }
 
-static lks_status open_slices(teaming *t, size_t g, lks_error *error)
+static lks_status open_slices(opening *t, size_t g, lks_error *error)
 {
     const lks_job *job = t->engine->job;
-    lks_holding *holdings = t->engine->holdings;
+    lks_local_group *local_groups = t->engine->local_groups;
     for (size_t earlier = 0; earlier < g; earlier++) {
         if (job->groups.at[earlier].reshard == job->groups.at[g].reshard) {
-            holdings[g].slices = holdings[earlier].slices;
+            local_groups[g].slices = local_groups[earlier].slices;
             return LKS_OK;
         }
     }
-    return open_shards(t, job->groups.at[g].reshard, &holdings[g].slices, error);
+    return open_shards(t, job->groups.at[g].reshard, &local_groups[g].slices, error);
 }
 
 static bool is_on_several_ranks(const lks_job *job, const lks_group *group)
@@ -88,40 +89,40 @@ static bool is_on_several_ranks(const lks_job *job, const lks_group *group)
 }
 
 /* One sum covers replicas and tied stages, so that every copy gets the same bits (SHD-7). */
-static lks_status open_tied_copies(teaming *t, lks_holding *holding, lks_error *error)
+static lks_status open_tied_copies(opening *t, lks_local_group *local, lks_error *error)
 {
     const lks_job *job = t->engine->job;
     const lks_mesh_place place = t->engine->place;
-    if (!holding->group)
-        enlist(t, place.pipeline, place.replica, place.shard);
-    for (int32_t p = 0; holding->group && p < job->pipeline_ranks; p++) {
-        for (int32_t r = 0; r < job->config.replicas && lks_group_on_rank(job, holding->group, p);
+    if (!local->group)
+        add_rank(t, place.pipeline, place.replica, place.shard);
+    for (int32_t p = 0; local->group && p < job->pipeline_ranks; p++) {
+        for (int32_t r = 0; r < job->config.replicas && lks_group_on_rank(job, local->group, p);
              r++)
-            enlist(t, p, r, place.shard);
+            add_rank(t, p, r, place.shard);
     }
-    return open_team(t, NULL, 0, &holding->copies, error);
+    return open_comm(t, NULL, 0, &local->copies, error);
 }
 
-lks_status lks_open_teams(lks_engine *engine, lks_error *error)
+lks_status lks_open_communicators(lks_engine *engine, lks_error *error)
 {
     const lks_job *job = engine->job;
-    const lks_team *replicas = NULL;
-    teaming t = {.engine = engine,
+    const lks_comm *replicas = NULL;
+    opening t = {.engine = engine,
                  .ranks = LKS_NEW(&engine->pool, int32_t, (size_t)lks_job_ranks(job))};
     if (!t.ranks)
         return lks_fail_memory(error);
     for (; t.count < lks_job_ranks(job); t.count++)
         t.ranks[t.count] = t.count;
-    LKS_TRY(open_team(&t, NULL, 0, &engine->world, error));
+    LKS_TRY(open_comm(&t, NULL, 0, &engine->world, error));
     LKS_TRY(open_pipeline(&t, error));
     LKS_TRY(open_shards(&t, job->config.shards, &engine->shards, error));
     for (int32_t r = 0; r < job->config.replicas; r++)
-        enlist(&t, engine->place.pipeline, r, engine->place.shard);
-    LKS_TRY(open_team(&t, NULL, 0, &replicas, error));
+        add_rank(&t, engine->place.pipeline, r, engine->place.shard);
+    LKS_TRY(open_comm(&t, NULL, 0, &replicas, error));
     for (size_t g = 0; g < job->groups.count; g++) {
-        engine->holdings[g].copies = replicas;
+        engine->local_groups[g].copies = replicas;
         if (is_on_several_ranks(job, &job->groups.at[g]))
-            LKS_TRY(open_tied_copies(&t, &engine->holdings[g], error));
+            LKS_TRY(open_tied_copies(&t, &engine->local_groups[g], error));
         if (job->groups.at[g].reshard > 0)
             LKS_TRY(open_slices(&t, g, error));
     }
