@@ -6,6 +6,28 @@
 #include <strings.h>
 #include <unistd.h>
 
+static bool is_file(const char *schedule)
+{
+    return lks_schedule_usual_stages(schedule) == 0 &&
+           (strpbrk(schedule, "./") || access(schedule, F_OK) == 0);
+}
+
+int lks_layout_ranks(const lks_options *options, int32_t *ranks)
+{
+    int64_t pipeline_ranks = options->pp;
+    if (is_file(options->schedule)) {
+        lks_schedule *schedule = NULL;
+        lks_error error;
+        if (lks_schedule_read(options->schedule, &schedule, &error) != LKS_OK)
+            return lks_complain(LKS_EXIT_BAD_INPUT, "%s", error.message);
+        pipeline_ranks = lks_schedule_ranks(schedule);
+        lks_schedule_free(schedule);
+    }
+    const int64_t all = pipeline_ranks * options->replicas * options->dp;
+    *ranks = all < INT32_MAX ? (int32_t)all : INT32_MAX;
+    return LKS_EXIT_OK;
+}
+
 static int read_schedule(lks_setup *setup)
 {
     const lks_options *options = &setup->options;
@@ -59,9 +81,8 @@ static int make_schedule(lks_setup *setup)
                             "--batch %" PRId64 " cannot be shared among %" PRId64
                             " pipelines (--replicas x --dp); raise it or use fewer ranks",
                             batch, pipelines);
-    const bool is_file = lks_schedule_usual_stages(options->schedule) == 0 &&
-                         (strpbrk(options->schedule, "./") || access(options->schedule, F_OK) == 0);
-    LKS_OR_EXIT(is_file ? read_schedule(setup) : generate_schedule(setup, batch / pipelines));
+    LKS_OR_EXIT(is_file(options->schedule) ? read_schedule(setup)
+                                           : generate_schedule(setup, batch / pipelines));
     const int32_t microbatches = lks_schedule_microbatches(setup->schedule);
     if (microbatches > batch / pipelines)
         return lks_complain(LKS_EXIT_BAD_INPUT,

@@ -4,6 +4,8 @@
 
 #include "setup.h"
 
+/* The number of ranks that the job will have, from the flags alone. */
+int lks_layout_ranks(const lks_options *options, int32_t *ranks);
 /* Needs the model and `training`. */
 int lks_layout_job(lks_setup *setup);
 

@@ -1,5 +1,7 @@
 #include "options.h"
 
+#include "processes.h"
+
 #define AT(field) offsetof(lks_options, field)
 #define MOST_STEPS 1e12
 #define MOST_RANKS 65536
@@ -95,8 +97,7 @@ static const lks_flag port_flags[] = {
     {"port", LKS_FLAG_TEXT, AT(port), "cpu|cuda|FILE.so", "what computes (cpu)", 0, 0},
     {"port-option", LKS_FLAG_TEXTS, AT(port_options), "K=V", "a setting of the port; repeatable", 0,
      0},
-    {"transport", LKS_FLAG_CHOICE, AT(mpi), "threads|mpi",
-     "a rank is a thread, or a process that mpirun or srun starts (threads)", 0, 0},
+    {"transport", LKS_FLAG_CHOICE, AT(transport), LKS_TRANSPORTS, LKS_TRANSPORTS_HELP, 0, 0},
     {"threads", LKS_FLAG_INTEGER, AT(threads), "T",
      "compute threads a rank (cores / ranks, at least 1)", 1, 1024},
     {"timeout", LKS_FLAG_REAL, AT(timeout), "SECONDS", "fail if one action takes longer (no limit)",

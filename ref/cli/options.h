@@ -39,7 +39,7 @@ typedef struct lks_options {
     lks_flag_texts port_options;
     int64_t threads;
     double timeout;
-    int mpi, no_digests;
+    int transport, no_digests;
     bool validate, shadow;
 
     bool json;

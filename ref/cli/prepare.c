@@ -46,33 +46,52 @@ static int prepare(lks_setup *setup)
     const lks_options *options = &setup->options;
     lks_flags_warn(&options->arguments, setup->notes ? setup->notes : stderr);
     warn_of_launcher(setup);
-    if (options->mpi && options->command != LKS_PLAN) {
-        LKS_OR_EXIT(lks_processes_open(&setup->mpi, options->evaluates ? "eval" : "train"));
+    if (setup->mpi)
         LKS_OR_EXIT(lks_processes_share_cores(setup->mpi, &setup->cores_a_rank));
-    }
     LKS_OR_EXIT(lks_processes_each(setup->mpi, open_inputs, setup));
     if (setup->mpi)
         LKS_OR_EXIT(lks_check_same_job(setup));
     return lks_processes_each(setup->mpi, open_outputs, setup);
 }
 
-int lks_setup_and_run(lks_run_command command, int count, char *const *words,
-                      int (*run)(lks_setup *setup))
+typedef struct invocation {
+    lks_options options;
+    int (*run)(lks_setup *setup);
+} invocation;
+
+static int prepare_and_run(lks_mpi *mpi, void *context)
 {
+    const invocation *asked = context;
     lks_setup *setup = calloc(1, sizeof *setup);
     if (!setup)
         return lks_complain(LKS_EXIT_FAILED, "out of host memory");
-    int status = LKS_EXIT_OK;
-    if (lks_options_parse(command, count, words, &setup->options, &status)) {
-        setup->notes = open_memstream(&setup->note_text, &setup->note_bytes);
-        status = prepare(setup);
-        if (setup->notes && fclose(setup->notes) == 0 && status == LKS_EXIT_OK &&
-            lks_processes_leads(setup->mpi))
-            (void)fputs(setup->note_text, stderr);
-        setup->notes = NULL;
-        if (status == LKS_EXIT_OK)
-            status = run(setup);
-    }
+    setup->options = asked->options;
+    setup->mpi = mpi;
+    setup->notes = open_memstream(&setup->note_text, &setup->note_bytes);
+    int status = prepare(setup);
+    if (setup->notes && fclose(setup->notes) == 0 && status == LKS_EXIT_OK &&
+        lks_processes_leads(mpi))
+        (void)fputs(setup->note_text, stderr);
+    setup->notes = NULL;
+    if (status == LKS_EXIT_OK)
+        status = asked->run(setup);
     lks_setup_free(setup);
     return status;
+}
+
+int lks_setup_and_run(lks_run_command command, int count, char *const *words,
+                      int (*run)(lks_setup *setup))
+{
+    invocation asked = {.run = run};
+    int status = LKS_EXIT_OK;
+    if (!lks_options_parse(command, count, words, &asked.options, &status))
+        return status;
+    if (command == LKS_PLAN)
+        return prepare_and_run(NULL, &asked);
+    const lks_transport transport = (lks_transport)asked.options.transport;
+    int32_t ranks = 0;
+    if (transport == LKS_TRANSPORT_PROCESSES)
+        LKS_OR_EXIT(lks_layout_ranks(&asked.options, &ranks));
+    return lks_processes_run(transport, ranks, command == LKS_EVAL ? "eval" : "train",
+                             prepare_and_run, &asked);
 }

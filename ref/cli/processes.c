@@ -58,69 +58,68 @@ static void *gather(lks_mpi *mpi, const void *mine, size_t bytes, int *exit_stat
 
 /* ---- Complaints ---- */
 
-typedef struct vote {
+typedef struct outcome {
     int exit_status;
     char machine[MACHINE_NAME_BYTES];
     lks_error complaint;
-} vote;
+} outcome;
 
-static int count_votes(const lks_mpi *mpi, const vote *votes)
+static int first_complaint(const lks_mpi *mpi, const outcome *outcomes)
 {
     const int32_t ranks = lks_mpi_ranks(mpi);
     int32_t first = 0, alike = 0;
-    while (first < ranks && votes[first].exit_status == LKS_EXIT_OK)
+    while (first < ranks && outcomes[first].exit_status == LKS_EXIT_OK)
         first++;
     if (first == ranks)
         return LKS_EXIT_OK;
-    const vote *cast = &votes[first];
+    const outcome *failed = &outcomes[first];
     for (int32_t rank = 0; rank < ranks; rank++)
-        alike += strcmp(votes[rank].complaint.message, cast->complaint.message) == 0;
+        alike += strcmp(outcomes[rank].complaint.message, failed->complaint.message) == 0;
     if (!lks_processes_leads(mpi))
-        return cast->exit_status;
+        return failed->exit_status;
     if (alike == ranks)
-        return lks_complain(cast->exit_status, "%s", cast->complaint.message);
-    return lks_complain(cast->exit_status, "rank %d, on %s: %s", first, cast->machine,
-                        cast->complaint.message);
+        return lks_complain(failed->exit_status, "%s", failed->complaint.message);
+    return lks_complain(failed->exit_status, "rank %d, on %s: %s", first, failed->machine,
+                        failed->complaint.message);
 }
 
 int lks_processes_each(lks_mpi *mpi, int (*work)(void *context), void *context)
 {
     if (!mpi)
         return work(context);
-    vote mine = {0};
+    outcome mine = {0};
     (void)gethostname(mine.machine, sizeof mine.machine - 1);
     lks_complaints_divert(&mine.complaint);
     mine.exit_status = work(context);
     lks_complaints_divert(NULL);
     int exit_status = LKS_EXIT_OK;
-    vote *votes = gather(mpi, &mine, sizeof mine, &exit_status);
-    if (votes)
-        exit_status = count_votes(mpi, votes);
-    free(votes);
+    outcome *outcomes = gather(mpi, &mine, sizeof mine, &exit_status);
+    if (outcomes)
+        exit_status = first_complaint(mpi, outcomes);
+    free(outcomes);
     return exit_status;
 }
 
 /* ---- Cores ---- */
 
-typedef struct seat {
+typedef struct affinity {
     char machine[MACHINE_NAME_BYTES];
     cpu_set_t cores;
-} seat;
+} affinity;
 
 /* A launcher may bind each process to cores of its own, to a socket, or to nothing. */
 int lks_processes_share_cores(lks_mpi *mpi, int32_t *cores)
 {
-    seat mine = {0};
+    affinity mine = {0};
     (void)gethostname(mine.machine, sizeof mine.machine - 1);
     (void)sched_getaffinity(0, sizeof mine.cores, &mine.cores);
     int exit_status = LKS_EXIT_OK, sharers = 0;
-    seat *seats = gather(mpi, &mine, sizeof mine, &exit_status);
-    for (int32_t rank = 0; seats && rank < lks_mpi_ranks(mpi); rank++) {
-        CPU_AND(&seats[rank].cores, &seats[rank].cores, &mine.cores);
-        sharers +=
-            strcmp(seats[rank].machine, mine.machine) == 0 && CPU_COUNT(&seats[rank].cores) > 0;
+    affinity *all = gather(mpi, &mine, sizeof mine, &exit_status);
+    for (int32_t rank = 0; all && rank < lks_mpi_ranks(mpi); rank++) {
+        CPU_AND(&all[rank].cores, &all[rank].cores, &mine.cores);
+        sharers += strcmp(all[rank].machine, mine.machine) == 0 && CPU_COUNT(&all[rank].cores) > 0;
     }
-    free(seats);
+    free(all);
     *cores = sharers > 0 && CPU_COUNT(&mine.cores) > sharers ? CPU_COUNT(&mine.cores) / sharers : 1;
     return exit_status;
 }
@@ -202,4 +201,19 @@ int lks_processes_open(lks_mpi **mpi, const char *command)
     lks_facts_add(&facts, "the release", lks_release());
     lks_facts_add(&facts, "the command", command);
     return lks_processes_compare(*mpi, &facts);
+}
+
+int lks_processes_run(lks_transport transport, int32_t ranks, const char *command,
+                      lks_process_function function, void *context)
+{
+    if (transport == LKS_TRANSPORT_THREADS)
+        return function(NULL, context);
+    if (transport == LKS_TRANSPORT_PROCESSES)
+        return lks_launch_processes(ranks, function, context);
+    lks_mpi *mpi = NULL;
+    int exit_status = lks_processes_open(&mpi, command);
+    if (exit_status == LKS_EXIT_OK)
+        exit_status = function(mpi, context);
+    lks_mpi_close(mpi);
+    return exit_status;
 }

@@ -1,12 +1,28 @@
-/* What the processes of `--transport mpi` settle among themselves, so that they end with one
+/* What the processes of a job settle among themselves, so that they end with one
  * status and one message. Every process makes each call, and gets the same exit status. */
 #ifndef LKS_CLI_PROCESSES_H
 #define LKS_CLI_PROCESSES_H
 
 #include "flags.h"
+#include "launcher.h"
 
 #include <lockstep/runtime.h>
 
+/* The choices of --transport. */
+#define LKS_TRANSPORTS "threads|mpi|processes"
+#define LKS_TRANSPORTS_HELP                                                                        \
+    "a rank is a thread, a process that mpirun or srun starts, or a process that this command "    \
+    "starts on this machine (threads)"
+typedef enum lks_transport {
+    LKS_TRANSPORT_THREADS,
+    LKS_TRANSPORT_MPI,
+    LKS_TRANSPORT_PROCESSES
+} lks_transport;
+
+/* Runs `function` in each process of the job; for threads that is once, with NULL. Only
+ * LKS_TRANSPORT_PROCESSES uses `ranks`. */
+int lks_processes_run(lks_transport transport, int32_t ranks, const char *command,
+                      lks_process_function function, void *context);
 /* Also checks that all processes run one command of one release. Close `*mpi` in either case. */
 int lks_processes_open(lks_mpi **mpi, const char *command);
 /* Whether this process prints for the job. These two take NULL for a job of threads. */

@@ -56,7 +56,6 @@ void lks_setup_free(lks_setup *setup)
     lks_dataset_close(setup->dataset);
     lks_model_free(setup->model);
     lks_checkpoint_close(setup->checkpoint);
-    lks_mpi_close(setup->mpi);
     free(setup->note_text);
     free(setup);
 }

@@ -24,7 +24,7 @@ typedef struct lks_setup {
     bool one_pass;         /* an evaluation that ends with the data, on a short batch if need be */
     char data_path[PATH_MAX];
     lks_error error;
-    lks_mpi *mpi;         /* NULL where the ranks are threads */
+    lks_mpi *mpi;         /* borrowed; NULL where the ranks are threads */
     int32_t cores_a_rank; /* with `mpi` */
 
     /* Notes wait here until the input is known to be good, so that a refusal stands alone. */

@@ -41,13 +41,19 @@ static void on_closed_pipe(int number)
 }
 
 /* mpirun follows its SIGTERM with SIGKILL after a second, but passes SIGUSR1 on and waits. */
-static void catch_signals(const lks_mpi *mpi)
+static const char *notice_of_signal(const lks_setup *setup)
 {
-    signal_notice =
-        !mpi ? "\nlockstep: stopping after this step; press Ctrl-C again to stop at once\n"
-        : lks_processes_leads(mpi) ? "lockstep: stopping after this step if the launcher waits; if "
-                                     "not, the last save stands\n"
-                                   : "";
+    if (!lks_processes_leads(setup->mpi))
+        return "";
+    if (setup->options.transport == LKS_TRANSPORT_MPI)
+        return "lockstep: stopping after this step if the launcher waits; if not, the last save "
+               "stands\n";
+    return "\nlockstep: stopping after this step; press Ctrl-C again to stop at once\n";
+}
+
+static void catch_signals(const lks_setup *setup)
+{
+    signal_notice = notice_of_signal(setup);
     const struct sigaction action = {.sa_handler = on_signal, .sa_flags = SA_RESTART};
     (void)sigaction(SIGINT, &action, NULL);
     (void)sigaction(SIGTERM, &action, NULL);
@@ -329,7 +335,7 @@ static int run(lks_setup *setup)
                                       .first_step = setup->training.step,
                                       .last_step = setup->training.steps},
                          .summary.ranks = ranks};
-    catch_signals(setup->mpi);
+    catch_signals(setup);
     const int status =
         conclude(setup, &shared,
                  setup->mpi ? lks_run_mpi(setup->mpi, run_rank, &shared, &setup->error)

@@ -116,7 +116,7 @@ static lks_status advance(exchange *call, lks_error *error)
             continue;
         for (const posting *end = call->postings; end < call->postings + call->count; end++) {
             if (end->progress == POSTED && world->ranks[end->parcel->peer].returned)
-                return lks_world_deserted(end->parcel->peer, error);
+                return lks_world_peer_left(end->parcel->peer, error);
         }
         pthread_cond_wait(&call->self->wake, &world->lock);
     }

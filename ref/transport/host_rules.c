@@ -39,7 +39,7 @@ lks_status lks_world_aborted(lks_error *error)
     return lks_fail(error, LKS_ABORTED, "stopped, because the job was aborted");
 }
 
-lks_status lks_world_deserted(int32_t by, lks_error *error)
+lks_status lks_world_peer_left(int32_t by, lks_error *error)
 {
     return lks_fail(error, LKS_FAILED,
                     "waits for rank %d, which has finished: all ranks must make the same calls",

@@ -14,7 +14,7 @@ lks_status lks_check_parcels(const lks_host *host, const lks_parcel *parcels, si
 void lks_sizes_differ(lks_fault *fault, int32_t sender, uint64_t sent, int32_t receiver,
                       uint64_t expected);
 lks_status lks_world_aborted(lks_error *error);
-lks_status lks_world_deserted(int32_t by, lks_error *error);
+lks_status lks_world_peer_left(int32_t by, lks_error *error);
 
 /* The failure that a job will end with. Zeroed, there is none. */
 typedef struct lks_job_fault {

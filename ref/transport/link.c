@@ -7,51 +7,51 @@
 #include <string.h>
 #include <time.h>
 
-/* An answer to a letter is apt to come within the first. The second is short beside a step, and
+/* An answer to a message is apt to come within the first. The second is short beside a step, and
  * long enough that polling takes under a hundredth of a core. */
-enum { SPIN_NS = 30 * 1000, LONGEST_REST_NS = 2 * 1000 * 1000 };
+enum { SPIN_NS = 30 * 1000, LONGEST_BACKOFF_NS = 2 * 1000 * 1000 };
 
-typedef struct lks_held_letter {
-    struct lks_held_letter *next;
-    lks_letter_head head;
+typedef struct lks_held_message {
+    struct lks_held_message *next;
+    lks_message_header head;
     uint64_t body[];
-} held_letter;
+} held_message;
 
-lks_status lks_link_send(lks_link *link, const lks_letter *letter, lks_error *error)
+lks_status lks_link_send(lks_link *link, const lks_message *message, lks_error *error)
 {
-    const lks_status status = link->wire.send(link->wire.context, letter, error);
+    const lks_status status = link->wire.send(link->wire.context, message, error);
     link->broken |= status != LKS_OK;
     return status;
 }
 
-static lks_status hold(held_letter **place, const lks_letter *letter, lks_error *error)
+static lks_status hold(held_message **place, const lks_message *message, lks_error *error)
 {
-    *place = malloc(sizeof **place + letter->head.length);
+    *place = malloc(sizeof **place + message->head.length);
     if (!*place)
         return lks_fail_memory(error);
-    **place = (held_letter){.head = letter->head};
-    memcpy((*place)->body, letter->body, letter->head.length);
+    **place = (held_message){.head = message->head};
+    memcpy((*place)->body, message->body, message->head.length);
     return LKS_OK;
 }
 
 lks_status lks_link_take(lks_link *link, lks_sender_test wanted, const void *context,
-                         lks_letter *letter, lks_error *error)
+                         lks_message *message, lks_error *error)
 {
     free(link->lent);
-    held_letter **place = &link->held;
+    held_message **place = &link->held;
     while (*place && !wanted(context, (*place)->head.peer))
         place = &(*place)->next;
     link->lent = *place;
     if (link->lent) {
         *place = link->lent->next;
-        *letter = (lks_letter){link->lent->head, link->lent->body};
+        *message = (lks_message){link->lent->head, link->lent->body};
         return LKS_OK;
     }
-    lks_status status = link->wire.receive(link->wire.context, letter, error);
-    if (status == LKS_OK && letter->head.kind != LKS_NO_LETTER &&
-        !wanted(context, letter->head.peer)) {
-        status = hold(place, letter, error);
-        letter->head.kind = LKS_NO_LETTER;
+    lks_status status = link->wire.receive(link->wire.context, message, error);
+    if (status == LKS_OK && message->head.kind != LKS_NO_MESSAGE &&
+        !wanted(context, message->head.peer)) {
+        status = hold(place, message, error);
+        message->head.kind = LKS_NO_MESSAGE;
     }
     link->broken |= status != LKS_OK;
     return status;
@@ -61,9 +61,9 @@ void lks_link_close(lks_link *link)
 {
     free(link->lent);
     while (link->held) {
-        held_letter *letter = link->held;
-        link->held = letter->next;
-        free(letter);
+        held_message *message = link->held;
+        link->held = message->next;
+        free(message);
     }
     link->wire.close(link->wire.context, !link->broken);
 }
@@ -76,7 +76,7 @@ int64_t lks_link_clock(void)
 }
 
 /* Sleeping thus adds at most an eighth to a wait. */
-int64_t lks_link_rest(int64_t quiet)
+int64_t lks_link_backoff(int64_t quiet)
 {
-    return quiet < SPIN_NS ? 0 : lks_min(quiet / 8, LONGEST_REST_NS);
+    return quiet < SPIN_NS ? 0 : lks_min(quiet / 8, LONGEST_BACKOFF_NS);
 }

@@ -1,4 +1,4 @@
-/* A process's link to the others: a wire, and the letters that came before they were wanted. A
+/* A process's link to the others: a wire, and the messages that came before they were wanted. A
  * process may start a run while another is still ending the one before. */
 #ifndef LKS_TRANSPORT_LINK_H
 #define LKS_TRANSPORT_LINK_H
@@ -10,9 +10,9 @@
 /* With its wire set and the rest zeroed, it is open. */
 typedef struct lks_link {
     lks_wire wire;
-    uint32_t patience_ms; /* for ranks to end once a job has failed; 0 is PORT-44's */
-    bool broken;          /* the wire failed or a rank fell silent, so no run may follow */
-    struct lks_held_letter *held, *lent;
+    uint32_t grace_ms; /* for ranks to end once a job has failed; 0 is PORT-44's */
+    bool broken;       /* the wire failed or a rank fell silent, so no run may follow */
+    struct lks_held_message *held, *lent;
 } lks_link;
 
 struct lks_mpi {
@@ -21,16 +21,16 @@ struct lks_mpi {
 
 typedef bool (*lks_sender_test)(const void *context, int32_t peer);
 
-lks_status lks_link_send(lks_link *link, const lks_letter *letter, lks_error *error);
-/* The next letter from a sender that is `wanted`, if any. Its body lasts to the next call. */
+lks_status lks_link_send(lks_link *link, const lks_message *message, lks_error *error);
+/* The next message from a sender that is `wanted`, if any. Its body lasts to the next call. */
 lks_status lks_link_take(lks_link *link, lks_sender_test wanted, const void *context,
-                         lks_letter *letter, lks_error *error);
+                         lks_message *message, lks_error *error);
 void lks_link_close(lks_link *link);
 
 /* A wire must be polled. These are in nanoseconds: the time, and how long to sleep before the next
  * poll when nothing has happened for `quiet`. */
 int64_t lks_link_clock(void);
-int64_t lks_link_rest(int64_t quiet);
+int64_t lks_link_backoff(int64_t quiet);
 
 /* Runs `function` as this process's rank in a job of the wire's first `ranks` processes, all of
  * which make this call. */

@@ -1,13 +1,13 @@
-/* Unbuffered messages between processes. A receiver says what it wants, and the sender answers with
- * the bytes, in pieces. The wire copies each piece, so no other process ever holds the address of a
- * caller's memory, and an aborted call can return at once (PORT-27). */
+/* Unbuffered messages between processes. A receiver says that it is ready, and the sender answers
+ * with the bytes, in chunks. The wire copies each chunk, so no other process ever holds the address
+ * of a caller's memory, and an aborted call can return at once (PORT-27). */
 #include "process_world.h"
 #include "sizes.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-/* Letters on their way to one peer, beyond which a send pauses. */
+/* Messages on their way to one peer, beyond which a send pauses. */
 enum { WINDOW = 8 };
 
 /* Beyond those that a parcel can name. */
@@ -18,8 +18,8 @@ typedef enum progress { POSTED, UNDER_WAY, DONE } progress;
 
 typedef struct posting {
     progress progress;
-    uint64_t moved;  /* bytes */
-    uint64_t ticket; /* of a send's receive: the call's serial, and then the parcel's index */
+    uint64_t moved;      /* bytes */
+    uint64_t receive_id; /* of a send's receive: the call's serial, and then the parcel's index */
 } posting;
 
 typedef struct lks_process_call {
@@ -27,18 +27,18 @@ typedef struct lks_process_call {
     size_t count, unfinished;
     uint64_t first_lane;
     uint32_t serial;
-    bool handed_back;
+    bool completed;
     lks_fault fault;
     struct lks_process_call *next;
     posting postings[];
 } call;
 
-typedef struct lks_want {
-    lks_letter_head head;
-    struct lks_want *next;
-} want;
+typedef struct lks_ready_receive {
+    lks_message_header head;
+    struct lks_ready_receive *next;
+} ready_receive;
 
-/* ---- The courier ---- */
+/* ---- The progress thread ---- */
 
 static void finish(call *owner, size_t index)
 {
@@ -46,65 +46,67 @@ static void finish(call *owner, size_t index)
     owner->unfinished--;
 }
 
-static lks_status keep_want(lks_process *self, const lks_letter_head *head, lks_error *error)
+static lks_status keep_ready_receive(lks_process *self, const lks_message_header *head,
+                                     lks_error *error)
 {
-    want **last = &self->wants;
+    ready_receive **last = &self->ready_receives;
     while (*last)
         last = &(*last)->next;
     *last = malloc(sizeof **last);
     if (!*last)
         return lks_fail_memory(error);
-    **last = (want){.head = *head};
+    **last = (ready_receive){.head = *head};
     return LKS_OK;
 }
 
-lks_status lks_calls_hear(lks_process *self, const lks_letter *letter, lks_error *error)
+lks_status lks_calls_receive(lks_process *self, const lks_message *message, lks_error *error)
 {
-    const lks_letter_head *head = &letter->head;
-    if (head->kind == LKS_LETTER_WANT)
-        return keep_want(self, head, error);
+    const lks_message_header *head = &message->head;
+    if (head->kind == LKS_MESSAGE_READY)
+        return keep_ready_receive(self, head, error);
     call *owner = self->calls;
-    while (owner && owner->serial != head->ticket >> 32)
+    while (owner && owner->serial != head->receive_id >> 32)
         owner = owner->next;
     if (!owner) /* it was aborted */
         return LKS_OK;
-    const size_t index = (uint32_t)head->ticket;
+    const size_t index = (uint32_t)head->receive_id;
     const lks_parcel *parcel = &owner->parcels[index];
     posting *receive = &owner->postings[index];
-    if (head->kind == LKS_LETTER_REFUSAL)
+    if (head->kind == LKS_MESSAGE_MISMATCH)
         lks_sizes_differ(&owner->fault, head->peer, head->bytes, self->host.rank, parcel->bytes);
     else if (parcel->combine)
-        parcel->combine((char *)parcel->to + receive->moved, letter->body, head->length);
+        parcel->combine((char *)parcel->to + receive->moved, message->body, head->length);
     else
-        memcpy((char *)parcel->to + receive->moved, letter->body, head->length);
+        memcpy((char *)parcel->to + receive->moved, message->body, head->length);
     receive->moved += head->length;
-    if (head->kind == LKS_LETTER_REFUSAL || receive->moved == parcel->bytes)
+    if (head->kind == LKS_MESSAGE_MISMATCH || receive->moved == parcel->bytes)
         finish(owner, index);
     return LKS_OK;
 }
 
-/* Pairs a send with the oldest want on its lane, if there is one. */
-static lks_status meet_want(lks_process *self, call *owner, size_t index, lks_error *error)
+/* Pairs a send with the oldest ready receive on its lane, if there is one. */
+static lks_status match_send(lks_process *self, call *owner, size_t index, lks_error *error)
 {
     const lks_parcel *parcel = &owner->parcels[index];
-    want **place = &self->wants;
+    ready_receive **place = &self->ready_receives;
     while (*place && ((*place)->head.peer != parcel->peer ||
                       (*place)->head.lane != owner->first_lane + parcel->lane))
         place = &(*place)->next;
-    want *met = *place;
+    ready_receive *met = *place;
     if (!met)
         return LKS_OK;
-    const lks_letter_head wanted = met->head;
+    const lks_message_header wanted = met->head;
     *place = met->next;
     free(met);
-    owner->postings[index] = (posting){.progress = UNDER_WAY, .ticket = wanted.ticket};
+    owner->postings[index] = (posting){.progress = UNDER_WAY, .receive_id = wanted.receive_id};
     if (wanted.bytes == parcel->bytes)
         return LKS_OK;
     lks_sizes_differ(&owner->fault, self->host.rank, parcel->bytes, parcel->peer, wanted.bytes);
     finish(owner, index);
-    const lks_letter refusal = {.head = {LKS_LETTER_REFUSAL, parcel->peer, .ticket = wanted.ticket,
-                                         .bytes = parcel->bytes}};
-    return lks_link_send(self->link, &refusal, error);
+    const lks_message mismatch = {.head = {LKS_MESSAGE_MISMATCH, parcel->peer,
+                                           .receive_id = wanted.receive_id,
+                                           .bytes = parcel->bytes}};
+    return lks_link_send(self->link, &mismatch, error);
 }
 
 static lks_status advance_send(lks_process *self, call *owner, size_t index, bool *moved,
@@ -114,16 +116,16 @@ static lks_status advance_send(lks_process *self, call *owner, size_t index, boo
     const lks_wire *wire = &self->link->wire;
     posting *send = &owner->postings[index];
     if (send->progress == POSTED)
-        LKS_TRY(meet_want(self, owner, index, error));
+        LKS_TRY(match_send(self, owner, index, error));
     while (send->progress == UNDER_WAY && wire->unsent(wire->context, parcel->peer) < WINDOW) {
         const uint64_t left = parcel->bytes - send->moved;
-        const lks_letter piece = {{LKS_LETTER_PIECE, parcel->peer,
-                                   left < LKS_BODY_BYTES ? left : LKS_BODY_BYTES,
-                                   .ticket = send->ticket},
-                                  (const char *)parcel->from + send->moved};
-        LKS_TRY(lks_link_send(self->link, &piece, error));
+        const lks_message chunk = {{LKS_MESSAGE_CHUNK, parcel->peer,
+                                    left < LKS_BODY_BYTES ? left : LKS_BODY_BYTES,
+                                    .receive_id = send->receive_id},
+                                   (const char *)parcel->from + send->moved};
+        LKS_TRY(lks_link_send(self->link, &chunk, error));
         *moved = true;
-        send->moved += piece.head.length;
+        send->moved += chunk.head.length;
         if (send->moved == parcel->bytes)
             finish(owner, index);
     }
@@ -146,11 +148,11 @@ static bool is_second_in_line(const call *owner, size_t index)
 static lks_status ask(lks_process *self, call *owner, size_t index, lks_error *error)
 {
     const lks_parcel *parcel = &owner->parcels[index];
-    const lks_letter letter = {
-        .head = {LKS_LETTER_WANT, parcel->peer, .lane = owner->first_lane + parcel->lane,
-                 .ticket = (uint64_t)owner->serial << 32 | index, .bytes = parcel->bytes}};
+    const lks_message message = {
+        .head = {LKS_MESSAGE_READY, parcel->peer, .lane = owner->first_lane + parcel->lane,
+                 .receive_id = (uint64_t)owner->serial << 32 | index, .bytes = parcel->bytes}};
     owner->postings[index].progress = UNDER_WAY;
-    return lks_link_send(self->link, &letter, error);
+    return lks_link_send(self->link, &message, error);
 }
 
 /* PORT-26, PORT-29 */
@@ -163,7 +165,7 @@ static lks_status advance(lks_process *self, call *owner, bool *moved, lks_error
         if (reached == DONE)
             continue;
         if (self->peer_returned[parcel->peer]) {
-            owner->fault.status = lks_world_deserted(parcel->peer, &owner->fault.error);
+            owner->fault.status = lks_world_peer_left(parcel->peer, &owner->fault.error);
         } else if (lks_is_send(parcel)) {
             LKS_TRY(advance_send(self, owner, i, moved, error));
         } else {
@@ -197,7 +199,7 @@ static bool has_ended(const lks_process *self, call *owner)
     return owner->fault.status != LKS_OK;
 }
 
-void lks_calls_turn_over(lks_process *self)
+void lks_calls_complete(lks_process *self)
 {
     pthread_mutex_lock(&self->lock);
     while (self->new_calls) {
@@ -216,7 +218,7 @@ void lks_calls_turn_over(lks_process *self)
         }
         *place = owner->next;
         pthread_mutex_lock(&self->lock);
-        owner->handed_back = true;
+        owner->completed = true;
         pthread_mutex_unlock(&self->lock);
         pthread_cond_broadcast(&self->wake_callers);
     }
@@ -224,9 +226,9 @@ void lks_calls_turn_over(lks_process *self)
 
 void lks_calls_free(lks_process *self)
 {
-    while (self->wants) {
-        want *unmet = self->wants;
-        self->wants = unmet->next;
+    while (self->ready_receives) {
+        ready_receive *unmet = self->ready_receives;
+        self->ready_receives = unmet->next;
         free(unmet);
     }
 }
@@ -245,8 +247,8 @@ static lks_status post(lks_process *self, const lks_parcel *parcels, size_t coun
     pthread_mutex_lock(&self->lock);
     made->next = self->new_calls;
     self->new_calls = made;
-    lks_process_nudge(self);
-    while (!made->handed_back)
+    lks_process_wake(self);
+    while (!made->completed)
         pthread_cond_wait(&self->wake_callers, &self->lock);
     pthread_mutex_unlock(&self->lock);
     const lks_status status = lks_fault_report(&made->fault, error);

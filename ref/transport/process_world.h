@@ -1,5 +1,5 @@
-/* One rank's side of a job of processes. The rank's threads hand their calls to the courier, the
- * one thread that uses the link, and sleep until it hands them back. */
+/* One rank's side of a job of processes. The rank's threads hand their calls to the progress
+ * thread, the one thread that uses the link, and sleep until it hands them back. */
 #ifndef LKS_TRANSPORT_PROCESS_WORLD_H
 #define LKS_TRANSPORT_PROCESS_WORLD_H
 
@@ -9,11 +9,11 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
-/* A failure as letters carry it. */
-typedef struct lks_dated_fault {
+/* A failure as messages carry it. */
+typedef struct lks_timed_fault {
     lks_job_fault failure;
     int64_t time; /* by its rank's calendar clock, in nanoseconds */
-} lks_dated_fault;
+} lks_timed_fault;
 
 typedef struct lks_process {
     lks_host host;
@@ -23,23 +23,23 @@ typedef struct lks_process {
     atomic_bool aborted;
 
     pthread_mutex_t lock; /* over the next group */
-    pthread_cond_t wake_courier, wake_callers;
+    pthread_cond_t wake_progress, wake_callers;
     struct lks_process_call *new_calls;
-    lks_dated_fault known; /* the failure that stands, as far as this rank has heard */
-    bool to_announce, returned, has_news;
+    lks_timed_fault known; /* the failure that stands, as far as this rank has heard */
+    bool to_announce, returned, has_work;
 
-    /* The courier's own. */
+    /* The progress thread's own. */
     struct lks_process_call *calls;
-    struct lks_want *wants; /* that no send has met yet, in order of arrival */
-    uint32_t serial;        /* of the last call */
+    struct lks_ready_receive *ready_receives; /* that no send has met yet, in order of arrival */
+    uint32_t serial;                          /* of the last call */
     bool *peer_returned;
     int32_t peers_returned;
     bool said_returned;
-    lks_dated_fault result;
+    lks_timed_fault result;
 } lks_process;
 
-/* With the lock held: has the courier look at what changed. */
-void lks_process_nudge(lks_process *self);
+/* With the lock held: has the progress thread look at what changed. */
+void lks_process_wake(lks_process *self);
 
 /* lks_host's two calls; `context` is the lks_process. */
 lks_status lks_process_exchange(void *context, const lks_parcel *parcels, size_t count,
@@ -47,12 +47,12 @@ lks_status lks_process_exchange(void *context, const lks_parcel *parcels, size_t
 lks_status lks_process_all_gather(void *context, const void *mine, uint64_t bytes, void *all,
                                   lks_error *error);
 
-/* The courier's. The first two fail only if the link does. */
-lks_status lks_calls_hear(lks_process *self, const lks_letter *letter, lks_error *error);
+/* The progress thread's. The first two fail only if the link does. */
+lks_status lks_calls_receive(lks_process *self, const lks_message *message, lks_error *error);
 /* Sends what can be sent, and sets `*moved` if that was anything. */
 lks_status lks_calls_advance(lks_process *self, bool *moved, lks_error *error);
 /* Hands back the calls that have ended, and takes up the new ones. */
-void lks_calls_turn_over(lks_process *self);
+void lks_calls_complete(lks_process *self);
 void lks_calls_free(lks_process *self);
 
 #endif

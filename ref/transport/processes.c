@@ -1,4 +1,5 @@
-/* Ranks as processes: the courier's loop, the abort flag, and agreeing on a result at the end. */
+/* Ranks as processes: the progress thread's loop, the abort flag, and agreeing on a result at the
+ * end. */
 #include "process_world.h"
 
 #include <errno.h>
@@ -11,14 +12,14 @@
 #define SECOND (1000 * MILLISECOND)
 
 /* PORT-44; and how often a rank that waits for nothing looks for another's failure. */
-enum { PATIENCE_MS = 20000, IDLE_REST_MS = 20 };
+enum { GRACE_MS = 20000, IDLE_BACKOFF_MS = 20 };
 
 /* ---- The rank's threads ---- */
 
-void lks_process_nudge(lks_process *self)
+void lks_process_wake(lks_process *self)
 {
-    self->has_news = true;
-    pthread_cond_signal(&self->wake_courier);
+    self->has_work = true;
+    pthread_cond_signal(&self->wake_progress);
 }
 
 static void host_abort(void *context, lks_status status, const char *cause)
@@ -35,7 +36,7 @@ static void host_abort(void *context, lks_status status, const char *cause)
         self->to_announce = true;
     }
     self->aborted = true;
-    lks_process_nudge(self);
+    lks_process_wake(self);
     pthread_mutex_unlock(&self->lock);
 }
 
@@ -51,7 +52,7 @@ static void end_rank(lks_process *self, lks_status status, const lks_error *erro
         host_abort(self, status, error->message);
     pthread_mutex_lock(&self->lock);
     self->returned = true;
-    lks_process_nudge(self);
+    lks_process_wake(self);
     pthread_mutex_unlock(&self->lock);
 }
 
@@ -63,10 +64,10 @@ static void *run_rank(void *context)
     return NULL;
 }
 
-/* ---- The courier ---- */
+/* ---- The progress thread ---- */
 
 /* PORT-43. Every rank weighs the same failures, so the order in which they come must not count. */
-static bool comes_before(const lks_dated_fault *a, const lks_dated_fault *b)
+static bool comes_before(const lks_timed_fault *a, const lks_timed_fault *b)
 {
     const bool a_real = a->failure.fault.status != LKS_ABORTED;
     if (b->failure.fault.status == LKS_OK)
@@ -77,16 +78,16 @@ static bool comes_before(const lks_dated_fault *a, const lks_dated_fault *b)
 }
 
 /* A rank that returns passes on what it has heard, so that nobody takes its leaving for a cause. */
-static void hear_fate(lks_process *self, const lks_letter *letter)
+static void receive_outcome(lks_process *self, const lks_message *message)
 {
-    const lks_dated_fault *told = letter->body;
+    const lks_timed_fault *told = message->body;
     const lks_job_fault *failure = &told->failure;
-    const bool last = letter->head.kind == LKS_LETTER_RETURNED;
-    self->peer_returned[letter->head.peer] = last;
+    const bool last = message->head.kind == LKS_MESSAGE_RETURNED;
+    self->peer_returned[message->head.peer] = last;
     self->peers_returned += last;
     if (failure->fault.status == LKS_OK)
         return;
-    if (last && failure->rank == letter->head.peer && comes_before(told, &self->result))
+    if (last && failure->rank == message->head.peer && comes_before(told, &self->result))
         self->result = *told;
     pthread_mutex_lock(&self->lock);
     if (failure->rank != self->host.rank)
@@ -96,9 +97,9 @@ static void hear_fate(lks_process *self, const lks_letter *letter)
     pthread_mutex_unlock(&self->lock);
 }
 
-static lks_status tell_fate(lks_process *self, lks_error *error)
+static lks_status send_outcome(lks_process *self, lks_error *error)
 {
-    lks_dated_fault known;
+    lks_timed_fault known;
     pthread_mutex_lock(&self->lock);
     const bool returned = self->returned;
     const bool tells = !self->said_returned && (returned || self->to_announce);
@@ -107,10 +108,10 @@ static lks_status tell_fate(lks_process *self, lks_error *error)
     self->to_announce = false;
     pthread_mutex_unlock(&self->lock);
     self->said_returned = returned;
-    lks_letter letter = {
-        {returned ? LKS_LETTER_RETURNED : LKS_LETTER_ABORT, .length = sizeof known}, &known};
-    for (; tells && letter.head.peer < self->host.ranks; letter.head.peer++)
-        LKS_TRY(lks_link_send(self->link, &letter, error));
+    lks_message message = {
+        {returned ? LKS_MESSAGE_RETURNED : LKS_MESSAGE_ABORT, .length = sizeof known}, &known};
+    for (; tells && message.head.peer < self->host.ranks; message.head.peer++)
+        LKS_TRY(lks_link_send(self->link, &message, error));
     return LKS_OK;
 }
 
@@ -120,17 +121,17 @@ static bool is_in_this_run(const void *context, int32_t peer)
     return peer < self->host.ranks && !self->peer_returned[peer];
 }
 
-static lks_status make_round(lks_process *self, bool *moved, lks_error *error)
+static lks_status poll_once(lks_process *self, bool *moved, lks_error *error)
 {
-    lks_letter letter;
+    lks_message message;
     LKS_TRY(lks_calls_advance(self, moved, error));
-    LKS_TRY(tell_fate(self, error));
-    LKS_TRY(lks_link_take(self->link, is_in_this_run, self, &letter, error));
-    *moved |= letter.head.kind != LKS_NO_LETTER;
-    if (letter.head.kind == LKS_LETTER_ABORT || letter.head.kind == LKS_LETTER_RETURNED)
-        hear_fate(self, &letter);
-    else if (letter.head.kind != LKS_NO_LETTER)
-        return lks_calls_hear(self, &letter, error);
+    LKS_TRY(send_outcome(self, error));
+    LKS_TRY(lks_link_take(self->link, is_in_this_run, self, &message, error));
+    *moved |= message.head.kind != LKS_NO_MESSAGE;
+    if (message.head.kind == LKS_MESSAGE_ABORT || message.head.kind == LKS_MESSAGE_RETURNED)
+        receive_outcome(self, &message);
+    else if (message.head.kind != LKS_NO_MESSAGE)
+        return lks_calls_receive(self, &message, error);
     return LKS_OK;
 }
 
@@ -139,45 +140,44 @@ static bool sleep_until(lks_process *self, int64_t time)
 {
     const struct timespec until = {time / SECOND, time % SECOND};
     pthread_mutex_lock(&self->lock);
-    if (!self->has_news && time > lks_link_clock())
-        (void)pthread_cond_timedwait(&self->wake_courier, &self->lock, &until);
-    const bool news = self->has_news;
-    self->has_news = false;
+    if (!self->has_work && time > lks_link_clock())
+        (void)pthread_cond_timedwait(&self->wake_progress, &self->lock, &until);
+    const bool woken = self->has_work;
+    self->has_work = false;
     pthread_mutex_unlock(&self->lock);
-    return news;
+    return woken;
 }
 
-static lks_status carry_letters(lks_process *self, lks_error *error)
+static lks_status make_progress(lks_process *self, lks_error *error)
 {
     const lks_wire *wire = &self->link->wire;
-    const int64_t patience =
-        MILLISECOND * (self->link->patience_ms ? self->link->patience_ms : PATIENCE_MS);
+    const int64_t grace = MILLISECOND * (self->link->grace_ms ? self->link->grace_ms : GRACE_MS);
     for (int64_t quiet_since = lks_link_clock();;) {
         bool moved = false;
-        LKS_TRY(make_round(self, &moved, error));
-        lks_calls_turn_over(self);
+        LKS_TRY(poll_once(self, &moved, error));
+        lks_calls_complete(self);
         const bool sending = wire->unsent(wire->context, -1) > 0;
         if (self->peers_returned == self->host.ranks && !sending)
             return LKS_OK;
         const int64_t now = lks_link_clock(), quiet = moved ? 0 : now - quiet_since;
-        if (self->said_returned && self->aborted && quiet > patience)
+        if (self->said_returned && self->aborted && quiet > grace)
             return lks_fail(error, LKS_TIMED_OUT, "a rank has fallen silent");
         const bool waits = self->calls || sending || self->said_returned;
-        if (sleep_until(
-                self, now + (waits || moved ? lks_link_rest(quiet) : IDLE_REST_MS * MILLISECOND)) ||
+        if (sleep_until(self, now + (waits || moved ? lks_link_backoff(quiet)
+                                                    : IDLE_BACKOFF_MS * MILLISECOND)) ||
             moved)
             quiet_since = lks_link_clock();
     }
 }
 
 /* Without the link, the rank's calls are only handed back until it returns. */
-static void go_on_alone(lks_process *self, lks_status status, const lks_error *cause)
+static void finish_without_link(lks_process *self, lks_status status, const lks_error *cause)
 {
     self->link->broken = true;
     host_abort(self, status, cause->message);
     for (bool returned = false; !returned;) {
-        (void)sleep_until(self, lks_link_clock() + IDLE_REST_MS * MILLISECOND);
-        lks_calls_turn_over(self);
+        (void)sleep_until(self, lks_link_clock() + IDLE_BACKOFF_MS * MILLISECOND);
+        lks_calls_complete(self);
         pthread_mutex_lock(&self->lock);
         returned = self->returned;
         self->result = self->known;
@@ -191,9 +191,9 @@ static void go_on_alone(lks_process *self, lks_status status, const lks_error *c
     }
 }
 
-/* The caller's thread is the courier, since MPI may be bound to it. It also runs `combine`, whose
- * sums must not depend on the caller's floating-point environment (PORT-5). */
-static void run_beside_courier(lks_process *self)
+/* The caller's thread is the progress thread, since MPI may be bound to it. It also runs `combine`,
+ * whose sums must not depend on the caller's floating-point environment (PORT-5). */
+static void run_beside_progress(lks_process *self)
 {
     lks_error error;
     pthread_t thread;
@@ -205,9 +205,9 @@ static void run_beside_courier(lks_process *self)
     fenv_t callers;
     (void)fegetenv(&callers);
     (void)fesetenv(FE_DFL_ENV);
-    const lks_status status = carry_letters(self, &error);
+    const lks_status status = make_progress(self, &error);
     if (status != LKS_OK)
-        go_on_alone(self, status, &error);
+        finish_without_link(self, status, &error);
     (void)fesetenv(&callers);
     if (failure == 0)
         pthread_join(thread, NULL);
@@ -244,16 +244,16 @@ lks_status lks_link_run(lks_link *link, int32_t ranks, lks_rank_function functio
     pthread_condattr_t monotonic;
     pthread_condattr_init(&monotonic);
     pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
-    pthread_cond_init(&self.wake_courier, &monotonic);
+    pthread_cond_init(&self.wake_progress, &monotonic);
     pthread_condattr_destroy(&monotonic);
     pthread_cond_init(&self.wake_callers, NULL);
     pthread_mutex_init(&self.lock, NULL);
 
-    run_beside_courier(&self);
+    run_beside_progress(&self);
 
     pthread_mutex_destroy(&self.lock);
     pthread_cond_destroy(&self.wake_callers);
-    pthread_cond_destroy(&self.wake_courier);
+    pthread_cond_destroy(&self.wake_progress);
     lks_calls_free(&self);
     free(self.peer_returned);
     return lks_job_fault_report(&self.result.failure, ranks, error);

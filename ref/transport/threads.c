@@ -70,7 +70,7 @@ static lks_status await_gather(lks_thread_rank *self, lks_error *error)
             return finish_gather(self, error);
         for (int32_t rank = 0; rank < world->count; rank++) {
             if (world->ranks[rank].returned)
-                return lks_world_deserted(rank, error);
+                return lks_world_peer_left(rank, error);
         }
         pthread_cond_wait(&self->wake, &world->lock);
     }

@@ -1,5 +1,5 @@
-/* A wire carries letters between processes, and is all that Lockstep asks of MPI. Letters from one
- * process to another arrive in order. No call waits, and one thread makes them all. */
+/* A wire carries messages between processes, and is all that Lockstep asks of MPI. Messages from
+ * one process to another arrive in order. No call waits, and one thread makes them all. */
 #ifndef LKS_TRANSPORT_WIRE_H
 #define LKS_TRANSPORT_WIRE_H
 
@@ -8,37 +8,38 @@
 /* The longest body: it stays in a core's cache between its copies, and fits a socket's buffer. */
 enum { LKS_BODY_BYTES = 1 << 17 };
 
-typedef enum lks_letter_kind {
-    LKS_NO_LETTER = 0,
-    LKS_LETTER_WANT,     /* a receive, `ticket`, is ready for `bytes` on `lane` */
-    LKS_LETTER_PIECE,    /* the next part of what `ticket` wanted */
-    LKS_LETTER_REFUSAL,  /* the send that pairs with `ticket` has other `bytes` */
-    LKS_LETTER_ABORT,    /* the flag is raised; the body says why */
-    LKS_LETTER_RETURNED, /* the last letter of a run, with the same body */
-} lks_letter_kind;
+typedef enum lks_message_kind {
+    LKS_NO_MESSAGE = 0,
+    LKS_MESSAGE_READY,    /* a receive, `receive_id`, is ready for `bytes` on `lane` */
+    LKS_MESSAGE_CHUNK,    /* the next part of what `receive_id` wanted */
+    LKS_MESSAGE_MISMATCH, /* the send that pairs with `receive_id` has other `bytes` */
+    LKS_MESSAGE_ABORT,    /* the flag is raised; the body says why */
+    LKS_MESSAGE_RETURNED, /* the last message of a run, with the same body */
+} lks_message_kind;
 
-typedef struct lks_letter_head {
-    lks_letter_kind kind;
+typedef struct lks_message_header {
+    lks_message_kind kind;
     int32_t peer;    /* whom it is for when it is sent, and whom it is from when it is received */
     uint64_t length; /* of the body */
-    uint64_t lane, ticket, bytes;
-} lks_letter_head;
+    uint64_t lane, receive_id, bytes;
+} lks_message_header;
 
-typedef struct lks_letter {
-    lks_letter_head head;
+typedef struct lks_message {
+    lks_message_header head;
     const void *body; /* aligned to 8 bytes when it is received */
-} lks_letter;
+} lks_message;
 
 typedef struct lks_wire {
     void *context;
     int32_t rank, ranks;
     const int32_t *neighbours; /* the ranks of this machine, this one included, ascending */
     int32_t neighbour_count;
-    /* Copies the letter. */
-    lks_status (*send)(void *context, const lks_letter *letter, lks_error *error);
-    /* Moves the sends along, and gives the next letter, if any. Its body lasts to the next call. */
-    lks_status (*receive)(void *context, lks_letter *letter, lks_error *error);
-    /* The letters to `peer`, or to anyone if that is negative, that still need this process. */
+    /* Copies the message. */
+    lks_status (*send)(void *context, const lks_message *message, lks_error *error);
+    /* Moves the sends along, and gives the next message, if any. Its body lasts to the next call.
+     */
+    lks_status (*receive)(void *context, lks_message *message, lks_error *error);
+    /* The messages to `peer`, or to anyone if that is negative, that still need this process. */
     size_t (*unsent)(void *context, int32_t peer);
     /* Without `together` it waits for no other process, and may leave things behind. */
     void (*close)(void *context, bool together);

@@ -1,8 +1,10 @@
-/* A user of the library, on the public headers alone. With an argument it starts MPI itself. */
+/* A user of the library, on the public headers alone. With an argument it starts MPI itself, and
+ * with "single" for one thread only. */
 #include <lockstep/runtime.h>
 #include <mpi.h>
 #include <pthread.h>
 #include <stdio.h>
+#include <string.h>
 #include <time.h>
 
 enum { WORDS = 1 << 20 };
@@ -76,6 +78,12 @@ int main(int argc, char **argv)
         return wrong + use_lockstep() != 0;
     }
     int level = 0, all_wrong = 1;
+    if (strcmp(argv[1], "single") == 0) {
+        MPI_Init_thread(&argc, &argv, MPI_THREAD_SINGLE, &level);
+        const int wrong = use_lockstep();
+        MPI_Finalize();
+        return wrong != 0;
+    }
     MPI_Init_thread(&argc, &argv, MPI_THREAD_FUNNELED, &level);
     int wrong = use_lockstep();
     pthread_t other;

@@ -104,8 +104,19 @@ START_TEST(the_library_starts_mpi_or_uses_its_callers)
 }
 END_TEST
 
+/* PORT-42 */
+START_TEST(an_mpi_that_allows_one_thread_is_refused)
+{
+    prepare_launches();
+    const outcome run = run_shell(MPIRUN "-n 1 '" OWN_MPI "' single");
+    ck_assert_msg(run.status == 0, "%s", run.err);
+    assert_holds(run.out, "refused: MPI allows this process only one thread");
+}
+END_TEST
+
 void add_tests(TCase *tests)
 {
+    tcase_add_test(tests, an_mpi_that_allows_one_thread_is_refused);
     const int usual = brief_run() ? 1 : 3;
     tcase_add_loop_test(tests, processes_print_once_what_threads_print, 0,
                         long_run() ? (int)LKS_COUNT(layouts) : usual);

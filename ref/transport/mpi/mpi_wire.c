@@ -1,6 +1,6 @@
-/* A wire on MPI, built as a module of its own. It has a communicator to itself, and a letter is one
- * message. A few receives are always posted, and are taken in the order of their posting, which
- * keeps each sender's letters in order. */
+/* A wire on MPI, built as a module of its own. It has a communicator to itself, and a message is
+ * one message. A few receives are always posted, and are taken in the order of their posting, which
+ * keeps each sender's messages in order. */
 #include "fail.h"
 #include "pool.h"
 #include "wire.h"
@@ -9,29 +9,29 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* Envelopes come in two sizes, so that a letter to each of many ranks takes little memory. */
+/* Packets come in two sizes, so that a message to each of many ranks takes little memory. */
 enum { INBOXES = 8, SHORT_BODY_BYTES = 1 << 12 };
 
-typedef struct envelope {
-    struct envelope *next_spare;
-    lks_letter_head head; /* the message starts here */
+typedef struct packet {
+    struct packet *next_spare;
+    lks_message_header head; /* the message starts here */
     uint64_t body[];
-} envelope;
+} packet;
 
 typedef struct mpi_wire {
     lks_pool pool;
     bool started_mpi;
     MPI_Comm world;
-    envelope *inboxes[INBOXES];
+    packet *inboxes[INBOXES];
     MPI_Request *receives;
     size_t next_inbox;
     bool lent; /* the inbox before that one, which is then not posted */
     /* The sends under way, in three lists of one length. */
     LKS_LIST(MPI_Request) sends;
-    LKS_LIST(envelope *) sent;
+    LKS_LIST(packet *) sent;
     LKS_LIST(int) completed;
     size_t *unsent; /* by peer */
-    envelope *spares[2];
+    packet *spares[2];
 } mpi_wire;
 
 static lks_status checked(int code, const char *call, lks_error *error)
@@ -45,9 +45,9 @@ static lks_status checked(int code, const char *call, lks_error *error)
 
 #define TRY_MPI(call, ...) LKS_TRY(checked(call(__VA_ARGS__), #call, error))
 
-static envelope *new_envelope(mpi_wire *self, bool is_long)
+static packet *new_packet(mpi_wire *self, bool is_long)
 {
-    envelope *spare = self->spares[is_long];
+    packet *spare = self->spares[is_long];
     if (!spare)
         return lks_pool_take(&self->pool, 1,
                              sizeof *spare + (is_long ? LKS_BODY_BYTES : SHORT_BODY_BYTES));
@@ -55,21 +55,21 @@ static envelope *new_envelope(mpi_wire *self, bool is_long)
     return spare;
 }
 
-/* The send is synchronous, so that a letter that counts as sent needs no more calls of MPI. */
-static lks_status send_letter(void *context, const lks_letter *letter, lks_error *error)
+/* The send is synchronous, so that a message that counts as sent needs no more calls of MPI. */
+static lks_status send_message(void *context, const lks_message *message, lks_error *error)
 {
     mpi_wire *self = context;
-    envelope *made = new_envelope(self, letter->head.length > SHORT_BODY_BYTES);
+    packet *made = new_packet(self, message->head.length > SHORT_BODY_BYTES);
     MPI_Request none = MPI_REQUEST_NULL;
     /* NOLINTBEGIN(bugprone-sizeof-expression): the items are pointers */
     if (!made || !LKS_PUSH(&self->pool, &self->completed, &(int){0}) ||
         !LKS_PUSH(&self->pool, &self->sent, &made) || !LKS_PUSH(&self->pool, &self->sends, &none))
         return lks_fail_memory(error);
     /* NOLINTEND(bugprone-sizeof-expression) */
-    made->head = letter->head;
-    if (letter->head.length > 0)
-        memcpy(made->body, letter->body, letter->head.length);
-    self->unsent[letter->head.peer]++;
+    made->head = message->head;
+    if (message->head.length > 0)
+        memcpy(made->body, message->body, message->head.length);
+    self->unsent[message->head.peer]++;
     TRY_MPI(MPI_Issend, &made->head, (int)(sizeof made->head + made->head.length), MPI_BYTE,
             made->head.peer, 0, self->world, &self->sends.at[self->sends.count - 1]);
     return LKS_OK;
@@ -82,16 +82,16 @@ static lks_status reap_sends(mpi_wire *self, lks_error *error)
             MPI_STATUSES_IGNORE);
     size_t kept = 0;
     for (size_t i = 0; i < self->sends.count; i++) {
-        envelope *letter = self->sent.at[i];
+        packet *message = self->sent.at[i];
         if (self->sends.at[i] != MPI_REQUEST_NULL) {
             self->sends.at[kept] = self->sends.at[i];
-            self->sent.at[kept++] = letter;
+            self->sent.at[kept++] = message;
             continue;
         }
-        envelope **spares = &self->spares[letter->head.length > SHORT_BODY_BYTES];
-        letter->next_spare = *spares;
-        *spares = letter;
-        self->unsent[letter->head.peer]--;
+        packet **spares = &self->spares[message->head.length > SHORT_BODY_BYTES];
+        message->next_spare = *spares;
+        *spares = message;
+        self->unsent[message->head.peer]--;
     }
     self->sends.count = self->sent.count = self->completed.count = kept;
     return LKS_OK;
@@ -99,12 +99,13 @@ static lks_status reap_sends(mpi_wire *self, lks_error *error)
 
 static lks_status post_inbox(mpi_wire *self, size_t inbox, lks_error *error)
 {
-    TRY_MPI(MPI_Irecv, &self->inboxes[inbox]->head, (int)sizeof(lks_letter_head) + LKS_BODY_BYTES,
-            MPI_BYTE, MPI_ANY_SOURCE, 0, self->world, &self->receives[inbox]);
+    TRY_MPI(MPI_Irecv, &self->inboxes[inbox]->head,
+            (int)sizeof(lks_message_header) + LKS_BODY_BYTES, MPI_BYTE, MPI_ANY_SOURCE, 0,
+            self->world, &self->receives[inbox]);
     return LKS_OK;
 }
 
-static lks_status receive_letter(void *context, lks_letter *letter, lks_error *error)
+static lks_status receive_message(void *context, lks_message *message, lks_error *error)
 {
     mpi_wire *self = context;
     if (self->lent)
@@ -115,11 +116,11 @@ static lks_status receive_letter(void *context, lks_letter *letter, lks_error *e
     MPI_Status status;
     TRY_MPI(MPI_Test, &self->receives[self->next_inbox], &arrived, &status);
     self->lent = arrived;
-    *letter = (lks_letter){0};
+    *message = (lks_message){0};
     if (arrived) {
-        const envelope *inbox = self->inboxes[self->next_inbox];
-        *letter = (lks_letter){inbox->head, inbox->body};
-        letter->head.peer = status.MPI_SOURCE;
+        const packet *inbox = self->inboxes[self->next_inbox];
+        *message = (lks_message){inbox->head, inbox->body};
+        message->head.peer = status.MPI_SOURCE;
         self->next_inbox = (self->next_inbox + 1) % INBOXES;
     }
     return LKS_OK;
@@ -164,12 +165,16 @@ static lks_status start_mpi(bool *started, lks_error *error)
     *started = !initialized;
     if (!initialized) {
         /* With more ranks than cores, Open MPI would give up the core at each poll, and wait for a
-         * whole time slice to get it back. The courier sleeps instead. */
+         * whole time slice to get it back. The progress thread sleeps instead. */
         (void)setenv("OMPI_MCA_mpi_yield_when_idle", "0", 0);
         TRY_MPI(MPI_Init_thread, NULL, NULL, MPI_THREAD_FUNNELED, &level);
     }
     TRY_MPI(MPI_Query_thread, &level);
     TRY_MPI(MPI_Is_thread_main, &is_main);
+    if (level < MPI_THREAD_FUNNELED)
+        return lks_fail(error, LKS_BAD_INPUT,
+                        "MPI allows this process only one thread, and a rank needs more: start it "
+                        "with MPI_Init_thread and at least MPI_THREAD_FUNNELED");
     if (!is_main && level < MPI_THREAD_SERIALIZED)
         return lks_fail(error, LKS_BAD_INPUT,
                         "only the thread that initialized MPI may use it: call from that thread, "
@@ -202,7 +207,7 @@ static lks_status join_world(mpi_wire *self, lks_wire *wire, lks_error *error)
     self->unsent = LKS_NEW(&self->pool, size_t, (size_t)wire->ranks);
     self->receives = LKS_NEW(&self->pool, MPI_Request, INBOXES);
     for (size_t inbox = 0; inbox < INBOXES; inbox++) {
-        self->inboxes[inbox] = new_envelope(self, true);
+        self->inboxes[inbox] = new_packet(self, true);
         if (!self->unsent || !self->receives || !self->inboxes[inbox])
             return lks_fail_memory(error);
         LKS_TRY(post_inbox(self, inbox, error));
@@ -220,8 +225,8 @@ lks_status lks_mpi_wire_v1(lks_wire *wire, lks_error *error)
         return lks_fail_memory(error);
     self->started_mpi = started;
     *wire = (lks_wire){.context = self,
-                       .send = send_letter,
-                       .receive = receive_letter,
+                       .send = send_message,
+                       .receive = receive_message,
                        .unsent = count_unsent,
                        .close = close_wire};
     return join_world(self, wire, error);

@@ -73,16 +73,28 @@ typedef lks_status (*lks_rank_function)(const lks_host *host, void *context, lks
 LKS_API lks_status lks_run_threads(int32_t ranks, lks_rank_function function, void *context,
                                    lks_error *error);
 
-/* The processes of MPI_COMM_WORLD. One thread makes all the calls on it, and MPI is called on that
- * thread alone, through a communicator of its own. */
+/* The processes of a job: those of MPI_COMM_WORLD, or those that share an lks_sockets. One thread
+ * makes all the calls on it, and MPI is called on that thread alone, through a communicator of its
+ * own. */
 typedef struct lks_mpi lks_mpi;
 
 /* Every process calls these two. They initialise MPI and finalise it, unless the caller has
- * initialised it already. LKS_BAD_INPUT means that this machine or this build has no MPI. */
+ * initialised it already, with at least MPI_THREAD_FUNNELED. LKS_BAD_INPUT means a lower level, or
+ * that this machine or this build has no MPI. */
 LKS_API lks_status lks_mpi_open(lks_mpi **mpi, lks_error *error);
 LKS_API void lks_mpi_close(lks_mpi *mpi);
 LKS_API int32_t lks_mpi_rank(const lks_mpi *mpi);
 LKS_API int32_t lks_mpi_ranks(const lks_mpi *mpi);
+
+/* What joins the processes of one machine without MPI. Create it, and fork a process for each rank,
+ * which opens its end in place of lks_mpi_open. Each process frees its copy after lks_mpi_close.
+ * The parent is the launcher: if one of the processes dies, it must end the others. */
+typedef struct lks_sockets lks_sockets;
+
+LKS_API lks_status lks_sockets_create(int32_t ranks, lks_sockets **sockets, lks_error *error);
+LKS_API void lks_sockets_free(lks_sockets *sockets);
+LKS_API lks_status lks_mpi_open_sockets(const lks_sockets *sockets, int32_t rank, lks_mpi **mpi,
+                                        lks_error *error);
 
 /* Every process calls this, as often as it likes, and runs `function` on a new thread as one rank.
  * If one fails, all are aborted, and all return the first failure, with its rank named. */

@@ -46,7 +46,7 @@ START_TEST(malformed_flags_are_named)
                        {"--betas 0.9", "two numbers below 1"},
                        {"--betas 1,0.9", "two numbers below 1"},
                        {"--betas 0.9,1", "two numbers below 1"},
-                       {"--transport tcp", "one of threads|mpi"},
+                       {"--transport tcp", "one of threads|mpi|processes"},
 
                        {"--save-every 2", "needs --save"},
                        {"--pin all", "--pin needs --offload"}};

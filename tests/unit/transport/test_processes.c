@@ -130,10 +130,10 @@ static lks_status hang_or_fail(const lks_host *host, void *given_up, lks_error *
     return LKS_OK;
 }
 
-static lks_status lose_patience(lks_link *link, void *given_up, lks_error *failure)
+static lks_status lose_grace(lks_link *link, void *given_up, lks_error *failure)
 {
     lks_error error;
-    link->patience_ms = link->wire.rank == 0 ? 1 : 0;
+    link->grace_ms = link->wire.rank == 0 ? 1 : 0;
     const lks_status status = lks_link_run(link, 2, hang_or_fail, given_up, failure);
     if (link->wire.rank == 0) {
         ASSERT_FAILS(lks_link_run(link, 1, fail_alone, NULL, &error), LKS_FAILED, "lost touch");
@@ -149,7 +149,7 @@ START_TEST(a_rank_that_hangs_is_given_up)
     lks_error error;
     sem_t given_up;
     sem_init(&given_up, 0, 0);
-    ASSERT_FAILS(run_processes(2, lose_patience, &given_up, &error), LKS_TIMED_OUT,
+    ASSERT_FAILS(run_processes(2, lose_grace, &given_up, &error), LKS_TIMED_OUT,
                  "rank 0: no progress; rank 1 does not answer");
 }
 END_TEST

@@ -8,7 +8,7 @@
 
 typedef struct queued {
     struct queued *next;
-    lks_letter_head head;
+    lks_message_header head;
     uint64_t body[];
 } queued;
 
@@ -30,19 +30,19 @@ typedef struct network {
     void *context;
 } network;
 
-static lks_status send_letter(void *context, const lks_letter *letter, lks_error *error)
+static lks_status send_message(void *context, const lks_message *message, lks_error *error)
 {
     const process *self = context;
-    REQUIRE(letter->head.length <= LKS_BODY_BYTES && letter->head.peer < self->network->count);
-    queued *copy = calloc(1, sizeof *copy + letter->head.length);
+    REQUIRE(message->head.length <= LKS_BODY_BYTES && message->head.peer < self->network->count);
+    queued *copy = calloc(1, sizeof *copy + message->head.length);
     if (!copy)
         return lks_fail_memory(error);
-    copy->head = letter->head;
+    copy->head = message->head;
     copy->head.peer = self->rank;
-    if (letter->head.length > 0)
-        memcpy(copy->body, letter->body, letter->head.length);
+    if (message->head.length > 0)
+        memcpy(copy->body, message->body, message->head.length);
     pthread_mutex_lock(&self->network->lock);
-    queued **last = &self->network->processes[letter->head.peer].inbox[self->rank];
+    queued **last = &self->network->processes[message->head.peer].inbox[self->rank];
     while (*last)
         last = &(*last)->next;
     *last = copy;
@@ -50,7 +50,7 @@ static lks_status send_letter(void *context, const lks_letter *letter, lks_error
     return LKS_OK;
 }
 
-static lks_status receive_letter(void *context, lks_letter *letter, lks_error *error)
+static lks_status receive_message(void *context, lks_message *message, lks_error *error)
 {
     process *self = context;
     const uint64_t count = (uint64_t)self->network->count, first = next_random(&self->random) >> 8;
@@ -64,7 +64,7 @@ static lks_status receive_letter(void *context, lks_letter *letter, lks_error *e
         *inbox = self->lent ? self->lent->next : NULL;
     }
     pthread_mutex_unlock(&self->network->lock);
-    *letter = self->lent ? (lks_letter){self->lent->head, self->lent->body} : (lks_letter){0};
+    *message = self->lent ? (lks_message){self->lent->head, self->lent->body} : (lks_message){0};
     return ended ? lks_fail(error, LKS_FAILED, "the launcher has ended the job") : LKS_OK;
 }
 
@@ -74,8 +74,8 @@ static size_t count_unsent(void *context, int32_t peer)
     size_t count = 0;
     pthread_mutex_lock(&self->network->lock);
     for (int32_t rank = 0; rank < self->network->count; rank++) {
-        for (const queued *letter = self->network->processes[rank].inbox[self->rank]; letter;
-             letter = letter->next)
+        for (const queued *message = self->network->processes[rank].inbox[self->rank]; message;
+             message = message->next)
             count += peer < 0 || peer == rank;
     }
     pthread_mutex_unlock(&self->network->lock);
@@ -95,7 +95,7 @@ static void *run_process(void *context)
 {
     process *self = context;
     lks_link link = {.wire = {self, self->rank, self->network->count, self->neighbours, 0,
-                              send_letter, receive_letter, count_unsent, close_wire}};
+                              send_message, receive_message, count_unsent, close_wire}};
     for (int32_t rank = self->rank % 2; rank < self->network->count; rank += 2)
         self->neighbours[link.wire.neighbour_count++] = rank;
     self->result.status =
@@ -120,8 +120,8 @@ lks_status run_processes(int32_t count, process_function function, void *context
         free(each->lent);
         for (int32_t sender = 0; sender < count; sender++) {
             REQUIRE(all.first_broken || !each->inbox[sender]);
-            for (queued *letter = NULL; (letter = each->inbox[sender]); free(letter))
-                each->inbox[sender] = letter->next;
+            for (queued *message = NULL; (message = each->inbox[sender]); free(message))
+                each->inbox[sender] = message->next;
         }
         if (all.first_broken)
             continue;

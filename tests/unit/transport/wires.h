@@ -1,5 +1,5 @@
 /* Processes that are really threads, on wires in memory, so that sanitizers and failed allocations
- * reach all of the protocol. Letters from different senders arrive in a seeded, shuffled order. */
+ * reach all of the protocol. Messages from different senders arrive in a seeded, shuffled order. */
 #ifndef LKS_TEST_WIRES_H
 #define LKS_TEST_WIRES_H
 
