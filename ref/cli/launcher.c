@@ -7,6 +7,7 @@
 #include <errno.h>
 #include <signal.h>
 #include <stdatomic.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
@@ -34,6 +35,18 @@ static void signal_all(int number)
     errno = interrupted;
 }
 
+/* NCCL lets processes share a GPU only if it takes them for different hosts. */
+static void name_host_for_nccl(int32_t rank)
+{
+    const char *pattern = getenv("NCCL_HOSTID");
+    const char *mark = pattern ? strstr(pattern, "%r") : NULL;
+    if (!mark)
+        return;
+    char name[256];
+    (void)snprintf(name, sizeof name, "%.*s%d%s", (int)(mark - pattern), pattern, rank, mark + 2);
+    (void)setenv("NCCL_HOSTID", name, 1);
+}
+
 static int run_rank(pid_t launcher, const lks_sockets *sockets, int32_t rank,
                     lks_process_function function, void *context)
 {
@@ -41,6 +54,7 @@ static int run_rank(pid_t launcher, const lks_sockets *sockets, int32_t rank,
     (void)prctl(PR_SET_PDEATHSIG, SIGKILL);
     if (getppid() != launcher)
         return LKS_EXIT_FAILED;
+    name_host_for_nccl(rank);
     lks_mpi *mpi = NULL;
     lks_error error;
     if (lks_mpi_open_sockets(sockets, rank, &mpi, &error) != LKS_OK)
