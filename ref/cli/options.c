@@ -105,7 +105,7 @@ static const lks_flag port_flags[] = {
     {"validate", LKS_FLAG_SWITCH, AT(validate), NULL, "fail on any race or early reuse of memory",
      0, 0},
     {"shadow", LKS_FLAG_SWITCH, AT(shadow), NULL,
-     "run each kernel on the reference too, and name the first wrong one", 0, 0},
+     "run each kernel on the plain reference too, and name the first wrong one", 0, 0},
     {0}};
 
 static const lks_flag output_flags[] = {

@@ -16,29 +16,36 @@ static int32_t threads_per_rank(const lks_setup *setup)
     return count > lks_job_ranks(setup->job) ? count / lks_job_ranks(setup->job) : 1;
 }
 
-/* The reference stands in for what a library declines, and shadows any port on request. */
-static lks_status add_reference(lks_setup *setup, int32_t threads)
+/* The tuned kernels stand in for what a library declines. */
+static lks_status add_fallback(lks_setup *setup, int32_t threads)
 {
-    const bool falls_back = strcmp(setup->options.port, "cpu") != 0;
     const lks_port_options settings = {.size = sizeof settings, .threads = threads};
     lks_error *error = &setup->error;
-    if (falls_back || setup->options.shadow)
-        LKS_OR_FAIL(lks_port_open("cpu", &settings, &setup->reference, error));
-    if (falls_back) {
-        LKS_OR_FAIL(
-            lks_layer_fallback(setup->port, setup->reference, &setup->fallback_layer, error));
-        setup->port = setup->fallback_layer;
-    }
-    if (setup->options.shadow) {
-        LKS_OR_FAIL(lks_layer_shadow(setup->port, setup->reference, &setup->shadow_layer, error));
-        setup->port = setup->shadow_layer;
-    }
+    LKS_OR_FAIL(lks_port_open("cpu", &settings, &setup->reference, error));
+    LKS_OR_FAIL(lks_layer_fallback(setup->port, setup->reference, &setup->fallback_layer, error));
+    setup->port = setup->fallback_layer;
+    return LKS_OK;
+}
+
+/* The plain kernels are the authority, over the tuned ones too. */
+static lks_status add_shadow(lks_setup *setup)
+{
+    static const char *const plain[] = {"kernels=plain"};
+    const lks_port_options settings = {
+        .size = sizeof settings, .threads = 1, .settings = plain, .setting_count = 1};
+    lks_error *error = &setup->error;
+    LKS_OR_FAIL(lks_port_open("cpu", &settings, &setup->plain_reference, error));
+    LKS_OR_FAIL(lks_layer_shadow(setup->port, setup->plain_reference, &setup->shadow_layer, error));
+    setup->port = setup->shadow_layer;
     return LKS_OK;
 }
 
 static lks_status add_layers(lks_setup *setup, int32_t threads)
 {
-    LKS_OR_FAIL(add_reference(setup, threads));
+    if (strcmp(setup->options.port, "cpu") != 0)
+        LKS_OR_FAIL(add_fallback(setup, threads));
+    if (setup->options.shadow)
+        LKS_OR_FAIL(add_shadow(setup));
     if (setup->options.validate) {
         LKS_OR_FAIL(lks_layer_validate(setup->port, &setup->validate_layer, &setup->error));
         setup->port = setup->validate_layer;

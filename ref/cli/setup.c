@@ -49,6 +49,7 @@ void lks_setup_free(lks_setup *setup)
     lks_port_close(setup->validate_layer);
     lks_port_close(setup->shadow_layer);
     lks_port_close(setup->fallback_layer);
+    lks_port_close(setup->plain_reference);
     lks_port_close(setup->reference);
     lks_port_close(setup->device_port);
     lks_job_free(setup->job);

@@ -38,8 +38,8 @@ typedef struct lks_setup {
     lks_dataset *dataset;
     lks_schedule *schedule;
     lks_job *job;
-    lks_port *device_port, *reference, *fallback_layer, *shadow_layer, *validate_layer,
-        *trace_layer;
+    lks_port *device_port, *reference, *plain_reference, *fallback_layer, *shadow_layer,
+        *validate_layer, *trace_layer;
     const lks_port *port; /* the outermost of those */
     lks_plan *plan;       /* for `plan`, and wherever there is a memory limit */
     lks_saver *saver;     /* in the process of rank 0 */
