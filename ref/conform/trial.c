@@ -29,8 +29,9 @@ static uint64_t feature_of_operation(const char *name)
 lks_status lks_case_read(const json_t *description, lks_case *read, lks_error *error)
 {
     const lks_case_kind *const kinds[] = {
-        lks_kernel_kind(),   lks_stream_kind(),   lks_collective_kind(), lks_transfers_kind(),
-        lks_training_kind(), lks_schedule_kind(), lks_layout_kind()};
+        lks_kernel_kind(),    lks_stream_kind(),   lks_collective_kind(),
+        lks_transfers_kind(), lks_training_kind(), lks_schedule_kind(),
+        lks_layout_kind(),    lks_workload_kind(), lks_repeated_training_kind()};
     lks_fault fault = {0};
     *read = (lks_case){
         .description = description,
@@ -67,7 +68,8 @@ lks_status lks_case_read(const json_t *description, lks_case *read, lks_error *e
 
 bool lks_case_fits_files(const lks_case *what)
 {
-    return what->cost <= LKS_WHOLE_CASE_COST && !lks_kernel_repeats(what->description);
+    return what->cost <= LKS_WHOLE_CASE_COST && !lks_kernel_repeats(what->description) &&
+           !what->kind->checks_itself;
 }
 
 void lks_trial_start(lks_trial *trial, const lks_case *what, lks_profile profile)

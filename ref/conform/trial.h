@@ -76,13 +76,16 @@ struct lks_case_kind {
      * reference, and its tensors have the names, types and shapes of the trial's. */
     lks_status (*judge)(lks_trial *trial, lks_trial *expected, lks_target *reference,
                         lks_error *error);
+    bool checks_itself; /* as it runs: it has no inputs and no result, and needs a port */
 };
 
 const lks_case_kind *lks_kernel_kind(void);
 const lks_case_kind *lks_stream_kind(void);
 const lks_case_kind *lks_collective_kind(void);
 const lks_case_kind *lks_transfers_kind(void);
+const lks_case_kind *lks_workload_kind(void);
 const lks_case_kind *lks_training_kind(void);
+const lks_case_kind *lks_repeated_training_kind(void);
 const lks_case_kind *lks_schedule_kind(void);
 const lks_case_kind *lks_layout_kind(void);
 

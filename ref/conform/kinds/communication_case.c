@@ -1,5 +1,6 @@
 /* Collective and transfer cases: ranks, each with a device (CNF-10, CNF-11). */
 #include "process_group.h"
+#include "rank_groups.h"
 #include "seeded.h"
 #include "sizes.h"
 
@@ -7,48 +8,27 @@
 #include <stdio.h>
 #include <string.h>
 
-enum { MOST_MEMBERS = 64, MOST_MESSAGES = LKS_HARNESS_REGIONS / 2, MOST_SHIFT = 64 };
-
-/* The ranks that share a communicator with one rank, and its place among them. */
-typedef struct team {
-    int32_t ranks[MOST_MEMBERS];
-    int32_t count, place;
-} team;
+enum { MOST_MESSAGES = LKS_HARNESS_REGIONS / 2, MOST_SHIFT = 64 };
 
 /* One rank's part. Ranks share the trial, so each keeps its own fault. */
 typedef struct member {
     const lks_trial *trial;
     int32_t rank;
-    team team;
+    lks_rank_group group;
     lks_fault fault;
     lks_harness harness;
     lks_communicator *communicator;
 } member;
 
-typedef struct meeting {
+typedef struct job {
     const lks_trial *trial;
     const lks_port *port;
     lks_status (*take_part)(member *me, lks_error *error);
-} meeting;
+} job;
 
-/* Without `groups`, all the ranks are one. */
-static team team_of(const lks_case *what, int32_t rank)
+static lks_rank_group group_of(const lks_case *what, int32_t rank)
 {
-    const json_t *groups = json_object_get(what->description, "groups");
-    team found = {.count = what->ranks, .place = rank};
-    for (int32_t i = 0; i < what->ranks; i++)
-        found.ranks[i] = i;
-    for (size_t g = 0; g < json_array_size(groups); g++) {
-        const json_t *group = json_array_get(groups, g);
-        team listed = {.place = -1};
-        for (size_t i = 0; i < json_array_size(group) && i < MOST_MEMBERS; i++) {
-            listed.ranks[listed.count++] = (int32_t)json_integer_value(json_array_get(group, i));
-            listed.place = listed.ranks[i] == rank ? (int32_t)i : listed.place;
-        }
-        if (listed.place >= 0)
-            found = listed;
-    }
-    return found;
+    return lks_rank_group_of(json_object_get(what->description, "groups"), what->ranks, rank);
 }
 
 static lks_array *numbered(const lks_arrays *arrays, const char *stem, int64_t number)
@@ -72,7 +52,7 @@ static lks_status begin(member *me, const int32_t *peers, int32_t peer_count, lk
     lks_harness *harness = &me->harness;
     LKS_TRY(lks_fault_report(&me->fault, error));
     LKS_TRY(lks_harness_allocate(harness, error));
-    LKS_TRY(LKS_HARNESS_CALL(harness, communicator_open, error, me->team.ranks, me->team.count,
+    LKS_TRY(LKS_HARNESS_CALL(harness, communicator_open, error, me->group.ranks, me->group.count,
                              &me->communicator));
     LKS_TRY(LKS_HARNESS_CALL(harness, warm_up, error, me->communicator, peers, peer_count));
     if (lks_field_flag(me->trial->what->description, "held"))
@@ -82,8 +62,8 @@ static lks_status begin(member *me, const int32_t *peers, int32_t peer_count, lk
 
 static lks_status run_rank(const lks_host *host, void *context, lks_error *error)
 {
-    const meeting *all = context;
-    member me = {all->trial, host->rank, .team = team_of(all->trial->what, host->rank)};
+    const job *all = context;
+    member me = {all->trial, host->rank, .group = group_of(all->trial->what, host->rank)};
     lks_status status = lks_harness_open(&me.harness, all->port, host, error);
     if (status == LKS_OK)
         status = all->take_part(&me, error);
@@ -115,7 +95,7 @@ static void add_ends(lks_trial *trial, bool inputs)
     const bool from_all = kind == (inputs ? LKS_REDUCE_SCATTER : LKS_ALL_GATHER);
     for (int32_t rank = 0; rank < trial->what->ranks; rank++) {
         const lks_shape shape =
-            lks_vector_shape(count * (from_all ? team_of(trial->what, rank).count : 1));
+            lks_vector_shape(count * (from_all ? group_of(trial->what, rank).count : 1));
         if (inputs)
             lks_seeded_fill(&trial->fault,
                             LKS_TRIAL_ADD(trial, inputs, type, shape, "from%d", rank), description,
@@ -152,7 +132,7 @@ static lks_status run_collective(lks_trial *trial, lks_target *target, lks_error
 {
     add_ends(trial, false);
     LKS_TRY(lks_fault_report(&trial->fault, error));
-    meeting all = {trial, target->port, join_collective};
+    job all = {trial, target->port, join_collective};
     return lks_target_run(target, trial->what->ranks, run_rank, &all, &trial->outputs, error);
 }
 
@@ -174,7 +154,7 @@ static lks_status check_agreement(const lks_trial *trial, lks_error *error)
     for (int32_t rank = 0; rank < ranks; rank++) {
         const lks_array *mine = numbered(&trial->outputs, "to", rank);
         const lks_array *first =
-            numbered(&trial->outputs, "to", team_of(trial->what, rank).ranks[0]);
+            numbered(&trial->outputs, "to", group_of(trial->what, rank).ranks[0]);
         for (int64_t i = 0; i < mine->count; i++) {
             if (lks_array_bits(mine, i) != lks_array_bits(first, i))
                 return lks_fail(error, LKS_REJECTED,
@@ -241,8 +221,9 @@ static size_t list_ends(member *me, end *ends)
             if (ranks[receives] != me->rank)
                 continue;
             lks_array *array = (receives ? me->trial->outputs : me->trial->inputs).list.at[i];
-            ends[count++] = (end){place(me, array, receives ? LKS_WRITE : LKS_READ),
-                                  team_of(me->trial->what, (int32_t)ranks[!receives]).place, batch};
+            ends[count++] =
+                (end){place(me, array, receives ? LKS_WRITE : LKS_READ),
+                      group_of(me->trial->what, (int32_t)ranks[!receives]).place, batch};
         }
     }
     return count;
@@ -252,8 +233,8 @@ static lks_status join_transfers(member *me, lks_error *error)
 {
     end ends[2 * MOST_MESSAGES];
     const size_t count = list_ends(me, ends);
-    int32_t peers[MOST_MEMBERS], peer_count = 0;
-    for (int32_t peer = 0; peer < me->team.count; peer++) {
+    int32_t peers[LKS_MOST_MEMBERS], peer_count = 0;
+    for (int32_t peer = 0; peer < me->group.count; peer++) {
         size_t i = 0;
         while (i < count && ends[i].peer != peer)
             i++;
@@ -285,7 +266,7 @@ static lks_status run_transfers(lks_trial *trial, lks_target *target, lks_error 
         (void)LKS_TRIAL_ADD(trial, outputs, sent->type, sent->shape, "%s", sent->name);
     }
     LKS_TRY(lks_fault_report(&trial->fault, error));
-    meeting all = {trial, target->port, join_transfers};
+    job all = {trial, target->port, join_transfers};
     return lks_target_run(target, trial->what->ranks, run_rank, &all, &trial->outputs, error);
 }
 

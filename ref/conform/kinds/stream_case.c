@@ -1,5 +1,6 @@
 /* A stream case: a script of calls on one device, whose result is what its buffers then hold
  * (CNF-9). */
+#include "events.h"
 #include "seeded.h"
 #include "sizes.h"
 #include "trial.h"
@@ -9,7 +10,7 @@
 #include <string.h>
 #include <time.h>
 
-enum { STREAMS = 4, EVENTS = 8, MOST_BUFFERS = 32, PENDING_MS = 25, ABORT_PATIENCE_MS = 3000 };
+enum { STREAMS = 4, EVENTS = 8, MOST_BUFFERS = 32, ABORT_PATIENCE_MS = 3000 };
 
 #define HOST_FAILURE "the case's host function fails on purpose"
 #define REJECT(...) lks_fail(error, LKS_REJECTED, __VA_ARGS__)
@@ -128,29 +129,10 @@ static lks_status issue_work(script *s, step_kind kind, const json_t *step, lks_
     return status;
 }
 
-static lks_status await_event(script *s, lks_event *event, lks_error *error)
-{
-    lks_status status = LKS_TIMED_OUT;
-    while (status == LKS_TIMED_OUT)
-        status = LKS_HARNESS_CALL(&s->harness, event_wait, error, event, 1000);
-    return status;
-}
-
-static lks_status expect_pending(script *s, lks_event *event, lks_error *error)
-{
-    lks_status status = LKS_HARNESS_CALL(&s->harness, event_wait, error, event, 0);
-    if (status == LKS_TIMED_OUT)
-        status = LKS_HARNESS_CALL(&s->harness, event_wait, error, event, PENDING_MS);
-    if (status == LKS_OK)
-        return REJECT("event_wait found the event reached while work before it was still held: a "
-                      "stream_wait, an event_record or the stream's order was ignored (PORT-11)");
-    return status == LKS_TIMED_OUT ? LKS_OK : status;
-}
-
 static lks_status expect_failed(script *s, lks_event *event, lks_error *error)
 {
     s->ended = true;
-    const lks_status status = await_event(s, event, error);
+    const lks_status status = lks_event_reach(&s->harness, event, error);
     if (status != LKS_IO_ERROR || !strstr(error->message, HOST_FAILURE))
         return REJECT("event_wait gave status %d, not the status and cause of the host function "
                       "that failed (PORT-13)",
@@ -224,9 +206,9 @@ static lks_status run_step(script *s, const json_t *step, lks_error *error)
     case WAIT:
         return LKS_HARNESS_CALL(harness, stream_wait, error, stream, event);
     case REACH:
-        return await_event(s, event, error);
+        return lks_event_reach(harness, event, error);
     case PENDING:
-        return expect_pending(s, event, error);
+        return lks_event_expect_pending(harness, event, error);
     case SPAN:
         return LKS_HARNESS_CALL(harness, annotate, error, stream,
                                 lks_field_text(step, "label", NULL));

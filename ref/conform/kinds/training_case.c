@@ -7,7 +7,7 @@
 #include <lockstep/engine.h>
 #include <string.h>
 
-enum { MOST_STEPS = 10, MOST_ROWS = 256, MOST_POSITIONS = 4096 };
+enum { MOST_STEPS = 8192, MOST_ROWS = 256, MOST_POSITIONS = 4096 };
 
 typedef struct training {
     lks_trial *trial;

@@ -20,6 +20,9 @@ typedef struct generator {
 
 enum { EXACT = 1, FAST = 2, ANY = 4, QUICK = 8, ENGINE = 16 };
 
+/* Ends the program unless the condition holds. */
+void require(bool condition, const char *what, const char *why);
+
 /* Sections run in the order in which they are begun. */
 void begin_section(generator *g, const char *section);
 /* Takes the description. `rules` are parted by spaces, the main one first. `format` gives the name
@@ -41,11 +44,13 @@ const char *lowered(const char *text);
 
 void make_port_cases(generator *g);
 void make_communication_cases(generator *g);
+void make_workload_cases(generator *g);
 void make_kernel_cases(generator *g);
 void make_move_cases(generator *g);
 /* For convert, add and multiply, in the section that is open. */
 void add_strided_cases(generator *g, const char *op);
 void make_training_cases(generator *g);
+void make_long_training_cases(generator *g);
 void make_layout_cases(generator *g);
 void make_schedule_cases(generator *g);
 

@@ -9,7 +9,7 @@
 
 enum { TEXT_BYTES = 4096 };
 
-static void require(bool condition, const char *what, const char *why)
+void require(bool condition, const char *what, const char *why)
 {
     if (!condition) {
         (void)fprintf(stderr, "make_cases: %s: %s\n", what, why);
@@ -111,8 +111,10 @@ static void add_digest(generator *g, json_t *line, const char *name)
     char digest[LKS_CASE_DIGEST_CHARS];
     require(lks_case_read(line, &what, &error) == LKS_OK, name, error.message);
     lks_trial_start(&trial, &what, LKS_EXACT);
-    require(lks_trial_run_reference(&trial, &g->reference, digest, &error) == LKS_OK, name,
-            error.message);
+    const lks_status status = what.kind->checks_itself
+                                  ? lks_arrays_digest(&trial.pool, &trial.outputs, digest, &error)
+                                  : lks_trial_run_reference(&trial, &g->reference, digest, &error);
+    require(status == LKS_OK, name, error.message);
     lks_trial_free(&trial);
     extend(line, "{'digest':'%s'}", digest);
 }
@@ -164,9 +166,11 @@ int main(int argc, char **argv)
     /* What others rest on comes first, so that the first failure is nearest to its cause. */
     make_port_cases(&g);
     make_communication_cases(&g);
+    make_workload_cases(&g);
     make_move_cases(&g);
     make_kernel_cases(&g);
     make_training_cases(&g);
+    make_long_training_cases(&g);
     make_layout_cases(&g);
     make_schedule_cases(&g);
     json_t *index = json_pack("{si ss so}", "format", LKS_FIXTURES_FORMAT, "spec", LKS_SPEC_VERSION,

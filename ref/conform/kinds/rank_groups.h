@@ -1,0 +1,18 @@
+/* A case's `groups`: the ranks of each communicator that one communicator_open makes (CNF-10). */
+#ifndef LKS_CONFORM_RANK_GROUPS_H
+#define LKS_CONFORM_RANK_GROUPS_H
+
+#include "fields.h"
+
+enum { LKS_MOST_MEMBERS = 64 };
+
+/* The ranks that share a communicator with one rank, and its place among them. */
+typedef struct lks_rank_group {
+    int32_t ranks[LKS_MOST_MEMBERS];
+    int32_t count, place;
+} lks_rank_group;
+
+/* For a rank that `groups` does not list, all the ranks are one group. */
+lks_rank_group lks_rank_group_of(const json_t *groups, int32_t ranks, int32_t rank);
+
+#endif

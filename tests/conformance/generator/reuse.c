@@ -1,0 +1,135 @@
+/* Buffers that are used again, and the order of streams, at the sizes for which a port registers
+ * memory, stages data or takes another queue. Stale data is stale throughout, so the largest size
+ * is only sampled. */
+#include "workloads.h"
+
+#include <string.h>
+
+static const int64_t sizes[] = {2 * KIB, 160 * KIB, 5 * MIB, 68 * MIB};
+
+/* Tensors 0 and 1 are the move's ends, and 2 is a device tensor like 0. */
+static json_t *with_ends(move_id id, int64_t bytes)
+{
+    const move *m = move_of(id);
+    const int ranks = m->communicates ? 2 : 1;
+    const int64_t count = bytes / 4 / (m->from_whole || m->to_whole ? ranks : 1);
+    json_t *workload = new_workload(ranks);
+    if (bytes > 16 * MIB)
+        extend(workload, "{'sampled':true}");
+    add_tensor(workload, m->from_memory, LKS_F32, count * (m->from_whole ? ranks : 1), 0, "");
+    add_tensor(workload, m->to_memory, LKS_F32, count * (m->to_whole ? ranks : 1), 0, "");
+    add_tensor(workload, "device", LKS_F32, count * (m->from_whole ? ranks : 1), 0, "");
+    return workload;
+}
+
+/* The same call again, after each kind of work that a cache would have to notice. */
+static void add_rewrites(generator *g, move_id id, int64_t bytes)
+{
+    const move *m = move_of(id);
+    const bool on_device = strcmp(m->from_memory, "device") == 0;
+    const char *const changes[] = {"fill t0",
+                                   "fill t1",
+                                   "fill t0 b0",
+                                   id == HOST_CALL ? NULL : "copy f2 t0",
+                                   on_device ? "fill t2; convert f2 t0" : NULL,
+                                   m->communicates ? "fill t2; transfer f2 t0 d1" : NULL,
+                                   m->communicates ? "fill t0 b999; all_reduce f0 t0" : NULL,
+                                   "reallocate"};
+    json_t *workload = with_ends(id, bytes);
+    add_script(workload, "%s f0 t1; check f1", m->action);
+    for (size_t i = 0; i < LKS_COUNT(changes); i++) {
+        if (changes[i])
+            add_script(workload, "%s; %s f0 t1; check f1", changes[i], m->action);
+    }
+    add_workload(g, workload, bytes == sizes[1] ? QUICK : 0, m->rules, "rewritten-%s-%" PRId64,
+                 m->name, bytes);
+}
+
+/* Several moves of one size in flight, which a shared staging buffer would mix up. */
+static void add_overlapping(generator *g, move_id id, int64_t bytes)
+{
+    const move *m = move_of(id);
+    const int ranks = m->communicates ? 2 : 1, moves = bytes > 16 * MIB ? 2 : 5;
+    json_t *workload = new_workload(ranks);
+    extend(workload, "{'streams':%d,'sampled':%s}", moves, bytes > MIB ? "true" : "false");
+    if (m->communicates)
+        extend(workload, "{'communicators':[[],[]]}");
+    add_script(workload, "hold; record");
+    for (int i = 0; i < moves; i++) {
+        add_ends(workload, id, ranks, LKS_F32, bytes / 4 / ranks, false);
+        add_script(workload, "wait s%d; %s f%d t%d s%d c%d", i, m->action, 2 * i, 2 * i + 1, i,
+                   m->communicates ? i % 2 : 0);
+    }
+    add_workload(g, workload, 0, m->rules, "at_once-%s-%" PRId64, m->name, bytes);
+}
+
+/* One move after another on the same memory, in sizes that fall and rise, so that a registration or
+ * a staging buffer of the wrong length shows. Each tensor starts where the released one did. */
+static void add_changing_sizes(generator *g, move_id id)
+{
+    static const int64_t counts[] = {70001, 3 * MIB / 2 + 5, 300007, 1021, 3 * MIB + 1, 70001};
+    const move *m = move_of(id);
+    const int ranks = m->communicates ? 2 : 1;
+    json_t *workload = new_workload(ranks);
+    for (int i = 0; i < (int)LKS_COUNT(counts); i++) {
+        add_ends(workload, id, ranks, LKS_F32, counts[i] / ranks, i % 2);
+        add_script(workload, "%s f%d t%d", m->action, 2 * i, 2 * i + 1);
+    }
+    add_workload(g, workload, 0, m->rules, "changing_sizes-%s", m->name);
+}
+
+/* As CNF-9's scripts. The move must wait for its source, must be done before an event after it is
+ * reached, and must have read its source by then. */
+static void add_ordering(generator *g, move_id id, int64_t bytes)
+{
+    const move *m = move_of(id);
+    json_t *workload = with_ends(id, bytes);
+    (void)json_array_remove(json_object_get(workload, "tensors"), 2);
+    extend(workload, "{'streams':3,'events':2}");
+    add_script(workload, "hold; fill t0; fill t1; %s f0 t1; fill t0; check f1; release", m->action);
+    add_script(workload,
+               "record; reach; hold; fill t0; record; wait s1; %s f0 t1 s1; record s1 e1; "
+               "wait s2 e1; check f1 s2; wait e1; fill t0; pending e1; release",
+               m->action);
+    add_script(workload,
+               "record; wait s2; %s f0 t1 s2; record s2; reach; fill t0 s1; check f1; "
+               "record s1; wait; %s f0 t1; check f1",
+               m->action, m->action);
+    add_workload(g, workload, 0, "PORT-10 PORT-11", "%s-%" PRId64, m->name, bytes);
+}
+
+/* A sharded step: gradients are reduced, and weights gathered, each on its own stream and
+ * communicator, beside transfers between stages. */
+static void add_mesh(generator *g, int64_t count, int rounds)
+{
+    json_t *workload = new_workload(4);
+    extend(workload, "{'streams':3,'events':3,'communicators':[[[0,1],[2,3]],[[0,2],[1,3]],[]]}");
+    append(workload, "tensors", "{'count':%" PRId64 ",'times':3}", 2 * count);
+    append(workload, "tensors", "{'count':%" PRId64 "}", count);
+    add_script(workload,
+               "begin; fill t0; reduce_scatter f0 t3; record; wait s1; all_gather f3 t1 s1; "
+               "check f1 s1; fill t3 s1; all_reduce f3 t3 s1 c2; record s1 e1; wait s2 e1; "
+               "transfer f1 t2 d1 s2 c1; check f2 s2; check f3 s2; record s2 e2; wait e2; "
+               "repeat x%d",
+               rounds);
+    add_workload(g, workload, 0, "PORT-20 PORT-18", "three_communicators-%" PRId64, count);
+}
+
+void make_reuse_cases(generator *g)
+{
+    begin_section(g, "port/reuse");
+    for (move_id id = UPLOAD; id < MOVE_COUNT; id++) {
+        for (size_t i = 0; i < LKS_COUNT(sizes); i++) {
+            add_rewrites(g, id, sizes[i]);
+            add_overlapping(g, id, sizes[i]);
+        }
+        add_changing_sizes(g, id);
+    }
+    begin_section(g, "port/large_ordering");
+    for (move_id id = UPLOAD; id < MOVE_COUNT; id++) {
+        for (size_t i = 1; i < LKS_COUNT(sizes); i++)
+            add_ordering(g, id, sizes[i]);
+    }
+    add_mesh(g, 37, 300);
+    add_mesh(g, 600011, 3);
+}

@@ -1,0 +1,198 @@
+/* Runs that are long enough for a counter of 8 to 17 bits to wrap, a ring to come round and a leak
+ * to tell. Every fill is a new pattern, so each piece of work that is lost, repeated or late shows
+ * in a check. */
+#include "pairwise.h"
+#include "workloads.h"
+
+enum { PAST_2_16 = 66000, PAST_2_17 = 132000, PAST_2_18 = 264000 };
+
+static json_t *with_tensors(int ranks, const char *fields, const char *tensors)
+{
+    json_t *workload = new_workload(ranks);
+    extend(workload, "{%s}", fields);
+    extend(workload, "{'tensors':[%s]}", tensors);
+    return workload;
+}
+
+static void add_local_work(generator *g)
+{
+    /* Three terms in turn, so that a launch with an older one's arguments shows too. */
+    json_t *workload = with_tensors(1, "", "{'count':5,'times':4}");
+    add_script(workload,
+               "begin; fill t0 b60; fill t1 b60; fill t2 b60; fill t3 b60; "
+               "begin; add f[0,3] t3; repeat x1000; check f3; repeat x%d",
+               PAST_2_18 / 1000);
+    add_workload(g, workload, 0, "PORT-14 PORT-10", "launches");
+
+    /* Each tensor of a chain gets what the one before it has just got. */
+    static const char *const chains[][3] = {
+        {"uploads_and_downloads", "copy",
+         "{'memory':'locked','count':9},{'count':9},{'memory':'locked','count':9},{'count':9},"
+         "{'memory':'locked','count':9},{'count':9},{'memory':'locked','count':9}"},
+        {"copies_on_device", "copy", "{'count':9,'times':7}"},
+        {"host_calls", "host", "{'memory':'locked','count':9,'times':7}"}};
+    for (size_t i = 0; i < LKS_COUNT(chains); i++) {
+        workload = with_tensors(1, "", chains[i][2]);
+        add_script(workload,
+                   "begin; fill t0; begin; %s f[0,6] t[1,6]; repeat x6; check f6; repeat x%d",
+                   chains[i][1], PAST_2_18 / 6);
+        add_workload(g, workload, 0, i < 2 ? "PORT-15 PORT-10" : "PORT-16 PORT-10", "%s",
+                     chains[i][0]);
+    }
+
+    /* More than 2^32 bytes pass through one stream, each way. */
+    workload = with_tensors(1, "'sampled':true",
+                            "{'memory':'locked','count':1048579},{'count':1048579},"
+                            "{'memory':'locked','count':1048579}");
+    add_script(workload, "begin; fill t0; copy f0 t1; copy f1 t2; check f2; repeat x1030");
+    add_workload(g, workload, 0, "PORT-15", "bytes_copied");
+}
+
+static void add_events(generator *g)
+{
+    /* A producer and a consumer. The consumer's stream is released last, or its events are pending,
+     * so an order that is lost shows. */
+    static const int event_counts[] = {1, 5000};
+    for (size_t i = 0; i < LKS_COUNT(event_counts); i++) {
+        const int n = event_counts[i];
+        json_t *workload = with_tensors(1, "'streams':2", "{'memory':'locked','count':3}");
+        extend(workload, "{'events':%d}", 2 * n);
+        add_script(workload,
+                   "begin; hold; begin; fill; record e[0,%d]; wait s1 e[0,%d]; check s1; "
+                   "record s1 e[%d,%d]; wait e[%d,%d]; repeat x%d; "
+                   "record s1 e0; pending; release; reach; repeat x4",
+                   n, n, n, n, n, n, PAST_2_16 / 4);
+        add_workload(g, workload, 0, "PORT-11", "ping_pong-events%d", 2 * n);
+    }
+
+    /* An event's counter is tried where it may wrap, with work held before it. */
+    json_t *workload = with_tensors(1, "'streams':2,'events':2", "{'count':3}");
+    add_script(workload,
+               "begin; hold; begin; fill; record; wait s1; repeat x%d; check s1; record s1 e1; "
+               "pending; pending e1; release; reach e1; repeat x9",
+               PAST_2_18 / 8);
+    add_workload(g, workload, 0, "PORT-11 PORT-12", "one_event_recorded_again");
+
+    workload = with_tensors(1, "'streams':2", "{'memory':'locked','count':3}");
+    add_script(workload,
+               "begin; fill s[0,2]; record s[0,2]; reach; check s[0,2,1]; "
+               "record s[0,2,1]; reach; repeat x%d",
+               PAST_2_16 / 2);
+    add_workload(g, workload, 0, "PORT-12", "host_waits");
+}
+
+/* Queues that grow past any ring's length before their first piece runs. */
+static void add_deep_queues(generator *g)
+{
+    static const int depths[] = {1100, PAST_2_16};
+    for (size_t i = 0; i < LKS_COUNT(depths); i++) {
+        json_t *workload = with_tensors(1, "", "{'count':5,'times':2}");
+        add_script(workload,
+                   "add t1; record; reach; hold; begin; fill t0; fill t1; add t1; check f1; "
+                   "repeat x%d; record; pending",
+                   depths[i]);
+        add_workload(g, workload, i == 0 ? QUICK : 0, "PORT-10", "deep_queue-%d", depths[i]);
+    }
+    json_t *workload = with_tensors(2, "", "{'count':5,'times':2}");
+    add_script(workload, "hold; begin; fill t0; transfer t1 d1; all_reduce f1 t1; check f1; "
+                         "repeat x4200; record; pending");
+    add_workload(g, workload, 0, "PORT-10 PORT-20", "deep_queue-communication");
+
+    /* One stream is held, and all the others wait for it through each other. */
+    workload = with_tensors(1, "'streams':36,'events':36", "{'count':257,'times':36}");
+    add_script(workload, "hold; fill; begin; record s[0,35] e[0,35]; wait s[1,35] e[0,35]; "
+                         "copy f[0,35] t[1,35] s[1,35]; repeat x35; record s35 e35; pending e35");
+    add_workload(g, workload, QUICK, "PORT-11", "chain_of_streams");
+
+    /* No stream may share a queue with the held one. */
+    workload = with_tensors(1, "'streams':20", "{'count':257,'times':21}");
+    add_script(workload, "hold; begin; copy f[1,19] t[2,19] s[1,19]; record s[1,19]; reach; "
+                         "repeat x19");
+    add_workload(g, workload, 0, "PORT-10", "streams_advance_apart");
+
+    /* An event keeps what it holds while thousands of others are recorded. */
+    workload = with_tensors(1, "'streams':3,'events':4200", "{'count':257}");
+    add_script(workload,
+               "hold; fill; record; begin; record s1 e[1,4199]; repeat x%d; pending; "
+               "wait s2; check s2; record s2 e1; pending e1",
+               PAST_2_16);
+    add_workload(g, workload, 0, "PORT-11 PORT-12", "old_event");
+}
+
+static void add_messages(generator *g)
+{
+    json_t *workload = with_tensors(2, "", "{'count':3,'times':8}");
+    add_script(workload,
+               "begin; fill t0; fill t1; fill t2; fill t3; transfer f[0,4] t[4,4] d1 x4; "
+               "check f4; check f5; check f6; check f7; repeat x%d",
+               PAST_2_17 / 4);
+    add_workload(g, workload, 0, "PORT-21", "messages");
+
+    for (move_id id = RING; id < MOVE_COUNT; id++) {
+        const move *m = move_of(id);
+        for (int ranks = 2; ranks <= 3; ranks++) {
+            const int rounds = ranks == 2 ? PAST_2_16 : 1100;
+            workload = new_workload(ranks);
+            add_ends(workload, id, ranks, LKS_F32, ranks == 2 ? 3 : 9001, false);
+            add_script(workload, "begin; fill t0; %s f0 t1; check f1; repeat x%d", m->action,
+                       rounds);
+            add_workload(g, workload, 0, m->rules, "%s-ranks%d", m->name, ranks);
+        }
+    }
+
+    workload = with_tensors(2, "'sampled':true", "{'count':1048579}");
+    add_script(workload, "begin; fill; transfer p0 q1; all_reduce; check; repeat x1030");
+    add_workload(g, workload, 0, "PORT-21 PORT-22", "bytes_sent");
+}
+
+void make_soak_cases(generator *g)
+{
+    begin_section(g, "port/soak");
+    add_deep_queues(g);
+    add_local_work(g);
+    add_events(g);
+    add_messages(g);
+}
+
+/* ---- Training ---- */
+
+static json_t *long_run_of(const char *layout, int layers, int steps)
+{
+    enum { STEP_COST = 2000000 }; /* its pieces of work, on each rank */
+    json_t *description = plain_run(layers);
+    extend(description, "{'since':'1.1','rows':2,'positions':3,'layout':{%s}}", layout);
+    count_ranks(description);
+    extend(description, "{'cost':%" PRId64 "}",
+           (int64_t)lks_field_real(description, "ranks", 1) * steps * STEP_COST);
+    return description;
+}
+
+void make_long_training_cases(generator *g)
+{
+    /* A run's length shares no factor with a ring's. */
+    enum { RUN_STEPS = 7 };
+    static const struct {
+        const char *name, *layout;
+        int layers, steps;
+    } layouts[] = {{"one_rank", "", 1, 4200},
+                   {"sharded_and_offloaded", "'dp':2,'offload':{'level':'block'}", 1, 1100},
+                   {"pipelined", "'pp':2,'microbatches':2", 2, 1100}};
+    begin_section(g, "training/soak");
+    for (size_t i = 0; i < LKS_COUNT(layouts); i++) {
+        json_t *description = long_run_of(layouts[i].layout, layouts[i].layers, layouts[i].steps);
+        extend(description,
+               "{'steps':%d,'optimizer':{'lr':0.003,'beta1':0.9,'beta2':0.999,"
+               "'eps':1e-8,'weight_decay':0.1,'clip':1.0}}",
+               layouts[i].steps);
+        add_case(g, description, EXACT, "TRN-1 TRN-6", "%s", layouts[i].name);
+        for (int bf16 = 0; bf16 < 2; bf16++) {
+            description = long_run_of(layouts[i].layout, layouts[i].layers, layouts[i].steps);
+            (void)json_object_del(description, "optimizer");
+            extend(description, "{'kind':'repeated_training','steps':%d,'runs':%d,%s}", RUN_STEPS,
+                   (int)lks_ceil_div(layouts[i].steps, RUN_STEPS),
+                   bf16 ? "'dtype':'bf16'" : "'needs':'f32'");
+            add_case(g, description, FAST, "NUM-44", "%s-repeated-%s", layouts[i].name,
+                     bf16 ? "bf16" : "f32");
+        }
+    }
+}
