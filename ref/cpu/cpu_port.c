@@ -2,6 +2,7 @@
 #include "cpu_port.h"
 
 #include "cpu_device.h"
+#include "plain.h"
 #include "sizes.h"
 
 #include <cblas.h>
@@ -69,6 +70,12 @@ static bool supports(const lks_port_state *port, lks_profile profile, lks_type c
     (void)port;
     return (profile == LKS_EXACT || profile == LKS_FAST) &&
            (compute_type == LKS_F32 || compute_type == LKS_BF16);
+}
+
+static uint64_t features(const lks_port_state *port)
+{
+    (void)port;
+    return LKS_PLAIN_FEATURES;
 }
 
 static lks_status device_open(lks_port_state *port, const lks_host *host, lks_device **device,
@@ -159,6 +166,7 @@ const lks_port_table *lks_cpu_port(void)
         .warm_up = lks_cpu_warm_up,
         .transfer = lks_cpu_transfer,
         .collective = lks_cpu_collective,
+        .features = features,
     };
     return &table;
 }

@@ -106,20 +106,25 @@ static inline void rmsnorm_grad_input(const lks_chunk *chunk)
         dx[i] = (g[i] - (n[i] * mean)) * rstd;
 }
 
-/* NUM-35 */
-static inline void rotary(const lks_chunk *chunk)
+/* NUM-35. x and y are `width` elements, in heads of `size`. `sign` is that of the sines. */
+static inline void rotate_heads(float *restrict y, const float *restrict x, int64_t width,
+                                const float *restrict table, int64_t size, float sign)
 {
-    const int64_t size = lks_width(&chunk->call->operands[1]), half = size / 2;
-    const float *table = chunk->at[1], direction = chunk->call->whole[0] == 1 ? -1 : 1;
-    for (int64_t head = 0; head < chunk->count; head += size) {
-        const float *x = chunk->at[0] + head;
-        float *y = chunk->at[2] + head;
+    const int64_t half = size / 2;
+    for (int64_t head = 0; head < width; head += size, x += size, y += size) {
         for (int64_t i = 0; i < half; i++) {
-            const float a = x[i], b = x[i + half], c = table[i], s = table[i + half] * direction;
+            const float a = x[i], b = x[i + half], c = table[i], s = table[i + half] * sign;
             y[i] = (a * c) - (b * s);
             y[i + half] = (b * c) + (a * s);
         }
     }
+}
+
+static inline void rotary(const lks_chunk *chunk)
+{
+    const lks_kernel_call *call = chunk->call;
+    rotate_heads(chunk->at[2], chunk->at[0], chunk->count, chunk->at[1],
+                 lks_width(&call->operands[1]), call->whole[0] == 1 ? -1 : 1);
 }
 
 /* NUM-40 */

@@ -9,7 +9,7 @@
 #include "arithmetic.h"
 
 /* The bits of lks_feature whose operations have plain kernels. */
-#define LKS_PLAIN_FEATURES ((uint64_t)0)
+#define LKS_PLAIN_FEATURES ((uint64_t)LKS_FEATURE_FUSED)
 
 /* For a launch that lks_launch_check accepts. It depends on types and shapes only, and never falls
  * as T grows. */
@@ -18,6 +18,11 @@ uint64_t lks_plain_scratch_bytes(const lks_launch *launch, const lks_arithmetic 
 /* Runs it on this thread. data[i] is operand i's first element; scratch may start at any byte. */
 void lks_plain_run(const lks_launch *launch, void *const *data, void *scratch,
                    const lks_arithmetic *math);
+
+/* The same without fused.c, for a port that does not declare the fused operations. */
+uint64_t lks_plain_unfused_scratch_bytes(const lks_launch *launch, const lks_arithmetic *math);
+void lks_plain_run_unfused(const lks_launch *launch, void *const *data, void *scratch,
+                           const lks_arithmetic *math);
 
 /* sums/exact.c and sums/fast.c */
 extern const lks_arithmetic lks_plain_exact, lks_plain_fast;

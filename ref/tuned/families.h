@@ -12,7 +12,9 @@ typedef struct lks_query_stats {
 
 /* Loops that the compiler vectorises. Lines of scores have room for lks_score_room floats. */
 typedef struct lks_loops {
-    lks_formula *const *element_formulas, *const *position_formulas; /* the plain ones, by lks_op */
+    /* An operation's formula, or NULL if it has none of that kind. */
+    lks_formula *const *element_formulas;
+    lks_formula *(*position_formula)(lks_op op);
     float (*largest)(const float *x, int64_t count);
     float (*exact_dot)(const float *a, const float *b, int64_t count);
     float (*fast_dot)(const float *a, const float *b, int64_t count);

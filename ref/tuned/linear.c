@@ -8,11 +8,16 @@ typedef struct tiling {
     int64_t rows, columns; /* of a tile */
 } tiling;
 
+static bool is_weight_gradient(const lks_launch *launch)
+{
+    return launch->op == LKS_OP_LINEAR_GRAD_WEIGHT || launch->op == LKS_OP_LINEAR_GRAD_WEIGHT_SET;
+}
+
 /* The launch's product, without its matrices. A weight gradient has one such for each block. */
 static lks_product extent(const lks_launch *launch)
 {
     const int64_t *first = launch->operands[0].shape, *second = launch->operands[1].shape;
-    if (launch->op == LKS_OP_LINEAR_GRAD_WEIGHT)
+    if (is_weight_gradient(launch))
         return (lks_product){.rows = first[2], .columns = second[2], .depth = first[0] * first[1]};
     return (lks_product){.rows = first[0] * first[1],
                          .columns = launch->op == LKS_OP_LINEAR ? second[0] : second[1],
@@ -29,9 +34,8 @@ static linear_scratch take_scratch(lks_scratch *arrays, const lks_launch *launch
     const lks_product whole = extent(launch);
     const int64_t rows = lks_min(whole.rows, TILE_ROWS);
     const int64_t columns = lks_min(whole.columns, TILE_COLUMNS);
-    const int64_t depth = launch->op == LKS_OP_LINEAR_GRAD_WEIGHT
-                              ? lks_min(whole.depth, LKS_BLOCK_POSITIONS)
-                              : whole.depth;
+    const int64_t depth =
+        is_weight_gradient(launch) ? lks_min(whole.depth, LKS_BLOCK_POSITIONS) : whole.depth;
     const bool in_place = launch->operands[launch->op == LKS_OP_LINEAR ? 3 : 2].type == LKS_F32;
     linear_scratch scratch;
     scratch.tile = lks_scratch_take(arrays, in_place ? 0 : rows * columns, sizeof(float));
@@ -130,8 +134,8 @@ void lks_tuned_linear_grad_input(const lks_kernel_call *call)
               lks_matrix_transposed(lks_operand_matrix(call, 1)));
 }
 
-/* NUM-30. Fast numerics adds straight to the gradient, and lets a block run on into the next row
- * where no padding lies between. */
+/* NUM-30, NUM-64. Fast numerics adds straight to the gradient, and lets a block run on into the
+ * next row where no padding lies between. */
 static void gradient_tile(const lks_kernel_call *call, const void *plan, int64_t item, void *memory)
 {
     lks_scratch arrays = lks_scratch_at(memory);
@@ -141,6 +145,9 @@ static void gradient_tile(const lks_kernel_call *call, const void *plan, int64_t
     const int64_t width = ((const tiling *)plan)->whole.columns;
     int64_t first;
     const lks_product tile = tile_of(plan, item, &first);
+    const bool sets = call->launch->op == LKS_OP_LINEAR_GRAD_WEIGHT_SET;
+    for (int64_t i = 0; sets && i < tile.rows; i++)
+        lks_store_zeros(call, 2, first + i * width, tile.columns);
     lks_product block = tile;
     block.add = fast;
     block.out = lks_target(call, 2, first, scratch.tile);

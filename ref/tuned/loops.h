@@ -6,7 +6,7 @@
 #include "exact_sums.h"
 #include "families.h"
 #include "fast_sums.h"
-#include "formulas.h"
+#include "packed.h"
 
 /* NUM-4. It compares integers that are ordered as the floats are, since compilers vectorise that
  * maximum. */
@@ -66,7 +66,7 @@ static inline void key_scores(float *p, float *ds, lks_range queries, float scal
 
 #define LKS_LOOPS_OF_THIS_BUILD                                                                    \
     {                                                                                              \
-        element_formulas, position_formulas, largest_of, exact_dot, fast_dot, contribute, softmax, \
+        element_formulas, position_formula, largest_of, exact_dot, fast_dot, contribute, softmax,  \
             query_scores, key_scores                                                               \
     }
 

@@ -66,7 +66,7 @@ static void run_range(const lks_kernel_call *call, const void *argument, int64_t
     else if (loops->element_formulas[op])
         lks_apply_to_elements(call, loops->element_formulas[op], range);
     else
-        lks_apply_to_positions(call, loops->position_formulas[op], range, scratch);
+        lks_apply_to_positions(call, loops->position_formula(op), range, scratch);
 }
 
 static void for_ranges(const lks_kernel_call *call, ranges plan, double work_for_an_element)

@@ -1,4 +1,6 @@
-/* From a launch to its tuned kernel. An operation that has none runs its plain kernel. */
+/* From a launch to its tuned kernel. An operation that has none runs its parts, if it is fused,
+ * and otherwise its plain kernel. */
+#include "parts.h"
 #include "plain.h"
 #include "tuned_call.h"
 
@@ -25,6 +27,7 @@ static const kernel kernels[LKS_OP_END] = {
     [LKS_OP_ATTENTION] = {lks_tuned_attention, lks_attention_needs},
     [LKS_OP_ATTENTION_GRAD] = {lks_tuned_attention_grad, lks_attention_grad_needs},
     [LKS_OP_SUM_SQUARES] = {lks_tuned_sum_squares, NULL},
+    [LKS_OP_LINEAR_GRAD_WEIGHT_SET] = {lks_tuned_linear_grad_weight, lks_linear_needs},
 };
 
 static lks_scratch_needs position_needs(const lks_launch *launch)
@@ -36,7 +39,7 @@ static kernel kernel_of(lks_op op)
 {
     if (lks_portable_loops.element_formulas[op])
         return (kernel){lks_tuned_element_formula, NULL};
-    if (lks_portable_loops.position_formulas[op])
+    if (lks_portable_loops.position_formula(op))
         return (kernel){lks_tuned_position_formula, position_needs};
     return kernels[op];
 }
@@ -55,9 +58,18 @@ static uint64_t threads_bytes(uint64_t each, int32_t threads)
     return wanted < THREAD_SCRATCH_BUDGET ? wanted : THREAD_SCRATCH_BUDGET;
 }
 
-uint64_t lks_kernel_scratch_bytes(const lks_launch *launch, int32_t threads)
+/* What a launch runs on. */
+typedef struct processor {
+    const lks_workers *workers;
+    lks_family_id family;
+} processor;
+
+static uint64_t scratch_bytes(const lks_launch *launch, const void *context)
 {
+    const int32_t threads = ((const processor *)context)->workers->count;
     const kernel chosen = kernel_of(launch->op);
+    if (!chosen.run && lks_is_fused(launch))
+        return lks_parts_scratch_bytes(launch, &(lks_part_kernels){scratch_bytes, NULL, context});
     if (!chosen.run)
         return lks_plain_scratch_bytes(launch, lks_plain_arithmetic(launch->profile));
     const lks_scratch_needs needs = needs_of(chosen, launch);
@@ -65,19 +77,14 @@ uint64_t lks_kernel_scratch_bytes(const lks_launch *launch, int32_t threads)
     return bytes ? bytes + LKS_CACHE_LINE : 0; /* with room to align it */
 }
 
-void lks_kernel_run(const lks_launch *launch, void *const *data, void *scratch,
-                    const lks_workers *workers, lks_family_id allowed)
+static void run_tuned(kernel chosen, const lks_launch *launch, void *const *data, void *scratch,
+                      const processor *on)
 {
-    const kernel chosen = kernel_of(launch->op);
-    if (!chosen.run) {
-        lks_plain_run(launch, data, scratch, lks_plain_arithmetic(launch->profile));
-        return;
-    }
-    const lks_family_id family = lks_best_family(allowed);
-    const lks_arithmetic math = lks_family_arithmetic(family, launch->profile);
+    const lks_workers *workers = on->workers;
+    const lks_arithmetic math = lks_family_arithmetic(on->family, launch->profile);
     const lks_scratch_needs needs = needs_of(chosen, launch);
     lks_tuned_call tuned = {.call = lks_kernel_call_of(launch, data, &math),
-                            .loops = lks_family_loops(family),
+                            .loops = lks_family_loops(on->family),
                             .workers = workers,
                             .threads = lks_max(workers->count, 1),
                             .thread_bytes = needs.thread};
@@ -87,4 +94,26 @@ void lks_kernel_run(const lks_launch *launch, void *const *data, void *scratch,
         tuned.thread_scratch = tuned.shared_scratch + needs.shared;
     }
     chosen.run(&tuned.call);
+}
+
+static void run(const lks_launch *launch, void *const *data, void *scratch, const void *context)
+{
+    const kernel chosen = kernel_of(launch->op);
+    if (chosen.run)
+        run_tuned(chosen, launch, data, scratch, context);
+    else if (lks_is_fused(launch))
+        lks_run_parts(launch, data, scratch, &(lks_part_kernels){scratch_bytes, run, context});
+    else
+        lks_plain_run(launch, data, scratch, lks_plain_arithmetic(launch->profile));
+}
+
+uint64_t lks_kernel_scratch_bytes(const lks_launch *launch, int32_t threads)
+{
+    return scratch_bytes(launch, &(processor){.workers = &(lks_workers){.count = threads}});
+}
+
+void lks_kernel_run(const lks_launch *launch, void *const *data, void *scratch,
+                    const lks_workers *workers, lks_family_id allowed)
+{
+    run(launch, data, scratch, &(processor){workers, lks_best_family(allowed)});
 }

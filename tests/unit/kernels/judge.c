@@ -123,7 +123,10 @@ void judge_exact(const trial *t)
 {
     trial wanted, got;
     trial_copy(&wanted, t);
-    oracle_run(&wanted);
+    if (lks_operation_of(t->launch.op)->feature == LKS_FEATURE_FUSED)
+        trial_run_plain(&wanted); /* which test_fused.c holds to the parts */
+    else
+        oracle_run(&wanted);
     for (int32_t way = 0; way < WAYS; way++) {
         trial_copy(&got, t);
         run_one_way(&got, way);
@@ -133,32 +136,22 @@ void judge_exact(const trial *t)
     trial_free(&wanted);
 }
 
-/* NUM-45, before bf16 storage. */
+/* What the CPU's float32 keeps to on inputs up to 2, before bf16 storage. */
 static double tolerance(const trial *t, double largest)
 {
-    const sizes s = t->made_from.size;
-    switch (t->launch.op) {
-    case LKS_OP_ROTARY:
-    case LKS_OP_SWIGLU:
-    case LKS_OP_SWIGLU_GRAD:
-    case LKS_OP_ADAMW:
-    case LKS_OP_RMSNORM:
-    case LKS_OP_RMSNORM_GRAD_INPUT:
-    case LKS_OP_CROSS_ENTROPY:
+    const int64_t *shape = t->operands[0].shape;
+    switch (lks_operation_of(t->launch.op)->tolerance) {
+    case LKS_TOLERANCE_FORMULA:
         return 0x1p-19 * largest;
-    case LKS_OP_LINEAR:
-    case LKS_OP_LINEAR_GRAD_INPUT:
-        return 0x1p-17 * fmax(largest, sqrt((double)t->operands[0].shape[2]));
-    case LKS_OP_LINEAR_GRAD_WEIGHT:
-    case LKS_OP_LINEAR_GRAD_BIAS:
-    case LKS_OP_RMSNORM_GRAD_WEIGHT:
-    case LKS_OP_SUM:
-        return 0x1p-17 * fmax(largest, sqrt((double)(s.rows * s.positions)));
-    case LKS_OP_EMBEDDING_GRAD_WEIGHT:
-    case LKS_OP_SUM_SQUARES:
+    case LKS_TOLERANCE_PRODUCT:
+        return 0x1p-17 * fmax(largest, sqrt((double)shape[2]));
+    case LKS_TOLERANCE_POSITION_SUM:
+        if (t->launch.op == LKS_OP_EMBEDDING_GRAD_WEIGHT) /* each id has few of the positions */
+            return 0x1p-17 * largest;
+        return 0x1p-17 * fmax(largest, sqrt((double)(shape[0] * shape[1])));
+    case LKS_TOLERANCE_ELEMENT_SUM:
         return 0x1p-17 * largest;
-    case LKS_OP_ATTENTION:
-    case LKS_OP_ATTENTION_GRAD: /* the reference keeps p and ds in float32, even for bf16 */
+    case LKS_TOLERANCE_ATTENTION: /* the reference keeps p and ds in float32, even for bf16 */
         return 0x1p-16 * largest;
     default:
         return 0;
@@ -167,7 +160,7 @@ static double tolerance(const trial *t, double largest)
 
 static double value_of(const trial *t, uint32_t operand, int64_t index)
 {
-    const bool total = t->launch.op == LKS_OP_SUM || t->launch.op == LKS_OP_SUM_SQUARES;
+    const bool total = lks_operation_of(t->launch.op)->operands[operand].types == LKS_IS_TOTAL;
     if (total && t->operands[operand].type == LKS_I64)
         return lks_wide_to_double(t->data[operand]);
     if (t->operands[operand].type == LKS_I32)
@@ -187,9 +180,12 @@ static void assert_close(const trial *fast, const trial *exact)
             largest = fmax(largest, fabs(value_of(exact, i, j)));
         const double allowed = tolerance(fast, largest);
         const double stored = operand->type == LKS_BF16 && allowed > 0 ? 0x1p-7 : 0;
+        /* NUM-61: the rounding of an intermediate, which may be larger than the result. */
+        const bool carried = fast->launch.op == LKS_OP_RMSNORM_GRAD;
         for (int64_t j = 0; j < count; j++) {
             const double got = value_of(fast, i, j), wanted = value_of(exact, i, j);
-            if (!(fabs(got - wanted) <= allowed + stored * fabs(wanted)) &&
+            if (!(fabs(got - wanted) <=
+                  allowed + stored * (carried ? 2 * largest : fabs(wanted))) &&
                 !(isnan(got) && isnan(wanted)))
                 ck_abort_msg("%s: fast %a, exact %a", describe(fast, i, j), got, wanted);
         }

@@ -26,6 +26,7 @@ static void set_extent(lks_operand *operand, uint32_t axis, int64_t extent)
 START_TEST(each_fault_in_each_operand_is_refused)
 {
     const lks_op op = (lks_op)_i;
+    const bool strided = lks_operation_of(op)->flags & LKS_READS_STRIDED;
     trial t;
     describe(&t, op);
     for (uint32_t i = 0; i < t.launch.operand_count; i++) {
@@ -41,10 +42,11 @@ START_TEST(each_fault_in_each_operand_is_refused)
         ASSERT_REFUSED(t, "too many axes");
         *operand = good;
         operand->strides[0] *= 2;
-        if (good.shape[0] > 1 && (op > LKS_OP_MULTIPLY || good.access != LKS_READ))
+        if (good.shape[0] > 1 && !(strided && good.access == LKS_READ))
             ASSERT_REFUSED(t, "must be dense");
         /* The sizes that nothing else in the launch repeats are free. */
-        const bool free_size = op == LKS_OP_RANDOM_NORMAL || (op == LKS_OP_SUM_SQUARES && i == 0);
+        const bool free_size = op == LKS_OP_RANDOM_NORMAL || (op == LKS_OP_SUM_SQUARES && i == 0) ||
+                               (op == LKS_OP_CLIP_FACTOR && i == 2);
         *operand = good;
         set_extent(operand, good.rank - 1, good.shape[good.rank - 1] + 1);
         if (!free_size)
@@ -143,6 +145,8 @@ START_TEST(moves_refuse_what_their_types_cannot_do)
 }
 END_TEST
 
+enum { PLAIN = 0 }; /* as a number of threads: the plain kernels */
+
 /* Replaces the small extents of describe() by those of an 8-billion-parameter Llama's widest
  * launches, with bf16 wherever it may be. */
 static uint64_t scratch_at(lks_op op, lks_profile profile, int64_t positions, int32_t threads)
@@ -158,6 +162,8 @@ static uint64_t scratch_at(lks_op op, lks_profile profile, int64_t positions, in
             set_extent(&t.operands[i], axis, large[t.operands[i].shape[axis]]);
     }
     ASSERT_OK(lks_launch_check(&t.launch, UINT64_MAX, &error));
+    if (threads == PLAIN)
+        return lks_plain_scratch_bytes(&t.launch, lks_plain_arithmetic(profile));
     return lks_kernel_scratch_bytes(&t.launch, threads);
 }
 
@@ -165,15 +171,17 @@ START_TEST(scratch_is_modest_and_grows_no_faster_than_the_positions)
 {
     const lks_op op = (lks_op)_i;
     for (lks_profile profile = LKS_EXACT; profile <= LKS_FAST; profile++) {
-        ck_assert_uint_le(scratch_at(op, profile, 8192, 1), 80 << 20);
         ck_assert_uint_le(scratch_at(op, profile, 8192, 256), 1100 << 20);
-        ck_assert_uint_le(scratch_at(op, profile, 1 << 20, 1),
-                          128 * scratch_at(op, profile, 8192, 1));
-        uint64_t before = 0;
-        for (int64_t positions = 0; positions < 1 << 19; positions += 1 + positions / 16) {
-            const uint64_t bytes = scratch_at(op, profile, positions, 48);
-            ck_assert_uint_ge(bytes, before);
-            before = bytes;
+        for (int32_t threads = PLAIN; threads <= 1; threads++) {
+            const uint64_t usual = scratch_at(op, profile, 8192, threads);
+            ck_assert_uint_le(usual, 80 << 20);
+            ck_assert_uint_le(scratch_at(op, profile, 1 << 20, threads), 128 * usual);
+            uint64_t before = 0;
+            for (int64_t positions = 0; positions < 1 << 19; positions += 1 + positions / 16) {
+                const uint64_t bytes = scratch_at(op, profile, positions, 48 * threads);
+                ck_assert_uint_ge(bytes, before);
+                before = bytes;
+            }
         }
     }
 }
@@ -184,7 +192,7 @@ void add_tests(TCase *tests)
     tcase_add_loop_test(tests, each_fault_in_each_operand_is_refused, LKS_OP_CONVERT,
                         LKS_OP_MULTIPLY + 1);
     tcase_add_loop_test(tests, each_fault_in_each_operand_is_refused, LKS_OP_RANDOM_NORMAL,
-                        LKS_OP_ADAMW + 1);
+                        LKS_OP_END);
     tcase_add_test(tests, a_refusal_names_the_operand_and_what_was_wanted);
     tcase_add_test(tests, heads_must_fit_their_widths);
     tcase_add_test(tests, moves_refuse_what_their_types_cannot_do);

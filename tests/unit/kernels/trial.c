@@ -3,7 +3,7 @@
 #include "sizes.h"
 
 #include <float.h>
-#include <lockstep/operand.h>
+#include <lockstep/fused.h>
 #include <lockstep/scalar.h>
 #include <stdlib.h>
 
@@ -95,64 +95,62 @@ int64_t trial_live(const trial *t, int64_t row)
     return t->launch.lengths ? t->lengths[row] : t->operands[0].shape[1];
 }
 
-/* An operand is its access (< read, > written, + accumulated), its type and a letter for each axis.
- * Types: f float, o optional float, F f32, p positive f32, g gradient, i id, t total, s status. */
-static const struct layout {
-    const char *operands;
-    bool takes_lengths;
-} layouts[] = {
-    [LKS_OP_CONVERT] = {"<fRTW >fRTW", false},
-    [LKS_OP_ADD] = {"<fRTW <fRTW >fRTW", false},
-    [LKS_OP_MULTIPLY] = {"<fRTW <fRTW >fRTW", false},
-    [LKS_OP_RANDOM_NORMAL] = {">Fn", false},
-    [LKS_OP_EMBEDDING] = {"<iRT1 <fNW >fRTW +s1", true},
-    [LKS_OP_EMBEDDING_GRAD_WEIGHT] = {"<fRTW <iRT1 +gNW +s1", true},
-    [LKS_OP_LINEAR] = {"<fRTW <fNW <oN >fRTN", false},
-    [LKS_OP_LINEAR_GRAD_INPUT] = {"<fRTN <fNW >fRTW", false},
-    [LKS_OP_LINEAR_GRAD_WEIGHT] = {"<fRTN <fRTW +gNW +s1", true},
-    [LKS_OP_LINEAR_GRAD_BIAS] = {"<fRTW +gW +s1", true},
-    [LKS_OP_RMSNORM] = {"<fRTW <fW >fRTW >FRT1", false},
-    [LKS_OP_RMSNORM_GRAD_INPUT] = {"<fRTW <fRTW <pRT1 <fW >fRTW", false},
-    [LKS_OP_RMSNORM_GRAD_WEIGHT] = {"<fRTW <fRTW <pRT1 +gW +s1", true},
-    [LKS_OP_ROTARY] = {"<fRTK <FTD >fRTK", false},
-    [LKS_OP_ATTENTION] = {"<fRTQ <fRTK <fRTK >fRTQ >FRTS", true},
-    [LKS_OP_ATTENTION_GRAD] = {"<fRTQ <fRTQ <fRTK <fRTK <fRTQ <FRTS >fRTQ >fRTK >fRTK", true},
-    [LKS_OP_SWIGLU] = {"<fRTW <fRTW >fRTW", false},
-    [LKS_OP_SWIGLU_GRAD] = {"<fRTW <fRTW <fRTW >fRTW >fRTW", false},
-    [LKS_OP_CROSS_ENTROPY] = {"<fRTN <iRT1 >FRT1 >oRTN +s1", true},
-    [LKS_OP_SUM] = {"<FRT1 +tt", true},
-    [LKS_OP_SUM_SQUARES] = {"<gn +tt", false},
-    [LKS_OP_ADAMW] = {"<gn +Fn +Fn +pn", false},
-};
+static bool has_axis(const lks_operation *operation, char letter)
+{
+    for (uint32_t i = 0; i < lks_operation_operand_count(operation); i++) {
+        if (strchr(operation->operands[i].shape, letter))
+            return true;
+    }
+    return false;
+}
 
+/* What a recipe gives a letter of operations.h. */
 static int64_t extent(const recipe *from, char letter)
 {
     const sizes s = from->size;
-    static const char letters[] = "RTWNDKQSn1t";
-    const int64_t values[] = {s.rows,
-                              s.positions,
-                              s.width,
-                              s.other,
-                              s.head,
-                              s.width * s.head,
-                              s.width * s.other * s.head,
-                              2 * s.width * s.other,
-                              s.rows * s.positions * s.width,
-                              1,
-                              from->profile == LKS_EXACT ? LKS_WIDE_WORDS : 1};
-    return values[strchr(letters, letter) - letters];
+    const lks_operation *operation = lks_operation_of(from->op);
+    const bool has_queries = has_axis(operation, 'Q');
+    const int64_t width = has_queries || has_axis(operation, 'D') ? s.width * s.head : s.width;
+    switch (letter) {
+    case 'R':
+        return s.rows;
+    case 'T':
+        return s.positions;
+    case 'W':
+    case 'K':
+        return width;
+    case 'N':
+        return from->op == LKS_OP_LINEAR_GRAD_BIAS ? s.width : s.other;
+    case 'V':
+        return s.other;
+    case 'D':
+        return s.head;
+    case 'Q':
+        return width * s.other;
+    case 'S':
+        return 2 * s.width * s.other;
+    case 'P':
+        return 2 * width + (has_queries ? width * s.other : 0);
+    case 'n':
+        return s.rows * s.positions * s.width;
+    default:
+        ck_assert_msg(letter == '1' || letter == '.', "no recipe gives the axis %c", letter);
+        return 1;
+    }
 }
 
-static lks_type type_of(trial *t, char kind)
+static lks_type type_of(trial *t, lks_operand_types types)
 {
     const recipe *from = &t->made_from;
-    if (kind == 'o' && from->variant)
+    if (types == LKS_IS_OPTIONAL_FLOAT && from->variant)
         return LKS_NO_TYPE;
-    if (kind == 'f' || kind == 'o')
-        return (from->types == MIXED ? below(&t->random, 2) : from->types) ? LKS_BF16 : LKS_F32;
-    if (kind == 'g' || kind == 't')
+    if (types == LKS_IS_F32 || from->op == LKS_OP_ACCUMULATE)
+        return LKS_F32;
+    if (types == LKS_IS_I32)
+        return LKS_I32;
+    if (types == LKS_IS_GRADIENT || types == LKS_IS_TOTAL)
         return from->profile == LKS_EXACT ? LKS_I64 : LKS_F32;
-    return kind == 'i' || kind == 's' ? LKS_I32 : LKS_F32;
+    return (from->types == MIXED ? below(&t->random, 2) : from->types) ? LKS_BF16 : LKS_F32;
 }
 
 static int32_t some_id(trial *t)
@@ -166,17 +164,20 @@ static int32_t some_id(trial *t)
     return (int32_t)below(&t->random, from->size.other);
 }
 
-static void fill(trial *t, int operand, char kind)
+static void fill(trial *t, int operand, const lks_operand_form *form)
 {
+    const bool status = !strcmp(form->name, "status") || !strcmp(form->name, "flags");
+    const bool positive = !strcmp(form->name, "rstd") || !strcmp(form->name, "second moment");
     const lks_operand *described = &t->operands[operand];
-    const bool padded = described->rank == 3 && layouts[t->launch.op].takes_lengths;
+    const bool padded =
+        described->rank == 3 && (lks_operation_of(t->launch.op)->flags & LKS_TAKES_LENGTHS);
     const int64_t count = lks_operand_elements(described);
     for (int64_t i = 0; i < count; i++) {
         const int64_t p = padded ? i / described->shape[2] : 0, positions = described->shape[1];
         const bool padding = padded && p % positions >= trial_live(t, p / positions);
         if (described->type == LKS_I32) {
-            ((int32_t *)t->data[operand])[i] = kind == 's' ? 0 : padding ? -7 : some_id(t);
-        } else if (kind == 't') {
+            ((int32_t *)t->data[operand])[i] = status ? 0 : padding ? -7 : some_id(t);
+        } else if (form->types == LKS_IS_TOTAL) {
             /* 1.5, in words that are not canonical. */
             if (described->type == LKS_F32)
                 trial_set(t, operand, i, 1.5F);
@@ -186,7 +187,7 @@ static void fill(trial *t, int operand, char kind)
             ((int64_t *)t->data[operand])[i] = (int64_t)next_random(&t->random) >> i % 64;
         } else {
             const float x = flavoured(t->made_from.values, &t->random);
-            trial_set(t, operand, i, padding ? NAN : kind == 'p' ? fabsf(x) : x);
+            trial_set(t, operand, i, padding ? NAN : positive ? fabsf(x) : x);
         }
     }
 }
@@ -203,7 +204,10 @@ static lks_scalars scalars_of(const recipe *from)
         return (lks_scalars){{1 / sqrtf((float)from->size.head)}, {from->size.head}};
     case LKS_OP_CROSS_ENTROPY:
         return (lks_scalars){.real = {0.7F}};
+    case LKS_OP_CLIP_FACTOR:
+        return (lks_scalars){.whole = {7, lks_whole_from_double(from->variant ? 0 : 1)}};
     case LKS_OP_ADAMW:
+    case LKS_OP_ADAMW_CLIPPED:
         return (lks_scalars){.real = {0.8F, 0.999F, 0.1F, 0.95F, 0.05F, 0.03F, 0.31F, 1e-8F}};
     default:
         return (lks_scalars){{1e-5F}, {INT64_MAX, from->variant ? 1 : -1}};
@@ -238,17 +242,18 @@ void trial_make(trial *t, recipe from)
         const int64_t choices[] = {all - below(&t->random, all / 2 + 1), all, lks_min(all, 1), 0};
         t->lengths[row] = choices[row % 4];
     }
-    for (const char *text = layouts[from.op].operands; *text; text += strspn(text, " ")) {
-        const lks_access access = *text == '<'   ? LKS_READ
-                                  : *text == '>' ? LKS_WRITE
-                                                 : LKS_ACCUMULATE;
-        const char kind = text[1];
+    const lks_operation *operation = lks_operation_of(from.op);
+    for (uint32_t i = 0; i < lks_operation_operand_count(operation); i++) {
+        const lks_operand_form *form = &operation->operands[i];
         int64_t shape[LKS_MAX_RANK];
         uint32_t rank = 0;
-        for (text += 2; *text && *text != ' '; text++)
-            shape[rank++] = extent(&from, *text);
-        if (trial_add(t, type_of(t, kind), access, rank, shape) && access != LKS_WRITE)
-            fill(t, (int)t->launch.operand_count - 1, kind);
+        for (const char *axis = *form->shape == '=' ? "RTW" : form->shape; *axis; axis++)
+            shape[rank++] = extent(&from, *axis);
+        if (form->types == LKS_IS_TOTAL && from.profile == LKS_EXACT)
+            shape[0] = LKS_WIDE_WORDS;
+        const lks_type type = type_of(t, form->types);
+        if (trial_add(t, type, form->access, rank, shape) && form->access != LKS_WRITE)
+            fill(t, (int)i, form);
     }
     if (from.op == LKS_OP_ATTENTION_GRAD)
         attend_first(t);

@@ -58,7 +58,7 @@ static void take_scratch(lks_kernel_call *call, lks_scratch *from)
     }
 }
 
-uint64_t lks_plain_scratch_bytes(const lks_launch *launch, const lks_arithmetic *math)
+uint64_t lks_plain_unfused_scratch_bytes(const lks_launch *launch, const lks_arithmetic *math)
 {
     lks_kernel_call call = {.launch = launch, .math = math};
     lks_scratch sizes = {0};
@@ -77,8 +77,8 @@ static void run_blocks(const lks_kernel_call *call, lks_block_kernel *kernel)
     }
 }
 
-void lks_plain_run(const lks_launch *launch, void *const *data, void *scratch,
-                   const lks_arithmetic *math)
+void lks_plain_run_unfused(const lks_launch *launch, void *const *data, void *scratch,
+                           const lks_arithmetic *math)
 {
     lks_kernel_call call = lks_kernel_call_of(launch, data, math);
     if (scratch)
