@@ -11,9 +11,8 @@ set(CMAKE_CUDA_ARCHITECTURES "80-real;90" CACHE STRING "The GPUs that cuda.so is
 enable_language(CXX CUDA)
 find_package(CUDAToolkit QUIET)
 find_path(LKS_NCCL_HEADERS nccl.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
-find_library(LKS_NCCL_LIBRARY nccl HINTS ${CUDAToolkit_LIBRARY_DIR})
-if(NOT TARGET CUDA::cublas OR NOT LKS_NCCL_HEADERS OR NOT LKS_NCCL_LIBRARY)
-  message(STATUS "No cuda.so: it needs cuBLAS and NCCL")
+if(NOT TARGET CUDA::cublas OR NOT LKS_NCCL_HEADERS)
+  message(STATUS "No cuda.so: it needs cuBLAS, and NCCL's header")
   return()
 endif()
 
@@ -41,10 +40,10 @@ add_library(cuda_port MODULE ${host_sources} ${kernel_sources})
 target_include_directories(cuda_port PRIVATE isa)
 target_include_directories(cuda_port SYSTEM PRIVATE ${LKS_NCCL_HEADERS})
 target_link_libraries(cuda_port PRIVATE
-  lks_spec CUDA::cudart CUDA::cublas ${LKS_NCCL_LIBRARY} Threads::Threads ${CMAKE_DL_LIBS})
-# CUDA's own threads outlive dlclose.
+  lks_spec CUDA::cudart CUDA::cublas Threads::Threads ${CMAKE_DL_LIBS})
+# CUDA's own threads outlive dlclose. With new tags, LD_LIBRARY_PATH comes before the Toolkit's folder.
 target_link_options(cuda_port PRIVATE
-  LINKER:-z,nodelete,-z,defs,--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+  LINKER:-z,nodelete,-z,defs,--enable-new-dtags,--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 set_target_properties(cuda_port PROPERTIES
   OUTPUT_NAME cuda PREFIX "" LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/ports
   CXX_STANDARD 17 CXX_EXTENSIONS OFF CUDA_STANDARD 17 CUDA_RUNTIME_LIBRARY Shared)

@@ -99,10 +99,10 @@ void linear_grad_weight(Call &call)
 void sum_columns(Call &call, Floats x, const float *rstd, FixedGradient gradient)
 {
     const int64_t blocks = call.rows() * parts_of(call.positions(), LKS_BLOCK_POSITIONS);
-    call.run(sum_block_columns,
-             {blocks * parts_of(call.width(0), warp_size),
-              threads_for(call.positions(), column_threads)},
-             gradient, call.floats(0), x, rstd, call.width(0), call.device_rows());
+    call.run<sum_block_columns>({blocks * parts_of(call.width(0), warp_size),
+                                 threads_for(call.positions(), column_threads)},
+                                gradient, call.floats(0), x, rstd, call.width(0),
+                                call.device_rows());
 }
 
 void add_total(Call &call, const float *x, Rows rows, const int64_t *units)
@@ -110,9 +110,9 @@ void add_total(Call &call, const float *x, Rows rows, const int64_t *units)
     /* Even an empty launch leaves the total canonical. */
     Grid grid = a_thread_each(parts_of(call.count(0), 16));
     grid.blocks = least(grid.blocks, 1024);
-    call.run(add_to_total, grid, call.pointer<unsigned long long>(1), x, rows, units,
-             call.count(0));
-    call.run(carry_total, a_thread_each(1), call.pointer<int64_t>(1));
+    call.run<add_to_total>(grid, call.pointer<unsigned long long>(1), x, rows, units,
+                           call.count(0));
+    call.run<carry_total>(a_thread_each(1), call.pointer<int64_t>(1));
 }
 
 } // namespace

@@ -213,8 +213,8 @@ void fill_panel(const Call &call, Panel panel, Factor factor, int64_t first_item
     factor.data = factor.data + (first_item * factor.item_stride +
                                  first_line * (factor.transposed ? 1 : factor.row_stride));
     const int64_t tiles = parts_of(panel.lines, tile) * parts_of(panel.depth, tile);
-    call.run(widen, {items * panel.slices * tiles, tile_threads}, panel, factor, whole_depth);
-    call.run(measure, a_thread_each(items * panel.lines * warp_size), panel, items);
+    call.run<widen>({items * panel.slices * tiles, tile_threads}, panel, factor, whole_depth);
+    call.run<measure>(a_thread_each(items * panel.lines * warp_size), panel, items);
 }
 
 BlasProduct blas_product(const Patch &patch, int64_t items)
@@ -286,8 +286,8 @@ void Exact::multiply(Call &call, const Product &product, FixedGradient gradient)
                                product.depth);
                 call.multiply(blas_product(patch, items));
                 const int64_t rows = items * patch.a.lines;
-                call.run(settle, a_thread_each(rows * parts_of(patch.b.lines, stretch) * warp_size),
-                         product, patch, static_cast<unsigned>(rows), gradient);
+                call.run<settle>(a_thread_each(rows * parts_of(patch.b.lines, stretch) * warp_size),
+                                 product, patch, static_cast<unsigned>(rows), gradient);
             }
         }
     }

@@ -131,8 +131,9 @@ void tiled_attention(Call &call)
         constexpr int size = decltype(sized)::size, queries = strips_a_warp<size> * tile_rows;
         const Grid grid{parts_of(call.positions(), queries) * call.rows() * heads.queries,
                         tile_threads, Tile<size>::bytes(queries + 2 * tile_rows)};
-        call.run(attend<size>, grid, call.floats(3), call.pointer<float>(4), call.floats(0),
-                 call.floats(1), call.floats(2), heads, static_cast<int>(call.rows()));
+        call.run<attend<size>>(grid, call.floats(3), call.pointer<float>(4), call.floats(0),
+                               call.floats(1), call.floats(2), heads,
+                               static_cast<int>(call.rows()));
     });
 }
 

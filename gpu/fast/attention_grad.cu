@@ -194,15 +194,15 @@ void tiled_attention_grad(Call &call)
                       heads,
                       static_cast<int>(rows),
                       static_cast<int>(tiles)};
-    call.run(prepare_queries, {queries / tile_rows, 4 * tile_rows}, all, call.floats(4),
-             call.pointer<float>(5));
+    call.run<prepare_queries>({queries / tile_rows, 4 * tile_rows}, all, call.floats(4),
+                              call.pointer<float>(5));
     with_head_size(heads.size, [&](auto sized) {
         constexpr int size = decltype(sized)::size;
         constexpr size_t shared_bytes = Tile<size>::bytes(6 * tile_rows);
-        call.run(attend_grad_keys<size>, {tiles * rows * heads.keys, tile_threads, shared_bytes},
-                 call.floats(7), call.floats(8), all);
-        call.run(attend_grad_queries<size>,
-                 {tiles * rows * heads.queries, tile_threads, shared_bytes}, call.floats(6), all);
+        call.run<attend_grad_keys<size>>({tiles * rows * heads.keys, tile_threads, shared_bytes},
+                                         call.floats(7), call.floats(8), all);
+        call.run<attend_grad_queries<size>>(
+            {tiles * rows * heads.queries, tile_threads, shared_bytes}, call.floats(6), all);
     });
 }
 

@@ -65,8 +65,8 @@ void sum_columns(Call &call, Floats gradient, Floats x, const float *rstd)
     for (int64_t positions = call.all_positions(); positions > 0;) {
         const int64_t strips = parts_of(positions, strip_positions);
         const Floats sums = strips > 1 ? call.take_floats(strips * width) : gradient;
-        call.run(sum_strips, a_thread_each(strips * parts_of(width, pack_size)), sums, terms, x,
-                 rstd, positions, width, rows);
+        call.run<sum_strips>(a_thread_each(strips * parts_of(width, pack_size)), sums, terms, x,
+                             rstd, positions, width, rows);
         terms = sums;
         x = {};
         rows = {};
@@ -99,8 +99,8 @@ void add_total(Call &call, bool squares, Rows rows)
     for (int64_t count = call.count(0); count > 0;) {
         const int64_t chunks = parts_of(count, chunk_elements);
         float *sums = chunks > 1 ? call.take<float>(chunks) : call.pointer<float>(1);
-        call.run(sum_chunks, {chunks, threads_for(parts_of(count, pack_size))}, sums, terms, count,
-                 squares, rows);
+        call.run<sum_chunks>({chunks, threads_for(parts_of(count, pack_size))}, sums, terms, count,
+                             squares, rows);
         terms = {reinterpret_cast<char *>(sums), false};
         squares = false;
         rows = {};
@@ -135,8 +135,8 @@ void linear(Call &call)
     else
         clear(call, product.out, count);
     if (bias.data)
-        call.run(add_bias, a_thread_each(product.m * parts_of(product.n, pack_size)), y,
-                 product.out, bias, product.m, product.n);
+        call.run<add_bias>(a_thread_each(product.m * parts_of(product.n, pack_size)), y,
+                           product.out, bias, product.m, product.n);
     else if (waits)
         convert(call, y, product.out, count);
 }

@@ -7,6 +7,8 @@
 namespace lks::gpu
 {
 
+class Rendezvous;
+
 /* `items` matrices of lines by depth. A line is a row, or a column if `transposed`. */
 struct BlasFactor {
     const void *data;
@@ -30,8 +32,9 @@ struct BlasProduct {
 class Blas
 {
   public:
-    /* On the current GPU. Refuses a cuBLAS that would break exact numerics' error bound. */
-    explicit Blas(cudaStream_t stream);
+    /* On the current GPU. Warms cuBLAS up, and refuses one that would break exact numerics' error
+     * bound. */
+    Blas(cudaStream_t stream, Rendezvous &rendezvous);
     Blas(const Blas &) = delete;
     ~Blas();
 
@@ -39,6 +42,7 @@ class Blas
 
   private:
     struct Handle;
+    void warm_up(cudaStream_t stream, char *memory);
     void test(cudaStream_t stream);
 
     Handle *handle;

@@ -1,11 +1,13 @@
 #include "communicator.cuh"
 
+#include "copy_communicator.cuh"
 #include "device.cuh"
-#include "mailboxes.cuh"
-#include "nccl_link.cuh"
+#include "nccl_communicator.cuh"
 
 #include <algorithm>
+#include <cstdlib>
 #include <cstring>
+#include <string_view>
 
 namespace lks::gpu
 {
@@ -52,22 +54,47 @@ void check_lists(const lks_host &host, const int32_t *ranks, int32_t count)
 }
 
 /* Where a rank runs. */
-struct Seat {
-    uint64_t process, ticket;
+struct Location {
+    uint64_t process, key;
     cudaUUID_t gpu;
+    size_t nccl_host; /* a hash of NCCL_HOSTID */
 };
 
-bool share_a_gpu(std::vector<Seat> seats)
+Location locate(lks_device &device)
 {
-    while (!seats.empty()) {
-        const Seat last = seats.back();
-        seats.pop_back();
-        for (const Seat &seat : seats) {
-            if (memcmp(&seat.gpu, &last.gpu, sizeof last.gpu) == 0)
+    const char *host_id = getenv("NCCL_HOSTID");
+    return {device.port.process, device.port.mailboxes.new_key(), device.gpu.properties.uuid,
+            std::hash<std::string_view>{}(host_id ? host_id : "")};
+}
+
+bool on_one_gpu(const Location &a, const Location &b)
+{
+    return memcmp(&a.gpu, &b.gpu, sizeof a.gpu) == 0;
+}
+
+/* NCCL refuses two ranks on one GPU, unless their host ids make it take them for two machines. */
+bool nccl_would_refuse(const std::vector<Location> &locations)
+{
+    for (size_t a = 0; a < locations.size(); a++) {
+        for (size_t b = 0; b < a; b++) {
+            if (on_one_gpu(locations[a], locations[b]) &&
+                locations[a].nccl_host == locations[b].nccl_host)
                 return true;
         }
     }
     return false;
+}
+
+/* Every rank of the job takes part. One that is first in a communicator of NCCL's makes its id. */
+ncclUniqueId share_nccl_id(lks_device &device, bool uses_nccl, int32_t first_rank)
+{
+    NcclState &nccl = device.nccl;
+    if (uses_nccl && nccl.library.version == 0)
+        nccl.library = load_nccl();
+    ncclUniqueId id{};
+    if (uses_nccl && device.host.rank == first_rank)
+        nccl.check(nccl.library.unique_id(&id), "name a communicator");
+    return gather(device.host, &id)[static_cast<size_t>(first_rank)];
 }
 
 void check_peer(const lks_communicator &communicator, int32_t peer)
@@ -83,34 +110,32 @@ lks_communicator *open_communicator(lks_device &device, const int32_t *ranks, in
 {
     const lks_host &host = device.host;
     check_lists(host, ranks, count);
-    const Seat mine{device.port.process, device.port.post_office.new_ticket(), device.gpu.uuid};
-    const std::vector<Seat> everyone = gather(host, &mine);
-    const bool shared = share_a_gpu(everyone);
-    const auto is_here = [&](const Seat &seat) { return seat.process == mine.process; };
+    const Location mine = locate(device);
+    const std::vector<Location> everyone = gather(host, &mine);
+    const bool shared = nccl_would_refuse(everyone);
+    const auto is_here = [&](const Location &other) { return other.process == mine.process; };
     /* All ranks decline or none does, since they then turn to the reference together (PORT-41). */
     if (shared && !std::all_of(everyone.begin(), everyone.end(), is_here))
         fail(LKS_UNSUPPORTED, "ranks in different processes share a GPU: give each process its own "
-                              "GPU, or run the ranks as threads");
+                              "GPU or its own NCCL_HOSTID, or run the ranks as threads");
     bool one_process = true, one_gpu = true;
     for (int32_t i = 0; i < count; i++) {
-        const Seat &seat = everyone[static_cast<size_t>(ranks[i])];
-        one_process &= is_here(seat);
-        one_gpu &= memcmp(&seat.gpu, &mine.gpu, sizeof mine.gpu) == 0;
+        const Location &member = everyone[static_cast<size_t>(ranks[i])];
+        one_process &= is_here(member);
+        one_gpu &= on_one_gpu(member, mine);
     }
     const auto place = static_cast<int32_t>(std::find(ranks, ranks + count, host.rank) - ranks);
 
-    /* If any two ranks of the job share a GPU, no communicator needs to use NCCL, and none does:
-     * its kernels wait on the GPU, where they could hold up the other rank's. */
-    const bool by_copies = count == 1 || shared;
-    const ncclUniqueId id = by_copies || place > 0 ? ncclUniqueId{} : new_nccl_id();
-    const std::vector<ncclUniqueId> ids = gather(host, &id);
-
-    const uint64_t ticket = everyone[static_cast<size_t>(ranks[0])].ticket;
+    /* If any two threads of the job share a GPU, no communicator uses NCCL: its kernels wait on the
+     * GPU, where they could hold up the other rank's. */
+    const bool uses_nccl = !shared && (count > 1 || device.port.settings.always_nccl);
     device.select();
-    device.communicators.push_back(
-        by_copies ? link_by_copies(device, ticket, place, count, one_gpu)
-                  : link_by_nccl(device, ids[static_cast<size_t>(ranks[0])],
-                                 one_process ? std::optional(ticket) : std::nullopt, place, count));
+    const ncclUniqueId id = share_nccl_id(device, uses_nccl, ranks[0]);
+    const uint64_t key = everyone[static_cast<size_t>(ranks[0])].key;
+    const auto local_key = one_process ? std::optional(key) : std::nullopt;
+    device.communicators.push_back(uses_nccl
+                                       ? new_nccl_communicator(device, id, local_key, place, count)
+                                       : new_copy_communicator(device, key, place, count, one_gpu));
     lks_communicator *made = device.communicators.back().get();
     device.communicate_now([made] { made->connect(); });
     return made;

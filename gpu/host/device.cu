@@ -1,6 +1,9 @@
 #include "device.cuh"
 
+#include "../kernels/operations.cuh"
+
 #include <cinttypes>
+#include <cstdarg>
 #include <cstdio>
 
 using namespace lks::gpu;
@@ -43,13 +46,7 @@ Gpu choose_gpu(const lks_port_state &port, const lks_host &host)
              "cpu",
              index, properties.name, properties.major, properties.minor);
     check(cudaSetDevice(index), "select the GPU");
-    if (port.log.write) {
-        char message[sizeof properties.name + 64];
-        (void)snprintf(message, sizeof message, "rank %d runs on GPU %d, %s", host.rank, index,
-                       properties.name);
-        port.log.write(port.log.context, LKS_LOG_INFO, message);
-    }
-    return {index, properties.uuid};
+    return {index, properties};
 }
 
 } // namespace
@@ -57,20 +54,42 @@ Gpu choose_gpu(const lks_port_state &port, const lks_host &host)
 lks_device::lks_device(lks_port_state &open_port, const lks_host &link)
     : port(open_port), host(link), gpu(choose_gpu(port, host)), health(host),
       communication(health, gpu.index, "communication", true, [this] { nccl.watch(); }),
-      blas(communication.cuda()),
-      spare(LKS_MEMORY_DEVICE, 2 * sizeof(int32_t) * static_cast<size_t>(host.ranks))
+      blas(communication.cuda(), port.rendezvous),
+      warm_up_buffer(LKS_MEMORY_DEVICE, 2 * sizeof(int32_t) * static_cast<size_t>(host.ranks))
 {
+    load_kernels();
+    log(LKS_LOG_INFO, "rank %d runs on GPU %d, %s", host.rank, gpu.index, gpu.properties.name);
 }
 
-/* PORT-7 */
 lks_device::~lks_device()
+{
+    nccl.destroy();
+}
+
+void lks_device::log(lks_log_level level, const char *format, ...) const
+{
+    char message[512];
+    va_list arguments;
+    va_start(arguments, format);
+    (void)vsnprintf(message, sizeof message, format, arguments);
+    va_end(arguments);
+    if (port.log.write)
+        port.log.write(port.log.context, level, message);
+}
+
+void lks_device::abort()
+{
+    stop(true, false);
+}
+
+void lks_device::close()
 {
     bool drops_communication = true;
     try {
         drops_communication = last_communication && !last_communication->reached();
     } catch (const Failure &) { /* the GPU has failed, so its peers must be told */
     }
-    stop(drops_communication);
+    stop(drops_communication, !drops_communication);
 }
 
 void lks_device::select() const
@@ -80,7 +99,7 @@ void lks_device::select() const
 
 /* NCCL's kernels end before the other threads are joined, since those may be held up behind them.
  * Nothing can be done about a call that fails here. */
-void lks_device::stop(bool raise_flag)
+void lks_device::stop(bool raise_flag, bool flushes)
 {
     const Failure stopped{LKS_ABORTED, {"the device was stopped"}};
     health.fail(stopped, false);
@@ -88,7 +107,16 @@ void lks_device::stop(bool raise_flag)
         host.abort(host.context, stopped.status, stopped.error.message);
     (void)cudaSetDevice(gpu.index);
     communication.stop();
-    nccl.abort();
+    const std::chrono::milliseconds limit(port.settings.close_ms);
+    if (!flushes || host.aborted(host.context)) {
+        nccl.abort();
+    } else if (!nccl.finalize(host, limit)) {
+        log(LKS_LOG_WARNING,
+            "rank %d: NCCL did not flush its sends in the cuda port's close_ms, so a peer may wait "
+            "in vain",
+            host.rank);
+        nccl.abort();
+    }
     for (Stream &stream : streams)
         stream.stop();
     (void)cudaStreamSynchronize(communication.cuda());

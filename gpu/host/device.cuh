@@ -2,10 +2,10 @@
 #pragma once
 
 #include "blas.cuh"
-#include "mailboxes.cuh"
-#include "nccl_link.cuh"
+#include "copy_communicator.cuh"
+#include "nccl_state.cuh"
+#include "rendezvous.cuh"
 #include "settings.cuh"
-#include "turnstile.cuh"
 
 #include <list>
 
@@ -13,8 +13,8 @@ struct lks_port_state {
     lks::gpu::Settings settings;
     lks_log log;
     uint64_t process; /* random: it tells whether two ranks share an address space */
-    lks::gpu::PostOffice post_office;
-    lks::gpu::Turnstile turnstile;
+    lks::gpu::MailboxRegistry mailboxes;
+    lks::gpu::Rendezvous rendezvous;
 };
 
 struct lks_stream : lks::gpu::Stream {
@@ -30,7 +30,7 @@ namespace lks::gpu
 
 struct Gpu {
     int index;
-    cudaUUID_t uuid;
+    cudaDeviceProp properties;
 };
 
 } // namespace lks::gpu
@@ -41,8 +41,11 @@ struct lks_device {
 
     /* Makes the GPU the calling thread's current one. */
     void select() const;
-    /* PORT-6. Once this returns, nothing runs. */
-    void stop(bool raise_flag);
+    void log(lks_log_level level, const char *format, ...) const
+        __attribute__((format(printf, 3, 4)));
+    /* PORT-6 and PORT-7. Once either returns, nothing runs. The destructor follows `close`. */
+    void abort();
+    void close();
     /* PORT-12. False if the time passes first. */
     bool await(lks::gpu::Mark &mark, lks::gpu::Clock::duration limit);
 
@@ -55,13 +58,16 @@ struct lks_device {
     const lks_host &host;
     const lks::gpu::Gpu gpu;
     lks::gpu::Health health;
-    lks::gpu::NcclHandles nccl;
+    lks::gpu::NcclState nccl;
     lks::gpu::Stream communication;
     lks::gpu::SharedMark last_communication;
     lks::gpu::Blas blas;
-    const lks_buffer spare; /* what warming up sends and receives */
+    const lks_buffer warm_up_buffer;
     std::list<lks_buffer> buffers;
     std::list<lks_stream> streams;
     std::list<lks_event> events;
     std::vector<std::unique_ptr<lks_communicator>> communicators;
+
+  private:
+    void stop(bool raise_flag, bool flushes);
 };

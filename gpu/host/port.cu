@@ -4,7 +4,6 @@
 #include "device.cuh"
 
 #include <cinttypes>
-#include <cstdlib>
 #include <nvtx3/nvToolsExt.h>
 #include <random>
 #include <string>
@@ -26,23 +25,10 @@ template <class Body> lks_status guarded(lks_error *error, Body body)
     }
 }
 
-/* CUDA's libraries read these as they start. */
-void prepare_environment()
-{
-    /* Loading code or connecting on first use can wait for the whole GPU, or for a peer. */
-    (void)setenv("CUDA_MODULE_LOADING", "EAGER", 0);
-    (void)setenv("NCCL_RUNTIME_CONNECT", "0", 0);
-    /* These would change the arithmetic, so the user's values do not hold. */
-    (void)setenv("CUBLAS_EMULATE_DOUBLE_PRECISION", "0", 1);
-    (void)setenv("CUBLAS_EMULATE_SINGLE_PRECISION", "0", 1);
-    (void)setenv("NVIDIA_TF32_OVERRIDE", "0", 1);
-}
-
 lks_status port_open(const lks_port_options *options, lks_port_state **port, lks_error *error)
 {
     return guarded(error, [&] {
         const Settings settings = read_settings(*options);
-        prepare_environment();
         std::random_device random;
         *port =
             new lks_port_state{settings, options->log, uint64_t{random()} << 32 | random(), {}, {}};
@@ -76,17 +62,22 @@ lks_status scratch_bytes(const lks_port_state *port, const lks_launch *launch, u
 lks_status device_open(lks_port_state *port, const lks_host *host, lks_device **device,
                        lks_error *error)
 {
-    return guarded(error, [&] { *device = new lks_device(*port, *host); });
+    return guarded(error, [&] {
+        const Rendezvous::Pause pause(port->rendezvous);
+        *device = new lks_device(*port, *host);
+    });
 }
 
 void device_close(lks_device *device)
 {
+    device->close();
+    const Rendezvous::Pause pause(device->port.rendezvous);
     delete device;
 }
 
 void device_abort(lks_device *device)
 {
-    device->stop(true);
+    device->abort();
 }
 
 lks_status allocate(lks_device *device, lks_memory memory, uint64_t bytes, lks_buffer **buffer,
@@ -94,7 +85,7 @@ lks_status allocate(lks_device *device, lks_memory memory, uint64_t bytes, lks_b
 {
     return guarded(error, [&] {
         device->select();
-        const auto held = device->port.turnstile.hold();
+        const Rendezvous::Pause pause(device->port.rendezvous);
         *buffer = &device->buffers.emplace_back(memory, bytes);
     });
 }
@@ -102,7 +93,7 @@ lks_status allocate(lks_device *device, lks_memory memory, uint64_t bytes, lks_b
 void release(lks_device *device, lks_buffer *buffer)
 {
     (void)cudaSetDevice(device->gpu.index);
-    const auto held = device->port.turnstile.hold();
+    const Rendezvous::Pause pause(device->port.rendezvous);
     device->buffers.remove_if([buffer](const lks_buffer &owned) { return &owned == buffer; });
 }
 

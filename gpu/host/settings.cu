@@ -5,6 +5,7 @@
 #include <charconv>
 #include <cinttypes>
 #include <cstring>
+#include <string>
 
 namespace lks::gpu
 {
@@ -19,7 +20,8 @@ struct Key {
 
 constexpr Key keys[] = {{"device", &Settings::device, 0, 1023},
                         {"panel", &Settings::panel, 1, 16384},
-                        {"connect_ms", &Settings::connect_ms, 1, INT32_MAX}};
+                        {"connect_ms", &Settings::connect_ms, 1, INT32_MAX},
+                        {"close_ms", &Settings::close_ms, 1, INT32_MAX}};
 
 int64_t read_value(const Key &key, const char *text)
 {
@@ -32,17 +34,30 @@ int64_t read_value(const Key &key, const char *text)
     return value;
 }
 
+bool is_always(const char *text)
+{
+    if (strcmp(text, "needed") != 0 && strcmp(text, "always") != 0)
+        fail(LKS_BAD_INPUT, "the cuda port's nccl is \"%s\": give needed or always", text);
+    return strcmp(text, "always") == 0;
+}
+
 void read_setting(const char *text, Settings &settings)
 {
-    const size_t length = strcspn(text, "=");
+    const std::string name(text, strcspn(text, "="));
+    const char *value = text + name.size() + (text[name.size()] == '=');
+    if (name == "nccl") {
+        settings.always_nccl = is_always(value);
+        return;
+    }
     for (const Key &key : keys) {
-        if (strlen(key.name) == length && strncmp(key.name, text, length) == 0) {
-            settings.*key.value = read_value(key, text + length + (text[length] == '='));
+        if (name == key.name) {
+            settings.*key.value = read_value(key, value);
             return;
         }
     }
-    fail(LKS_BAD_INPUT, "the cuda port has no setting \"%.*s\"; it has device, panel, connect_ms",
-         static_cast<int>(length), text);
+    fail(LKS_BAD_INPUT,
+         "the cuda port has no setting \"%s\"; it has device, panel, nccl, connect_ms, close_ms",
+         name.c_str());
 }
 
 } // namespace

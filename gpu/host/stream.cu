@@ -87,7 +87,7 @@ Stream::Stream(Health &device_health, int gpu, const char *name, bool urgent, Wo
     check(cudaStreamCreateWithPriority(&made, cudaStreamNonBlocking, urgent ? -1 : 0),
           "create a stream");
     handle.reset(made);
-    thread = std::thread(&Stream::feed, this, gpu);
+    thread = std::thread(&Stream::serve, this, gpu);
     char short_name[16]; /* profilers show a stream's NVTX ranges under its thread's name */
     (void)snprintf(short_name, sizeof short_name, "%s", name);
     (void)pthread_setname_np(thread.native_handle(), short_name);
@@ -114,7 +114,7 @@ SharedMark Stream::post_record()
 
 void Stream::post_wait(const SharedMark &mark)
 {
-    post([this, mark] { follow(*mark); });
+    post([this, mark] { wait_for(*mark); });
 }
 
 void Stream::stop()
@@ -129,18 +129,18 @@ void Stream::stop()
     queue.clear();
 }
 
-void Stream::attend()
+void Stream::check_health()
 {
     health.check();
     if (watcher)
         watcher();
 }
 
-void Stream::follow(Mark &mark)
+void Stream::wait_for(Mark &mark)
 {
     cudaEvent_t event = nullptr;
-    while (!(event = mark.recorded(nap)))
-        attend();
+    while (!(event = mark.recorded(health_interval)))
+        check_health();
     check(cudaStreamWaitEvent(cuda(), event, 0), "make a stream wait");
 }
 
@@ -148,7 +148,7 @@ bool Stream::await(Mark &mark, Clock::duration limit)
 {
     return poll(
         [&] {
-            attend();
+            check_health();
             return mark.reached();
         },
         limit);
@@ -166,7 +166,7 @@ bool Stream::take(Work &work)
 {
     std::unique_lock lock(mutex);
     if (queue.empty() && !stopping)
-        changed.wait_for(lock, watcher ? nap : 100 * nap);
+        changed.wait_for(lock, watcher ? health_interval : 100 * health_interval);
     if (!queue.empty()) {
         work = std::move(queue.front());
         queue.pop_front();
@@ -174,7 +174,7 @@ bool Stream::take(Work &work)
     return !stopping;
 }
 
-void Stream::feed(int gpu)
+void Stream::serve(int gpu)
 {
     (void)std::fesetenv(FE_DFL_ENV); /* PORT-5 */
     try {
@@ -184,7 +184,7 @@ void Stream::feed(int gpu)
                 health.check();
                 work();
             } else {
-                attend();
+                check_health();
             }
         }
     } catch (...) {

@@ -22,7 +22,7 @@ namespace lks::gpu
 using Clock = std::chrono::steady_clock;
 
 /* How often a thread that sleeps looks at the abort flag. */
-constexpr std::chrono::milliseconds nap{10};
+constexpr std::chrono::milliseconds health_interval{10};
 
 /* PORT-13. Whether a device may go on, and if not, why. */
 class Health
@@ -86,8 +86,8 @@ class Stream
     void stop();
 
     /* For work, on the stream's thread. The first throws if the device cannot go on. */
-    void attend();
-    void follow(Mark &mark);
+    void check_health();
+    void wait_for(Mark &mark);
     bool await(Mark &mark, Clock::duration limit = Clock::duration::max());
     /* Waits until the GPU has done all that this stream gave it. */
     bool drain(Clock::duration limit = Clock::duration::max());
@@ -98,7 +98,7 @@ class Stream
     }
 
   private:
-    void feed(int gpu);
+    void serve(int gpu);
     bool take(Work &work);
 
     Health &health;

@@ -140,8 +140,8 @@ template <class Arithmetic> class AttentionByProducts
     {
         const Floats q = gather(0, items.group), k = gather(1, 1), v = gather(2, 1);
         const Floats p = pair_up(q, k);
-        call.run(weigh_scores<Arithmetic>, a_block_a_query(), p, call.pointer<float>(4), items,
-                 call.scalars.real[0]);
+        call.run<weigh_scores<Arithmetic>>(a_block_a_query(), p, call.pointer<float>(4), items,
+                                           call.scalars.real[0]);
         mix(3, p, v, Causal::earlier);
     }
 
@@ -150,8 +150,9 @@ template <class Arithmetic> class AttentionByProducts
         const Floats d_out = gather(0, items.group), q = gather(1, items.group);
         const Floats k = gather(2, 1), v = gather(3, 1);
         const Floats p = pair_up(q, k), ds = pair_up(d_out, v);
-        call.run(weigh_scores_grad<Arithmetic>, a_block_a_query(), p, ds, call.floats(0),
-                 call.floats(4), call.pointer<float>(5), items, call.scalars.real[0]);
+        call.run<weigh_scores_grad<Arithmetic>>(a_block_a_query(), p, ds, call.floats(0),
+                                                call.floats(4), call.pointer<float>(5), items,
+                                                call.scalars.real[0]);
         mix(6, ds, k, Causal::earlier);
         mix(7, ds, q, Causal::later);
         mix(8, p, d_out, Causal::later);
@@ -165,8 +166,8 @@ template <class Arithmetic> class AttentionByProducts
     void move(int operand, Floats gathered, int64_t heads, bool gathers) const
     {
         const int64_t lines = items.count * items.positions * heads;
-        call.run(move_heads<Arithmetic>, a_thread_each(lines * parts_of(items.size, pack_size)),
-                 call.floats(operand), gathered, items, heads, gathers);
+        call.run<move_heads<Arithmetic>>(a_thread_each(lines * parts_of(items.size, pack_size)),
+                                         call.floats(operand), gathered, items, heads, gathers);
     }
 
     Floats gather(int operand, int64_t heads)

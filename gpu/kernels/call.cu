@@ -100,7 +100,7 @@ Rows Call::device_rows()
         SomeLengths part{};
         for (int64_t i = 0; i < some; i++)
             part.at[i] = static_cast<int32_t>(lengths[first + i]);
-        run(store_lengths, a_thread_each(some), stored + first, part, some);
+        run<store_lengths>(a_thread_each(some), stored + first, part, some);
     }
     return {stored, positions()};
 }

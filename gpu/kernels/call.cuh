@@ -57,8 +57,7 @@ class Call
     /* Takes a workspace for the product, which it gives up again. */
     void multiply(BlasProduct product);
 
-    template <class Kernel, class... Arguments>
-    void run(Kernel kernel, Grid grid, Arguments... arguments) const;
+    template <auto Kernel, class... Arguments> void run(Grid grid, Arguments... arguments) const;
 
     lks_op op;
     lks_profile profile;

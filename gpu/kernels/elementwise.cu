@@ -62,16 +62,16 @@ void rotary(Call &call)
 {
     const int64_t width = call.width(0), half = call.width(1) / 2;
     const int threads = threads_for(width / (2 * half) * parts_of(half, pack_size));
-    call.run(rotate, {call.all_positions(), threads}, call.floats(2), call.floats(0),
-             call.floats(1), static_cast<int>(call.positions()), static_cast<int>(width),
-             static_cast<int>(half), call.scalars.whole[0] == 1 ? -1.0F : 1.0F);
+    call.run<rotate>({call.all_positions(), threads}, call.floats(2), call.floats(0),
+                     call.floats(1), static_cast<int>(call.positions()), static_cast<int>(width),
+                     static_cast<int>(half), call.scalars.whole[0] == 1 ? -1.0F : 1.0F);
 }
 
 void adamw(Call &call)
 {
-    call.run(update_adamw, a_thread_a_pack(call.count(0)), call.addresses[0],
-             call.profile == LKS_EXACT, call.floats(1), call.floats(2), call.floats(3),
-             call.count(0), call.scalars);
+    call.run<update_adamw>(a_thread_a_pack(call.count(0)), call.addresses[0],
+                           call.profile == LKS_EXACT, call.floats(1), call.floats(2),
+                           call.floats(3), call.count(0), call.scalars);
 }
 
 } // namespace lks::gpu

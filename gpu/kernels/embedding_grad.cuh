@@ -60,10 +60,10 @@ void embedding_grad(const Call &call, Gradient gradient, int64_t first, int64_t 
 {
     const int64_t width = call.width(0), end = first + count;
     for (; first < end; first += most)
-        call.run(scatter_to_ids<Arithmetic, Gradient>,
-                 {least(most, end - first), threads_for(width)}, gradient,
-                 call.floats(0) + first * width, call.pointer<int32_t>(1) + first,
-                 call.operands[2].shape[0], width, call.scalars.whole[1], call.pointer<int32_t>(3));
+        call.run<scatter_to_ids<Arithmetic, Gradient>>(
+            {least(most, end - first), threads_for(width)}, gradient,
+            call.floats(0) + first * width, call.pointer<int32_t>(1) + first,
+            call.operands[2].shape[0], width, call.scalars.whole[1], call.pointer<int32_t>(3));
 }
 
 } // namespace lks::gpu

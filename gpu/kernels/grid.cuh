@@ -30,24 +30,34 @@ inline Grid a_thread_a_pack(int64_t count)
     return a_thread_each(parts_of(count, pack_size));
 }
 
-template <class... Parameters, class... Arguments>
-void run_kernel(cudaStream_t stream, void (*kernel)(Parameters...), Grid grid,
-                Arguments... arguments)
+/* Each kernel that is named in a call of run_kernel is on this list from the moment when the
+ * library is loaded, for load_kernels. */
+struct ListedKernel {
+    explicit ListedKernel(const void *kernel) noexcept;
+
+    const void *const address;
+    const ListedKernel *const next;
+};
+
+template <auto Kernel> inline const ListedKernel listed{reinterpret_cast<const void *>(Kernel)};
+
+template <auto Kernel, class... Arguments>
+void run_kernel(cudaStream_t stream, Grid grid, Arguments... arguments)
 {
+    (void)&listed<Kernel>;
     if (grid.blocks > INT32_MAX)
         fail(LKS_FAILED, "the launch is too large for one grid");
     if (grid.blocks > 0)
-        check(launch(kernel, dim3(static_cast<unsigned>(grid.blocks)),
+        check(launch(Kernel, dim3(static_cast<unsigned>(grid.blocks)),
                      dim3(static_cast<unsigned>(grid.threads)), grid.shared_bytes, stream,
                      arguments...),
               "launch a kernel");
 }
 
-template <class Kernel, class... Arguments>
-void Call::run(Kernel kernel, Grid grid, Arguments... arguments) const
+template <auto Kernel, class... Arguments> void Call::run(Grid grid, Arguments... arguments) const
 {
     if (!measuring())
-        run_kernel(stream, kernel, grid, arguments...);
+        run_kernel<Kernel>(stream, grid, arguments...);
 }
 
 /* NUM-19, for kernels. Positions are counted through all the rows. */

@@ -134,25 +134,27 @@ void copy_bytes(cudaStream_t stream, void *to, const void *from, size_t bytes)
 void accumulate(cudaStream_t stream, lks_type type, char *to, char *from, int64_t count)
 {
     if (type == LKS_F32)
-        run_kernel(stream, combine_dense, a_thread_a_pack(count), LKS_OP_ADD, Floats{to, false},
-                   Floats{to, false}, Floats{from, false}, count);
+        run_kernel<combine_dense>(stream, a_thread_a_pack(count), LKS_OP_ADD, Floats{to, false},
+                                  Floats{to, false}, Floats{from, false}, count);
     else if (type == LKS_I32)
-        run_kernel(stream, add_words<uint32_t>, a_thread_each(count),
-                   reinterpret_cast<uint32_t *>(to), reinterpret_cast<uint32_t *>(from), count);
+        run_kernel<add_words<uint32_t>>(stream, a_thread_each(count),
+                                        reinterpret_cast<uint32_t *>(to),
+                                        reinterpret_cast<uint32_t *>(from), count);
     else
-        run_kernel(stream, add_words<uint64_t>, a_thread_each(count),
-                   reinterpret_cast<uint64_t *>(to), reinterpret_cast<uint64_t *>(from), count);
+        run_kernel<add_words<uint64_t>>(stream, a_thread_each(count),
+                                        reinterpret_cast<uint64_t *>(to),
+                                        reinterpret_cast<uint64_t *>(from), count);
 }
 
 void convert(const Call &call, Floats to, Floats from, int64_t count)
 {
-    call.run(combine_dense, a_thread_a_pack(count), LKS_OP_CONVERT, to, from, from, count);
+    call.run<combine_dense>(a_thread_a_pack(count), LKS_OP_CONVERT, to, from, from, count);
 }
 
 void clear(const Call &call, Floats to, int64_t count)
 {
     const int64_t bytes = (to + count).data - to.data;
-    call.run(fill_bytes, a_thread_each(parts_of(bytes, 16)), to.data, bytes, uint64_t{0});
+    call.run<fill_bytes>(a_thread_each(parts_of(bytes, 16)), to.data, bytes, uint64_t{0});
 }
 
 void fill(Call &call)
@@ -166,7 +168,7 @@ void fill(Call &call)
     for (uint64_t bits = 8 * size; bits < 64; bits *= 2)
         pattern |= pattern << bits;
     const int64_t bytes = call.count(0) * static_cast<int64_t>(size);
-    call.run(fill_bytes, a_thread_each(parts_of(bytes, 16)), call.addresses[0], bytes, pattern);
+    call.run<fill_bytes>(a_thread_each(parts_of(bytes, 16)), call.addresses[0], bytes, pattern);
 }
 
 void combine(Call &call)
@@ -182,32 +184,33 @@ void combine(Call &call)
         copy_bytes(call.stream, call.addresses[1], call.addresses[0],
                    static_cast<size_t>(count * size));
     else if (copies)
-        call.run(copy_strided, a_thread_each(count), call.addresses[1], call.addresses[0],
-                 strided(a), size, count);
+        call.run<copy_strided>(a_thread_each(count), call.addresses[1], call.addresses[0],
+                               strided(a), size, count);
     else if (a.type == LKS_I64)
-        call.run(read_units, a_thread_each(count), call.pointer<float>(1), call.pointer<int64_t>(0),
-                 strided(a), count);
+        call.run<read_units>(a_thread_each(count), call.pointer<float>(1), call.pointer<int64_t>(0),
+                             strided(a), count);
     else if (dense)
-        call.run(combine_dense, a_thread_a_pack(count), call.op, call.floats(last), call.floats(0),
-                 call.floats(last - 1), count);
+        call.run<combine_dense>(a_thread_a_pack(count), call.op, call.floats(last), call.floats(0),
+                                call.floats(last - 1), count);
     else
-        call.run(combine_strided, a_thread_each(count), call.op, call.floats(last), call.floats(0),
-                 strided(a), call.floats(last - 1), strided(b), count);
+        call.run<combine_strided>(a_thread_each(count), call.op, call.floats(last), call.floats(0),
+                                  strided(a), call.floats(last - 1), strided(b), count);
 }
 
 void random_normal(Call &call)
 {
-    call.run(draw_normal, a_thread_each(call.count(0)), call.pointer<float>(0), call.count(0),
-             static_cast<uint64_t>(call.scalars.whole[0]),
-             static_cast<uint64_t>(call.scalars.whole[1]), call.scalars.real[0]);
+    call.run<draw_normal>(a_thread_each(call.count(0)), call.pointer<float>(0), call.count(0),
+                          static_cast<uint64_t>(call.scalars.whole[0]),
+                          static_cast<uint64_t>(call.scalars.whole[1]), call.scalars.real[0]);
 }
 
 void embedding(Call &call)
 {
     const int64_t width = call.width(1);
-    call.run(look_up, {call.all_positions(), threads_for(parts_of(width, pack_size))},
-             call.floats(2), call.pointer<int32_t>(0), call.floats(1), call.operands[1].shape[0],
-             width, call.device_rows(), call.pointer<int32_t>(3));
+    call.run<look_up>({call.all_positions(), threads_for(parts_of(width, pack_size))},
+                      call.floats(2), call.pointer<int32_t>(0), call.floats(1),
+                      call.operands[1].shape[0], width, call.device_rows(),
+                      call.pointer<int32_t>(3));
 }
 
 } // namespace lks::gpu

@@ -9,6 +9,8 @@ namespace lks::gpu
 
 /* NUM-17. Throws unless the launch is well formed. True if its operation takes lengths. */
 bool check_launch(const lks_launch &launch);
+/* Onto the current GPU. CUDA would load each at its first launch, and wait for the GPU to do so. */
+void load_kernels();
 uint64_t measure_scratch(Call call);
 void run_operation(Call &call);
 

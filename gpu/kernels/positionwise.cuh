@@ -150,26 +150,26 @@ template <class Arithmetic> void run_positionwise(Call &call)
 {
     switch (call.op) {
     case LKS_OP_RMSNORM:
-        return call.run(normalise<Arithmetic>, a_block_a_row(call.all_positions(), call.width(0)),
-                        call.floats(2), call.pointer<float>(3), call.floats(0), call.floats(1),
-                        call.width(0), call.scalars.real[0]);
+        return call.run<normalise<Arithmetic>>(a_block_a_row(call.all_positions(), call.width(0)),
+                                               call.floats(2), call.pointer<float>(3),
+                                               call.floats(0), call.floats(1), call.width(0),
+                                               call.scalars.real[0]);
     case LKS_OP_RMSNORM_GRAD_INPUT:
-        return call.run(normalise_grad<Arithmetic>,
-                        a_block_a_row(call.all_positions(), call.width(0)), call.floats(4),
-                        call.floats(0), call.floats(1), call.pointer<float>(2), call.floats(3),
-                        call.width(0));
+        return call.run<normalise_grad<Arithmetic>>(
+            a_block_a_row(call.all_positions(), call.width(0)), call.floats(4), call.floats(0),
+            call.floats(1), call.pointer<float>(2), call.floats(3), call.width(0));
     case LKS_OP_SWIGLU:
-        return call.run(gate_up<Arithmetic>, a_thread_a_pack(call.count(0)), call.floats(2),
-                        call.floats(0), call.floats(1), call.count(0));
+        return call.run<gate_up<Arithmetic>>(a_thread_a_pack(call.count(0)), call.floats(2),
+                                             call.floats(0), call.floats(1), call.count(0));
     case LKS_OP_SWIGLU_GRAD:
-        return call.run(gate_up_grad<Arithmetic>, a_thread_a_pack(call.count(0)), call.floats(3),
-                        call.floats(4), call.floats(0), call.floats(1), call.floats(2),
-                        call.count(0));
+        return call.run<gate_up_grad<Arithmetic>>(a_thread_a_pack(call.count(0)), call.floats(3),
+                                                  call.floats(4), call.floats(0), call.floats(1),
+                                                  call.floats(2), call.count(0));
     default:
-        return call.run(score_labels<Arithmetic>,
-                        a_block_a_row(call.all_positions(), call.width(0)), call.pointer<float>(2),
-                        call.floats(3), call.floats(0), call.pointer<int32_t>(1), call.width(0),
-                        call.scalars.real[0], call.device_rows(), call.pointer<int32_t>(4));
+        return call.run<score_labels<Arithmetic>>(
+            a_block_a_row(call.all_positions(), call.width(0)), call.pointer<float>(2),
+            call.floats(3), call.floats(0), call.pointer<int32_t>(1), call.width(0),
+            call.scalars.real[0], call.device_rows(), call.pointer<int32_t>(4));
     }
 }
 

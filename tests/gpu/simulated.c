@@ -1,6 +1,7 @@
 #include "simulated.h"
 
 #include <dlfcn.h>
+#include <pthread.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -11,12 +12,31 @@ const char *gpu_port_path(void)
     return real ? real : SIMULATED_PORT;
 }
 
+static char log_text[4096];
+
+static void keep_message(void *context, lks_log_level level, const char *message)
+{
+    (void)context, (void)level;
+    static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+    pthread_mutex_lock(&mutex);
+    const size_t used = strlen(log_text);
+    (void)snprintf(log_text + used, sizeof log_text - used, "%s\n", message);
+    pthread_mutex_unlock(&mutex);
+}
+
+const char *gpu_log(void)
+{
+    return log_text;
+}
+
 lks_port *open_gpu(const char *setting)
 {
     lks_error error;
     lks_port *port = NULL;
-    const lks_port_options options = {
-        .size = sizeof options, .settings = &setting, .setting_count = setting != NULL};
+    const lks_port_options options = {.size = sizeof options,
+                                      .settings = &setting,
+                                      .setting_count = setting != NULL,
+                                      .log = {.write = keep_message}};
     ASSERT_OK(lks_port_open(gpu_port_path(), &options, &port, &error));
     return port;
 }
@@ -79,6 +99,7 @@ static lks_status run_own_port(const lks_host *host, void *context, lks_error *u
     const lks_port_table *calls = lks_port_functions(on.port);
     ASSERT_OK(calls->device_open(lks_port_instance(on.port), host, &on.device, &error));
     ASSERT_OK(ON(&on, stream_open, "compute", &on.compute));
+    ASSERT_OK(ON(&on, stream_open, "upload", &on.upload));
     ASSERT_OK(ON(&on, event_open, &on.event));
     test->body(&on);
     calls->device_close(on.device);
@@ -88,5 +109,16 @@ static lks_status run_own_port(const lks_host *host, void *context, lks_error *u
 lks_status run_apart(const lks_port *const *ports, void (*body)(rig *), void *context,
                      lks_error *error)
 {
+    simulate("processes=%s", ports[0] == ports[1] ? "one" : "per-device");
     return lks_run_threads(2, run_own_port, &(apart){ports, body, context}, error);
+}
+
+void run_as_processes(const char *setting, void (*body)(rig *))
+{
+    lks_error error;
+    lks_port *ports[] = {open_gpu(setting), open_gpu(setting)};
+    ASSERT_OK(run_apart((const lks_port *[]){ports[0], ports[1]}, body, NULL, &error));
+    lks_port_close(ports[0]);
+    lks_port_close(ports[1]);
+    ck_assert_int_eq(simulated_count("live"), 0);
 }

@@ -8,6 +8,8 @@
 const char *gpu_port_path(void);
 /* `setting` is the port's, and may be NULL. */
 lks_port *open_gpu(const char *setting);
+/* The first lines that those ports have logged. */
+const char *gpu_log(void);
 
 /* Changes the simulator's settings, and restarts its counters. */
 void simulate(const char *format, ...) __attribute__((format(printf, 1, 2)));
@@ -20,5 +22,7 @@ void run_on_gpus(int32_t ranks, const char *setting, void (*body)(rig *));
 /* Like run_rigs on two ranks, but each has its own port, as a process of its own would. */
 lks_status run_apart(const lks_port *const *ports, void (*body)(rig *), void *context,
                      lks_error *error);
+/* The same on two new ports, expecting success. */
+void run_as_processes(const char *setting, void (*body)(rig *));
 
 #endif

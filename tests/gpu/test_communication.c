@@ -186,16 +186,11 @@ static void share_between_processes(rig *on)
                  "different processes share a GPU");
 }
 
-START_TEST(processes_need_a_gpu_each)
+START_TEST(processes_need_a_gpu_or_a_host_id_each)
 {
-    lks_error error;
-    lks_port *ports[] = {open_gpu(NULL), open_gpu(NULL)};
-    const lks_port *const each[] = {ports[0], ports[1]};
-    ASSERT_OK(run_apart(each, sum_between_processes, NULL, &error));
+    run_as_processes(NULL, sum_between_processes);
     simulate("devices=1");
-    ASSERT_OK(run_apart(each, share_between_processes, NULL, &error));
-    lks_port_close(ports[0]);
-    lks_port_close(ports[1]);
+    run_as_processes(NULL, share_between_processes);
 }
 END_TEST
 
@@ -204,5 +199,5 @@ void add_tests(TCase *tests)
     tcase_add_loop_test(tests, data_arrives, 0, 12);
     tcase_add_test(tests, misuse_is_refused_and_the_device_goes_on);
     tcase_add_test(tests, ranks_that_share_a_gpu_notice_a_mismatch);
-    tcase_add_test(tests, processes_need_a_gpu_each);
+    tcase_add_test(tests, processes_need_a_gpu_or_a_host_id_each);
 }

@@ -3,6 +3,9 @@
 #include "sizes.h"
 
 #include <lockstep/operand.h>
+#include <stdlib.h>
+
+extern char **environ;
 
 static lks_error error;
 
@@ -143,10 +146,26 @@ START_TEST(the_self_test_refuses_a_product_that_is_not_float64)
 }
 END_TEST
 
+/* Changing the environment would race the threads of MPI, and come too late for CUDA. */
+START_TEST(the_environment_is_judged_and_never_changed)
+{
+    static const char *const names[] = {"CUBLAS_EMULATE_DOUBLE_PRECISION",
+                                        "CUBLAS_EMULATE_SINGLE_PRECISION", "NVIDIA_TF32_OVERRIDE"};
+    static char *empty[] = {NULL};
+    environ = empty;
+    ck_assert_int_eq(setenv(names[_i], "0", 1), 0);
+    run_on_gpus(1, NULL, do_nothing);
+    ck_assert_ptr_null(environ[1]);
+    ck_assert_int_eq(setenv(names[_i], "1", 1), 0);
+    ASSERT_FAILS(try_on_gpus(1, NULL, do_nothing, &error), LKS_BAD_INPUT, names[_i]);
+}
+END_TEST
+
 void add_tests(TCase *tests)
 {
     tcase_add_loop_test(tests, a_device_keeps_the_rules, 0, 3);
     tcase_add_test(tests, a_host_function_that_fails_stops_the_device);
     tcase_add_loop_test(tests, a_machine_that_will_not_do_is_explained, 0, 4);
+    tcase_add_loop_test(tests, the_environment_is_judged_and_never_changed, 0, 3);
     tcase_add_loop_test(tests, the_self_test_refuses_a_product_that_is_not_float64, 0, 2);
 }

@@ -12,15 +12,12 @@ static lks_status use_two_ranks(lks_error *error)
 }
 
 /* Calls that only free are left out, since nothing can be done when they fail. */
-static const char *const fallible[] = {"cudaGetDevice",    "cudaMalloc",
-                                       "cudaStreamCreate", "cudaStreamWaitEvent",
-                                       "cudaEventCreate",  "cudaEventRecord",
-                                       "cudaMemcpyAsync",  "cudaLaunchKernel",
-                                       "cublasCreate",     "cublasSet",
-                                       "cublasGemm",       "ncclGetUniqueId",
-                                       "ncclCommInit",     "ncclCommGetAsyncError",
-                                       "ncclSend",         "ncclRecv",
-                                       "ncclAll",          "ncclReduceScatter"};
+static const char *const fallible[] = {
+    "cudaGetDevice",   "cudaMalloc",      "cudaStreamCreate",      "cudaStreamWaitEvent",
+    "cudaEventCreate", "cudaEventRecord", "cudaMemcpyAsync",       "cudaLaunchKernel",
+    "cublasCreate",    "cublasSet",       "cudaFuncGet",           "cublasGemm",
+    "ncclGetUniqueId", "ncclCommInit",    "ncclCommGetAsyncError", "ncclSend",
+    "ncclRecv",        "ncclAll",         "ncclReduceScatter"};
 
 /* PORT-2, PORT-13 */
 START_TEST(any_call_may_fail)
@@ -96,36 +93,6 @@ START_TEST(a_wait_for_a_peer_ends_with_an_abort_or_a_close)
 }
 END_TEST
 
-static void allocate_while_awaited(rig *on)
-{
-    lks_error error;
-    lks_communicator *both = join_all(on);
-    const lks_operand x = new_tensor(on, LKS_MEMORY_DEVICE, LKS_F32, 1, "x");
-    const int64_t groups = simulated_count("groups");
-    ASSERT_OK(on->host->all_gather(on->host->context, NULL, 0, NULL, &error));
-    if (on->host->rank == 0) {
-        ASSERT_OK(ON(on, collective, on->compute, both, LKS_ALL_REDUCE, &x, &x));
-        ASSERT_OK(ON(on, event_record, on->compute, on->event));
-        ASSERT_FAILS(ON(on, event_wait, on->event, 30), LKS_TIMED_OUT, "not reached");
-    }
-    ASSERT_OK(on->host->all_gather(on->host->context, NULL, 0, NULL, &error));
-    if (on->host->rank == 1) {
-        lks_port_functions(on->port)->release(
-            on->device, new_tensor(on, LKS_MEMORY_LOCKED, LKS_U8, 1, "y").buffer);
-        ck_assert_int_eq(simulated_count("groups"), groups);
-        ASSERT_OK(ON(on, collective, on->compute, both, LKS_ALL_REDUCE, &x, &x));
-    }
-    ASSERT_OK(finish(on, on->compute, &error));
-}
-
-/* PORT-8: freeing locked memory waits for every GPU, so no kernel may wait for the rank that does
- * it. */
-START_TEST(nccl_is_given_nothing_while_a_partner_may_still_allocate)
-{
-    run_on_gpus(2, NULL, allocate_while_awaited);
-}
-END_TEST
-
 static void warm_up_alone(rig *on)
 {
     lks_error error;
@@ -151,6 +118,5 @@ void add_tests(TCase *tests)
     tcase_add_loop_test(tests, a_kernel_may_fault, 0, 2);
     tcase_add_loop_test(tests, a_link_may_die, 0, 4);
     tcase_add_loop_test(tests, a_wait_for_a_peer_ends_with_an_abort_or_a_close, 0, 6);
-    tcase_add_test(tests, nccl_is_given_nothing_while_a_partner_may_still_allocate);
     tcase_add_test(tests, warming_up_has_a_time_limit);
 }

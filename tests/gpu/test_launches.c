@@ -164,6 +164,7 @@ START_TEST(a_bad_setting_is_named)
 {
     static const char *const cases[][2] = {{"panels=4", "no setting \"panels\"; it has device"},
                                            {"panes=4", "no setting \"panes\""},
+                                           {"nccl=yes", "nccl is \"yes\": give needed or always"},
                                            {"panel", "panel is \"\""},
                                            {"panel=4k", "panel is \"4k\""},
                                            {"device=-1", "from 0 to 1023"},

@@ -78,6 +78,11 @@ float approximate(float exact);
 // To nearest, with ties to even. A NaN becomes 0x7FFF.
 uint16_t round_to_bf16(float value);
 
+// dlopen, dlsym and dlerror, on a machine whose only library is the simulator's NCCL.
+void *open_library(const char *name, int flags);
+void *find_symbol(void *library, const char *name);
+const char *loader_error();
+
 } // namespace cudasim
 #pragma GCC visibility pop
 

@@ -8,6 +8,7 @@
 #include "cudasim_core.h"
 
 #include <cuda_runtime.h>
+#include <dlfcn.h>
 #include <math.h>
 #include <string.h>
 #include <type_traits>
@@ -25,6 +26,10 @@
 #define __launch_bounds__(...)
 #undef __grid_constant__
 #define __grid_constant__
+
+#define dlopen cudasim::open_library
+#define dlsym cudasim::find_symbol
+#define dlerror cudasim::loader_error
 
 constexpr int warpSize = cudasim::warp_size;
 

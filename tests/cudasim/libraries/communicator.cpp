@@ -67,7 +67,7 @@ ncclResult_t complete(Call &call, const std::vector<std::shared_ptr<Communicator
 
 bool all_have_joined(const Communicator &communicator)
 {
-    return static_cast<int>(communicator.clique->device_of.size()) == communicator.clique->size;
+    return static_cast<int>(communicator.clique->locations.size()) == communicator.clique->size;
 }
 
 static std::shared_ptr<Clique> clique_of(const ncclUniqueId &id)
@@ -79,17 +79,26 @@ static std::shared_ptr<Clique> clique_of(const ncclUniqueId &id)
     return clique ? clique : clique = std::make_shared<Clique>();
 }
 
-void admit(Clique &clique, int size, int rank, int device)
+void admit(Clique &clique, int size, int rank, Location location)
 {
-    if (rank < 0 || rank >= size || clique.device_of.count(rank) ||
+    if (rank < 0 || rank >= size || clique.locations.count(rank) ||
         (clique.size != 0 && clique.size != size))
         violate("membership", text("rank %d of %d does not fit this id", rank, size));
-    for (const auto &[other, its_device] : clique.device_of) {
-        if (its_device == device)
-            violate("membership", text("ranks %d and %d share device %d", other, rank, device));
+    for (const auto &[other, its] : clique.locations) {
+        if (its.host == location.host && its.device == location.device)
+            violate("membership", text("ranks %d and %d share device %d, and have one NCCL_HOSTID",
+                                       other, rank, location.device));
     }
     clique.size = size;
-    clique.device_of[rank] = device;
+    clique.locations[rank] = location;
+}
+
+// NCCL reads it once a process.
+static size_t host_hash()
+{
+    static const char *const id = getenv("NCCL_HOSTID");
+    static const size_t hash = std::hash<std::string>{}(id ? id : "");
+    return hash;
 }
 
 static ncclResult_t join(Call &call, ncclComm_t *handle, int size, const ncclUniqueId &id, int rank,
@@ -102,7 +111,7 @@ static ncclResult_t join(Call &call, ncclComm_t *handle, int size, const ncclUni
     const std::shared_ptr<Clique> clique = clique_of(id);
     if (strncmp(id.internal, "cudasim", 7) != 0)
         violate("membership", "no process has made this id");
-    admit(*clique, size, rank, device);
+    admit(*clique, size, rank, {host_hash(), device, true});
     const auto made = std::make_shared<Communicator>();
     made->clique = clique;
     made->rank = rank;
@@ -156,7 +165,9 @@ using namespace cudasim;
 
 ncclResult_t ncclGetVersion(int *version)
 {
-    *version = NCCL_VERSION_CODE;
+    const Lock lock(world().mutex);
+    const int64_t chosen = world().settings.nccl_version;
+    *version = chosen < 0 ? NCCL_VERSION_CODE : static_cast<int>(chosen);
     return ncclSuccess;
 }
 
@@ -206,17 +217,31 @@ ncclResult_t ncclCommAbort(ncclComm_t handle)
     return nccl_call(__func__, abort, Effect::frees);
 }
 
+ncclResult_t ncclCommFinalize(ncclComm_t handle)
+{
+    return nccl_call(__func__, [&](Call &call) {
+        const std::shared_ptr<Communicator> communicator = find_communicator(call, handle);
+        return complete(call, {communicator}, [&mine = *communicator](Call &) {
+            mine.finalized = world().devices[mine.device].groups.empty() && flush_sends(mine);
+            return mine.finalized;
+        });
+    });
+}
+
+// After ncclCommFinalize it is local. Otherwise it waits for all the members.
 ncclResult_t ncclCommDestroy(ncclComm_t handle)
 {
     const auto destroy = [&](Call &call) {
         const std::shared_ptr<Communicator> communicator = find_communicator(call, handle);
         require_no_nccl(call, communicator->device);
         Clique &clique = *communicator->clique;
-        if (clique.elsewhere != 0)
-            violate("unsimulated", "ncclCommDestroy with members in other processes");
+        if (!communicator->finalized && clique.elsewhere != 0)
+            violate("unsimulated",
+                    "ncclCommDestroy, not finalized, with members in other processes");
         clique.destroying++;
         world().changed.notify_all();
-        wait_until(call, [&] { return clique.destroying == clique.size; });
+        wait_until(call,
+                   [&] { return communicator->finalized || clique.destroying == clique.size; });
         return leave(call, *communicator);
     };
     return nccl_call(__func__, destroy, Effect::frees);

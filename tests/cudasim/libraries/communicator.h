@@ -36,8 +36,9 @@ struct Match {
     struct End {
         Operation operation{};
         const NcclGroup *group = nullptr; // null until it is queued, and after an abort
-        // Of an end that has started in another process: what it read, and room for its result.
-        std::optional<std::vector<unsigned char>> elsewhere;
+        // Of a buffered send, or an end that has started in another process: what it read, and
+        // room for its result.
+        std::optional<std::vector<unsigned char>> buffer;
     };
     std::vector<End> ends;
     bool done = false;
@@ -49,10 +50,17 @@ struct Channel {
     std::map<size_t, uint64_t> joined; // by end
 };
 
+// NCCL tells hosts apart by a hash of NCCL_HOSTID, and devices by their host and index.
+struct Location {
+    size_t host;
+    int device;
+    bool in_this_process;
+};
+
 // What the members of a communicator share.
 struct Clique {
     int size = 0, destroying = 0;
-    std::map<int, int> device_of; // by rank
+    std::map<int, Location> locations; // by rank
     // By source and destination; the collectives' is (-1, -1).
     std::map<std::pair<int, int>, Channel> channels;
     std::set<std::tuple<int, int, int>> connecting; // a channel, and a rank that has asked for it
@@ -62,14 +70,15 @@ struct Clique {
 
     bool deserted() const
     {
-        return left + elsewhere == device_of.size();
+        return left + elsewhere == locations.size();
     }
 };
 
 struct Communicator {
     std::shared_ptr<Clique> clique;
     int rank = 0, device = 0;
-    bool blocking = true, aborted = false, dead = false;
+    bool blocking = true, aborted = false, dead = false, finalized = false;
+    std::vector<std::shared_ptr<Match>> buffered_sends; // that may not have been delivered
     // A call that returned ncclInProgress. It returns true once it is complete.
     std::function<bool(Call &)> unfinished;
     ncclResult_t failure = ncclSuccess;
@@ -97,13 +106,15 @@ struct OpenGroup {
 };
 
 OpenGroup &open_group();
-void admit(Clique &clique, int size, int rank, int device);
+void admit(Clique &clique, int size, int rank, Location location);
 bool all_have_joined(const Communicator &communicator);
 
 // Queues the operations as one piece of work on their stream.
 void queue_group(Call &call, const std::vector<Operation> &operations);
-// Ends the unfinished work of a communicator that has been aborted.
-void drop_work(const Communicator &communicator);
+// Forgets the buffered sends that have been delivered. True if none is left.
+bool flush_sends(Communicator &communicator);
+// Ends the unfinished work of a communicator that has been aborted, and loses its buffered sends.
+void drop_work(Communicator &communicator);
 // Moves the data of a match whose ends have all started.
 void carry_out(const Match &match);
 

@@ -111,6 +111,20 @@ double scalar_at(const void *address, cudaDataType type)
                               : *static_cast<const float *>(address);
 }
 
+// cuBLAS chooses among many kernels, and loads each at its first use.
+void load_blas_code(const Call &call, const Gemm &gemm)
+{
+    std::vector<int64_t> shape{gemm.batch};
+    for (const Matrices &one : {gemm.a, gemm.b, gemm.c}) {
+        const auto misalignment = static_cast<int64_t>(reinterpret_cast<uintptr_t>(one.data) % 16);
+        shape.insert(shape.end(),
+                     {one.type, one.transposed, one.rows, one.columns, one.leading, misalignment});
+    }
+    if (!current_device().blas_shapes.count(shape))
+        require_no_half_launched_nccl(call, "lazy-loading");
+    current_device().blas_shapes.insert(shape);
+}
+
 void issue(Call &call, const cublasContext &handle, Gemm gemm, cublasComputeType_t compute)
 {
     Stream &stream = find_own_stream(call, handle.stream);
@@ -128,8 +142,7 @@ void issue(Call &call, const cublasContext &handle, Gemm gemm, cublasComputeType
         violate("workspace", text("%s has no workspace; cublasSetStream drops it", call.name));
     check_region(call, stream.device, workspace);
     note_access(call, stream, workspace, true);
-    static const char kernels[32] = {};
-    load_code(call, &kernels[gemm.a.type + gemm.c.type]);
+    load_blas_code(call, gemm);
     gemm.rounding = rounding_of(handle, gemm, compute);
     gemm.seed = static_cast<uint64_t>(world().settings.seed);
     const auto run = [=] {

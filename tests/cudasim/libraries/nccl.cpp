@@ -133,6 +133,8 @@ ncclResult_t communicate(const char *name, ncclComm_t handle, Operation operatio
 {
     const ncclResult_t result = nccl_call(name, [&](Call &call) {
         operation.communicator = find_communicator(call, handle);
+        if (operation.communicator->finalized)
+            violate("handle", text("%s on a communicator that has been finalized", name));
         if (operation.communicator->clique->lost_member)
             return ncclRemoteError;
         const bool sums =

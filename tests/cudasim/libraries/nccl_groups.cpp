@@ -1,5 +1,5 @@
-// A queued NCCL group. Nothing is buffered: data moves only when every end of it has reached the
-// head of its stream.
+// A queued NCCL group. Data moves only when every end of it has reached the head of its stream.
+// But a send within the setting `buffer` ends at once, and leaves its data with its communicator.
 #include "communicator.h"
 
 #include <algorithm>
@@ -14,6 +14,24 @@ struct NcclGroup : Group {
         Match::End &mine() const
         {
             return match->ends[end];
+        }
+        bool is_buffered() const
+        {
+            const Operation &operation = mine().operation;
+            const auto most = static_cast<size_t>(world().settings.send_buffer);
+            return operation.kind == Kind::send && most > 0 && operation.source().bytes <= most;
+        }
+        bool waits() const
+        {
+            return !match->done && !is_buffered();
+        }
+        void buffer_send() const
+        {
+            Operation &operation = mine().operation;
+            const auto *data = static_cast<const unsigned char *>(operation.from);
+            operation.from = mine().buffer.emplace(data, data + operation.source().bytes).data();
+            flush_sends(*operation.communicator);
+            operation.communicator->buffered_sends.push_back(match);
         }
     };
     std::vector<Part> parts;
@@ -49,11 +67,29 @@ struct NcclGroup : Group {
         std::vector<const Group *> groups;
         for (const Part &part : parts) {
             for (const Match::End &end : part.match->ends) {
-                if (end.group && !part.match->done && !done)
+                if (end.group && part.waits() && !done)
                     groups.push_back(end.group);
             }
         }
         return groups;
+    }
+
+    // Once a member has died or left, the others can only abort, which ends their kernels.
+    bool awaits_this_process() const override
+    {
+        for (const Part &part : parts) {
+            const Operation &operation = part.mine().operation;
+            const Clique &clique = *operation.communicator->clique;
+            if (!part.waits() || clique.lost_member || clique.left != 0)
+                continue;
+            for (size_t end = 0; end < part.match->ends.size(); end++) {
+                const int rank = operation.peer < 0 ? static_cast<int>(end) : operation.peer;
+                if (!part.match->ends[end].operation.communicator &&
+                    clique.locations.at(rank).in_this_process)
+                    return true;
+            }
+        }
+        return false;
     }
 
     std::string describe() const override
@@ -79,19 +115,22 @@ struct NcclGroup : Group {
         const bool starts = !std::exchange(started, true);
         bool changed = starts, finished = true;
         const auto runs = [](const Match::End &end) {
-            return end.elsewhere ||
+            return end.buffer ||
                    (end.group && end.group->started && !end.operation.communicator->dead &&
                     world().devices[end.group->device].failure == cudaSuccess);
         };
         for (const Part &part : parts) {
-            if (starts && runs(part.mine()))
+            if (starts && runs(part.mine())) {
                 publish_start(part.mine().operation);
+                if (part.is_buffered())
+                    part.buffer_send();
+            }
             Match &match = *part.match;
             if (!match.done && std::all_of(match.ends.begin(), match.ends.end(), runs)) {
                 carry_out(match);
                 changed = match.done = true;
             }
-            finished = finished && match.done;
+            finished = finished && (match.done || part.mine().buffer);
         }
         if (finished || world().devices[device].failure != cudaSuccess)
             finish();
@@ -198,11 +237,21 @@ void start_elsewhere(Operation operation, std::vector<unsigned char> data)
     data.resize(read + operation.target().bytes);
     operation.from = data.data();
     operation.to = data.data() + read;
-    pair_up(operation).mine().elsewhere = std::move(data);
+    pair_up(operation).mine().buffer = std::move(data);
 }
 
-void drop_work(const Communicator &communicator)
+bool flush_sends(Communicator &communicator)
 {
+    auto &sends = communicator.buffered_sends;
+    const auto delivered = [](const auto &match) { return match->done || match->ends[1].buffer; };
+    sends.erase(std::remove_if(sends.begin(), sends.end(), delivered), sends.end());
+    return sends.empty();
+}
+
+void drop_work(Communicator &communicator)
+{
+    for (const auto &match : std::exchange(communicator.buffered_sends, {}))
+        match->ends[0].buffer.reset();
     const std::deque<const Group *> groups = world().devices[communicator.device].groups;
     for (const Group *group : groups) {
         auto *mine = static_cast<NcclGroup *>(const_cast<Group *>(group));

@@ -15,7 +15,8 @@ namespace
 struct Entry {
     enum What { joins, connects, starts } what;
     int rank;
-    int size = 0, device = 0;   // of one that joins
+    int size = 0; // of one that joins
+    Location location{};
     int source = 0, target = 0; // of the channel that it connects
     Kind kind = Kind::send;
     ncclDataType_t type = ncclUint8;
@@ -52,7 +53,7 @@ void replay(const std::shared_ptr<Clique> &clique, const Entry &entry,
             std::vector<unsigned char> data)
 {
     if (entry.what == Entry::joins) {
-        admit(*clique, entry.size, entry.rank, entry.device);
+        admit(*clique, entry.size, entry.rank, {entry.location.host, entry.location.device, false});
         clique->elsewhere++;
     } else if (entry.what == Entry::connects) {
         clique->connecting.emplace(entry.source, entry.target, entry.rank);
@@ -112,20 +113,30 @@ void publish_joining(const Communicator &communicator, const ncclUniqueId &id)
             violate("membership", "no process has made this id");
         std::thread(follow_journal, communicator.clique).detach();
     }
-    append(clique, {Entry::joins, communicator.rank, clique.size, communicator.device});
+    append(clique,
+           {Entry::joins, communicator.rank, clique.size, clique.locations[communicator.rank]});
 }
 
 void publish_connecting(const Communicator &communicator, int source, int target)
 {
-    append(*communicator.clique, {Entry::connects, communicator.rank, 0, 0, source, target});
+    append(*communicator.clique, {Entry::connects, communicator.rank, 0, {}, source, target});
 }
 
 void publish_start(const Operation &operation)
 {
     const Communicator &communicator = *operation.communicator;
     append(*communicator.clique,
-           {Entry::starts, communicator.rank, 0, 0, 0, 0, operation.kind, operation.type,
-            operation.peer, operation.count, operation.source().bytes},
+           {Entry::starts,
+            communicator.rank,
+            0,
+            {},
+            0,
+            0,
+            operation.kind,
+            operation.type,
+            operation.peer,
+            operation.count,
+            operation.source().bytes},
            operation.from);
 }
 

@@ -51,7 +51,6 @@ bool crashes(void (*body)())
 static void start_test()
 {
     unsetenv("CUDASIM");
-    unsetenv("CUDA_MODULE_LOADING");
     configure("violations=count");
 }
 

@@ -4,7 +4,9 @@
 #include <cublas_v2.h>
 #include <nccl.h>
 #include <set>
+#include <sys/wait.h>
 #include <thread>
+#include <unistd.h>
 
 namespace
 {
@@ -284,9 +286,10 @@ __global__ void do_nothing(int)
 
 START_TEST(nothing_may_wait_for_a_device_that_waits_for_a_peer)
 {
-    if (_i == 1)
-        setenv("CUDA_MODULE_LOADING", "EAGER", 1);
     const Team team = warm_team();
+    cudaFuncAttributes attributes;
+    if (_i == 1)
+        OK(cudaFuncGetAttributes(&attributes, do_nothing));
     void *data = on_device<char>(1);
     cublasHandle_t handle = nullptr;
     OK(cublasCreate(&handle));
@@ -305,6 +308,80 @@ START_TEST(nothing_may_wait_for_a_device_that_waits_for_a_peer)
     finish(team);
     OK(run(do_nothing, 1, 1, 0, 0));
     OK(cudaFree(data));
+}
+END_TEST
+
+START_TEST(nothing_may_wait_for_a_process_that_nccl_waits_for)
+{
+    const Team team = warm_team();
+    OK(cudaSetDevice(2));
+    cublasHandle_t blas = nullptr;
+    OK(cublasCreate(&blas));
+    OK(cublasSetStream(blas, new_stream()));
+    OK(cublasSetWorkspace(blas, on_device<char>(256), 256));
+    const double one = 1, *factor = on_device<double>(2);
+    double *product = on_device<double>(1);
+    const auto multiply = [&](int depth) {
+        return cublasDgemm(blas, CUBLAS_OP_T, CUBLAS_OP_N, 1, 1, depth, &one, factor, 2, factor, 2,
+                           &one, product, 1);
+    };
+    OK(multiply(1));
+    OK(team[0].settled(_i == 0 ? team[0].send(1) : team[0].sum(1)));
+    void *data = nullptr;
+    ASSERT_REFUSED(cudaMalloc(&data, 1), "device-wait");
+    ASSERT_REFUSED(run(do_nothing, 1, 1, 0, 0), "lazy-loading");
+    ASSERT_REFUSED(multiply(2), "lazy-loading");
+    OK(multiply(1));
+    OK(team[1].settled(_i == 0 ? team[1].receive(0) : team[1].sum(1)));
+    OK(multiply(2));
+    OK(cudaMalloc(&data, 1));
+}
+END_TEST
+
+START_TEST(a_buffered_send_is_delivered_by_finalize_and_lost_by_abort)
+{
+    const Team team = warm_team();
+    const Rank &a = team[0], &b = team[1];
+    configure("buffer=4");
+    OK(a.settled(a.send(1, 1, 3)));
+    OK(cudaStreamSynchronize(a.stream));
+    a.data[3] = -1;
+    ck_assert_int_eq(ncclCommFinalize(a.communicator), ncclInProgress);
+    for (int i = 0; i < 8; i++)
+        ck_assert_int_eq(state_of(a.communicator), ncclInProgress);
+    if (_i == 1)
+        OK(ncclCommAbort(a.communicator));
+    OK(b.settled(b.receive(0)));
+    if (_i == 1) {
+        ck_assert_int_eq(cudaStreamQuery(b.stream), cudaErrorNotReady);
+        return;
+    }
+    finish(team);
+    ck_assert_int_eq(b.data[8], 3);
+    ASSERT_REFUSED(a.send(1), "handle");
+    OK(ncclCommDestroy(a.communicator));
+}
+END_TEST
+
+// Two processes on device 0, with host ids that are equal and then different.
+START_TEST(processes_share_a_device_only_under_different_host_ids)
+{
+    OK(chdir(scratch_path(".")));
+    configure("journals=.");
+    ncclUniqueId id;
+    OK(ncclGetUniqueId(&id));
+    const pid_t child = fork();
+    setenv("NCCL_HOSTID", child == 0 && _i == 1 ? "second" : "first", 1);
+    ncclComm_t communicator = nullptr;
+    const ncclResult_t started = start(&communicator, 2, id, child == 0, 0);
+    const ncclResult_t result = settle(communicator, started);
+    if (child == 0)
+        _exit(0);
+    ck_assert_int_eq(waitpid(child, nullptr, 0), child);
+    if (_i == 0)
+        ASSERT_REFUSED(result, "membership");
+    else
+        OK(result);
 }
 END_TEST
 
@@ -364,6 +441,9 @@ void add_nccl_tests(TCase *tests)
     tcase_add_test(tests, misused_buffers_and_ranks_are_caught);
     tcase_add_test(tests, a_first_message_waits_on_the_host_for_its_peer);
     tcase_add_loop_test(tests, nothing_may_wait_for_a_device_that_waits_for_a_peer, 0, 2);
+    tcase_add_loop_test(tests, nothing_may_wait_for_a_process_that_nccl_waits_for, 0, 2);
+    tcase_add_loop_test(tests, a_buffered_send_is_delivered_by_finalize_and_lost_by_abort, 0, 2);
+    tcase_add_loop_test(tests, processes_share_a_device_only_under_different_host_ids, 0, 2);
     tcase_add_test(tests, work_with_a_dead_peer_ends_only_by_abort);
     tcase_add_test(tests, blocking_ranks_meet_as_threads);
 }

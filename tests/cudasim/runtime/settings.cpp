@@ -36,6 +36,8 @@ static bool set_one(const std::string &key, const std::string &value, Settings &
                                                           {"capability", &settings.capability},
                                                           {"processors", &settings.processors},
                                                           {"seed", &settings.seed},
+                                                          {"buffer", &settings.send_buffer},
+                                                          {"nccl_version", &settings.nccl_version},
                                                           {"fail_call", &settings.fail_call},
                                                           {"fail_launch", &settings.fail_launch},
                                                           {"kill_group", &settings.kill_group}};
@@ -51,6 +53,8 @@ static bool set_one(const std::string &key, const std::string &value, Settings &
         return choose(value, {"plain", "single", "fixed"}, settings.gemm);
     if (key == "driver")
         return choose(value, {"no", "yes"}, settings.driver);
+    if (key == "processes")
+        return choose(value, {"one", "per-device"}, settings.process_per_device);
     if (key == "nccl")
         return choose(value, {"parallel", "serial"}, settings.serial_nccl);
     if (key == "violations")

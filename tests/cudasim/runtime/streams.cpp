@@ -72,8 +72,22 @@ Stream &find_own_stream(const Call &call, cudaStream_t handle)
     return stream;
 }
 
+void require_no_half_launched_nccl(const Call &call, const char *rule)
+{
+    if (world().settings.process_per_device)
+        return;
+    for (const auto &[index, device] : world().devices) {
+        for (const Group *group : device.groups) {
+            if (group->awaits_this_process())
+                violate(rule, text("%s may wait for device %d, where %s waits for this process",
+                                   call.name, index, group->describe().c_str()));
+        }
+    }
+}
+
 void require_no_nccl(const Call &call, int device)
 {
+    require_no_half_launched_nccl(call, "device-wait");
     const auto &groups = world().devices[device].groups;
     if (!groups.empty())
         violate("device-wait", text("%s may wait for device %d, which has yet to finish %s",
@@ -106,7 +120,10 @@ void synchronize_device(Call &call, int device)
 void load_code(const Call &call, const void *kernel)
 {
     Device &device = current_device();
-    if (!world().eager_loading && !device.loaded.count(kernel) && !device.groups.empty())
+    if (device.loaded.count(kernel))
+        return;
+    require_no_half_launched_nccl(call, "lazy-loading");
+    if (!device.groups.empty())
         violate("lazy-loading", text("%s loads a kernel, which may wait for %s", call.name,
                                      device.groups.front()->describe().c_str()));
     device.loaded.insert(kernel);

@@ -28,6 +28,8 @@ struct Group {
     // The groups that must have started before this can end, and ended before it can start.
     virtual std::vector<const Group *> partners() const = 0;
     virtual std::vector<const Group *> predecessors() const = 0;
+    // Whether it needs work that a rank of this process has yet to queue.
+    virtual bool awaits_this_process() const = 0;
     virtual std::string describe() const = 0;
     bool done = false;
 };
@@ -73,7 +75,10 @@ void wait_until(Call &call, const std::function<bool()> &wanted);
 // The streams that have unfinished work.
 const std::vector<std::shared_ptr<Stream>> &busy_streams();
 
-// Refuses a call that may wait for the whole device while that has NCCL work.
+// Refuses a call that may wait for every device and hold up the process's launches meanwhile, if
+// NCCL work waits for one of those launches.
+void require_no_half_launched_nccl(const Call &call, const char *rule);
+// The same, and also while this device has any NCCL work.
 void require_no_nccl(const Call &call, int device);
 void synchronize_device(Call &call, int device);
 // Notes the first use of a kernel on the current device, which loads it.

@@ -99,18 +99,9 @@ static bool chosen_to_fail(const char *name)
     return chosen;
 }
 
-// The runtime reads its environment once, at the first call.
-static void start_runtime()
-{
-    const char *loading = getenv("CUDA_MODULE_LOADING");
-    world().eager_loading = loading && strcmp(loading, "EAGER") == 0;
-}
-
 cudaError_t enter(const char *name, Effect effect, const std::function<void(Call &)> &body)
 {
     Call call{name, Lock(world().mutex)};
-    static std::once_flag started;
-    std::call_once(started, start_runtime);
     try {
         if (caller().in_host_function)
             violate("host-function", text("a host function called %s", name));

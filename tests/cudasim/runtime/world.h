@@ -32,6 +32,9 @@ struct Settings {
     StreamOrder streams = StreamOrder::late;
     GemmMode gemm = GemmMode::plain;
     bool driver = true, serial_nccl = true, abort_on_violation = true;
+    int64_t nccl_version = -1; // of the library that is installed: 0 is none, and -1 the header's
+    bool process_per_device = false; // each device counts as that of another process
+    int64_t send_buffer = 0;         // the most bytes of a send that ends before its receive
     // Each of these counts from 1, and 0 is never.
     int64_t fail_call = 0, fail_launch = 0, kill_group = 0;
     std::string fail_name;
@@ -59,6 +62,7 @@ struct Device {
     size_t allocated = 0;
     bool in_host_function = false;
     std::set<const void *> loaded;               // kernels
+    std::set<std::vector<int64_t>> blas_shapes;  // whose cuBLAS kernels are loaded
     std::map<const void *, size_t> shared_limit; // kernels that opted in to more
     std::deque<const Group *> groups;            // unfinished NCCL work, in the order of issue
     std::thread::id nccl_thread;                 // the one that issued it
@@ -75,7 +79,6 @@ struct World {
     Random random{1};
     Counters counters;
     std::string violation;
-    bool eager_loading = false;
     std::map<int, Device> devices;
     std::map<uintptr_t, std::shared_ptr<Allocation>> allocations;
     std::map<const void *, std::shared_ptr<Stream>> streams;

@@ -1,4 +1,4 @@
-#include "mailboxes.cuh"
+#include "copy_communicator.cuh"
 
 #include "../kernels/operations.cuh"
 #include "device.cuh"
@@ -10,7 +10,7 @@
 namespace lks::gpu
 {
 
-struct Offer {
+struct PendingSend {
     Span span;
     int kind; /* of collective, or 0 in a transfer */
     SharedMark written;
@@ -20,23 +20,23 @@ struct Offer {
 struct Mailboxes {
     std::mutex mutex;
     std::condition_variable changed;
-    std::map<std::pair<int32_t, int32_t>, std::deque<std::shared_ptr<Offer>>> from_to;
+    std::map<std::pair<int32_t, int32_t>, std::deque<std::shared_ptr<PendingSend>>> from_to;
 };
 
-uint64_t PostOffice::new_ticket()
+uint64_t MailboxRegistry::new_key()
 {
     const std::lock_guard lock(mutex);
-    return tickets++;
+    return keys++;
 }
 
-std::shared_ptr<Mailboxes> PostOffice::find(uint64_t ticket)
+std::shared_ptr<Mailboxes> MailboxRegistry::find(uint64_t key)
 {
     const std::lock_guard lock(mutex);
     for (auto entry = open.begin(); entry != open.end();)
         entry = entry->second.expired() ? open.erase(entry) : std::next(entry);
-    std::shared_ptr<Mailboxes> found = open[ticket].lock();
+    std::shared_ptr<Mailboxes> found = open[key].lock();
     if (!found)
-        open[ticket] = found = std::make_shared<Mailboxes>();
+        open[key] = found = std::make_shared<Mailboxes>();
     return found;
 }
 
@@ -51,13 +51,15 @@ struct Group {
     std::vector<Message> messages;
 };
 
-class CopyLink final : public lks_communicator
+class CopyCommunicator final : public lks_communicator
 {
   public:
-    CopyLink(lks_device &device, uint64_t ticket, int32_t own_place, int32_t count, bool one_gpu)
+    CopyCommunicator(lks_device &device, uint64_t key, int32_t own_place, int32_t count,
+                     bool one_gpu)
         : lks_communicator(own_place, count), stream(device.communication),
-          boxes(device.port.post_office.find(ticket))
+          boxes(device.port.mailboxes.find(key))
     {
+        const Rendezvous::Pause pause(device.port.rendezvous);
         if (!one_gpu)
             staging.emplace(LKS_MEMORY_DEVICE, staging_bytes);
     }
@@ -119,7 +121,7 @@ class CopyLink final : public lks_communicator
     {
         const SharedMark written = std::make_shared<Mark>();
         written->record(stream.cuda());
-        std::vector<std::shared_ptr<Offer>> offers;
+        std::vector<std::shared_ptr<PendingSend>> sends;
         std::vector<Message> awaited;
         try {
             std::unique_lock lock(boxes->mutex);
@@ -128,26 +130,26 @@ class CopyLink final : public lks_communicator
                     awaited.push_back(message);
                     continue;
                 }
-                offers.emplace_back(new Offer{message.span, group.kind, written, {}});
-                boxes->from_to[{place, message.peer}].push_back(offers.back());
+                sends.emplace_back(new PendingSend{message.span, group.kind, written, {}});
+                boxes->from_to[{place, message.peer}].push_back(sends.back());
             }
             boxes->changed.notify_all();
-            while (!receive_offered(group, awaited)) {
-                boxes->changed.wait_for(lock, nap);
-                stream.attend();
+            while (!receive_pending(group, awaited)) {
+                boxes->changed.wait_for(lock, health_interval);
+                stream.check_health();
             }
             lock.unlock();
-            for (const auto &offer : offers)
-                stream.follow(offer->read);
+            for (const auto &send : sends)
+                stream.wait_for(send->read);
         } catch (...) {
-            withdraw(offers);
+            withdraw(sends);
             throw;
         }
     }
 
     /* In whatever order they come, so that transfers advance independently (PORT-21). True once
-     * all have. The lock is held, so a sender cannot withdraw an offer that is half taken. */
-    bool receive_offered(const Group &group, std::vector<Message> &awaited)
+     * all have. The lock is held, so a sender cannot withdraw a send that is half taken. */
+    bool receive_pending(const Group &group, std::vector<Message> &awaited)
     {
         for (auto message = awaited.begin(); message != awaited.end();) {
             auto &box = boxes->from_to[{message->peer, place}];
@@ -164,15 +166,15 @@ class CopyLink final : public lks_communicator
         return awaited.empty();
     }
 
-    void receive(const Group &group, const Message &message, Offer &offer)
+    void receive(const Group &group, const Message &message, PendingSend &send)
     {
-        const Span from = offer.span, to = message.span;
-        if (offer.kind != group.kind || from.type != to.type || from.count != to.count)
+        const Span from = send.span, to = message.span;
+        if (send.kind != group.kind || from.type != to.type || from.count != to.count)
             fail(LKS_BAD_INPUT,
                  "places %d and %d disagree on the kind, type or size of their work: %" PRId64
                  " elements were sent, and %" PRId64 " awaited",
                  message.peer, place, from.count, to.count);
-        stream.follow(*offer.written);
+        stream.wait_for(*send.written);
         if (!group.sums || message.peer == place) {
             copy_bytes(stream.cuda(), to.data, from.data, to.bytes());
         } else if (!staging) {
@@ -186,20 +188,20 @@ class CopyLink final : public lks_communicator
                            part.count);
             }
         }
-        offer.read.record(stream.cuda());
+        send.read.record(stream.cuda());
     }
 
     /* This rank's memory is about to go: no more reads may start, and the stream, which the device
      * drains as it stops, must outlast those that have. */
-    void withdraw(const std::vector<std::shared_ptr<Offer>> &offers)
+    void withdraw(const std::vector<std::shared_ptr<PendingSend>> &sends)
     {
         const std::lock_guard lock(boxes->mutex);
         for (auto &[ends, box] : boxes->from_to) {
             if (ends.first == place)
                 box.clear();
         }
-        for (const auto &offer : offers) {
-            if (cudaEvent_t read = offer->read.recorded(Clock::duration::zero()))
+        for (const auto &send : sends) {
+            if (cudaEvent_t read = send->read.recorded(Clock::duration::zero()))
                 (void)cudaStreamWaitEvent(stream.cuda(), read, 0);
         }
     }
@@ -211,10 +213,11 @@ class CopyLink final : public lks_communicator
 
 } // namespace
 
-std::unique_ptr<lks_communicator> link_by_copies(lks_device &device, uint64_t ticket, int32_t place,
-                                                 int32_t members, bool one_gpu)
+std::unique_ptr<lks_communicator> new_copy_communicator(lks_device &device, uint64_t key,
+                                                        int32_t place, int32_t members,
+                                                        bool one_gpu)
 {
-    return std::make_unique<CopyLink>(device, ticket, place, members, one_gpu);
+    return std::make_unique<CopyCommunicator>(device, key, place, members, one_gpu);
 }
 
 } // namespace lks::gpu
