@@ -234,7 +234,7 @@ static lks_status device_open(lks_port_state *layer, const lks_host *host, lks_d
     self->layer = (fallback *)layer;
     lks_reference_device_start(&self->for_launches, self->layer->reference, host);
     lks_reference_device_start(&self->for_messages, self->layer->reference, host);
-    const lks_status status = lks_staging_open(made, error);
+    const lks_status status = lks_staging_open(made, LKS_SMALL_WINDOW_BYTES, error);
     if (status == LKS_OK)
         *device = made;
     else

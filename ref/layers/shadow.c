@@ -1,120 +1,96 @@
-/* The shadow layer. A launch's inputs go to the host buffer before it runs, and its results after;
- * an task then runs the reference on those inputs and compares. Each launch is judged on what the
- * port really gave it, so the first to fail is the first wrong kernel. */
-#include "call_checks.h"
-#include "reference_device.h"
+/* The shadow layer, and its checks of launches and copies (PORT-36, PORT-49). Inputs go to the host
+ * buffer before the work runs, and results after; a host task then judges them. All work is judged
+ * on what the port really gave it, so the first to fail is the first that is wrong. */
+#include "shadow.h"
 
-#include <lockstep/compare.h>
+#include "call_checks.h"
+#include "shadow_device.h"
+#include "tolerance.h"
+
+#include <inttypes.h>
 #include <lockstep/operand.h>
-#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
-typedef struct shadow {
-    lks_layer layer;
-    const lks_port *reference;
-} shadow;
+/* ---- Findings ---- */
 
-typedef struct shadow_device {
-    lks_staging staging;
-    lks_reference_device reference_device;
-} shadow_device;
-
-enum { MOST_RESULTS = 3, STATS_OF_ATTENTION_GRAD = 5 };
-
-/* The port's results lie in the host buffer `work.bytes` past the reference's. */
-typedef struct check {
-    lks_host_launch work;
-    char spans[2 * LKS_LABEL_BYTES];
-    char results[MOST_RESULTS][LKS_LABEL_BYTES];
-} check;
-
-static bool is_result(const lks_operand *operand)
+lks_shadow_place lks_shadow_place_of(const lks_staged_stream *staged)
 {
-    return operand->type != LKS_NO_TYPE && (operand->access & LKS_WRITE);
-}
-
-/* Among the finite floats in the operand's span. */
-static double largest_magnitude(const lks_operand *operand, const unsigned char *host_buffer)
-{
-    if (operand->type != LKS_F32 && operand->type != LKS_BF16)
-        return 0;
-    const int64_t count =
-        (int64_t)(lks_operand_span_bytes(operand) / lks_type_bytes(operand->type));
-    double largest = 0;
-    for (int64_t i = 0; i < count; i++) {
-        const uint64_t bits = lks_element_bits(operand->type, host_buffer + operand->offset, i);
-        const double magnitude = fabs(lks_bits_value(operand->type, bits));
-        largest = isfinite(magnitude) && magnitude > largest ? magnitude : largest;
-    }
-    return largest;
-}
-
-static bool scales_with_first_input(lks_op op)
-{
-    return op == LKS_OP_EMBEDDING_GRAD_WEIGHT || op == LKS_OP_LINEAR_GRAD_INPUT ||
-           op == LKS_OP_LINEAR_GRAD_WEIGHT || op == LKS_OP_LINEAR_GRAD_BIAS ||
-           op == LKS_OP_RMSNORM_GRAD_INPUT || op == LKS_OP_RMSNORM_GRAD_WEIGHT ||
-           op == LKS_OP_ATTENTION_GRAD || op == LKS_OP_SWIGLU_GRAD;
-}
-
-/* PORT-37. A real run's gradients are far smaller than NUM-45's inputs, and some of its
- * activations far larger. */
-static double unit_of(const lks_launch *launch, const unsigned char *host_buffer)
-{
-    double unit = 1;
-    for (uint32_t i = 0; launch->profile == LKS_FAST && i < launch->operand_count; i++) {
-        const lks_operand *input = &launch->operands[i];
-        if (input->access != LKS_READ || !lks_operand_is_dense(input) ||
-            (launch->op == LKS_OP_ATTENTION_GRAD && i == STATS_OF_ATTENTION_GRAD))
-            continue;
-        const double scale = largest_magnitude(input, host_buffer) / 2;
-        unit *= i == 0 && scales_with_first_input(launch->op) ? scale : fmax(scale, 1);
-    }
-    return unit;
+    lks_shadow_place place;
+    lks_staged_stream_spans(staged, place.spans, sizeof place.spans);
+    return place;
 }
 
 /* The engine labels a segment with its action and its module: "2B5 model.layers.3". */
-static void prefix_place(const check *self, lks_error *error)
+static void explain_innermost(const char *spans, char *text, size_t capacity)
 {
-    const char *innermost = self->spans;
-    for (const char *at = self->spans; *at; at++)
-        innermost = at[0] == '>' && at[1] == ' ' ? at + 2 : innermost;
-    char *kind = NULL, *module = NULL, detail[sizeof self->spans + 80] = "";
+    const char *innermost = spans;
+    for (const char *at = strstr(spans, "> "); at; at = strstr(innermost, "> "))
+        innermost = at + 2;
+    char *kind = NULL, *module = NULL;
     const long stage = strtol(innermost, &kind, 10);
     const long microbatch = kind > innermost && *kind ? strtol(kind + 1, &module, 10) : 0;
     if (module && module > kind + 1 && *module == ' ')
-        (void)snprintf(detail, sizeof detail, " (stage %ld, microbatch %ld, module %s)", stage,
-                       microbatch, module + 1);
-    lks_error_prefix(error, "shadow: %s is wrong on stream %s%s%s%s",
-                     lks_launch_name(&self->work.launch), self->work.task.staged->name,
-                     self->spans[0] ? ", in " : "", self->spans, detail);
+        (void)snprintf(text, capacity, " (stage %ld, microbatch %ld, module %s)", stage, microbatch,
+                       module + 1);
 }
 
-static lks_status run_check(lks_host_task *task, unsigned char *host_buffer, lks_error *error)
+lks_status lks_shadow_reject(const lks_host_task *task, const char *work,
+                             const lks_shadow_place *place, lks_error *error)
 {
-    const check *self = (const check *)task;
-    const lks_launch *launch = &self->work.launch;
-    LKS_TRY(lks_host_launch_run(task, host_buffer, error));
-    const double unit = unit_of(launch, host_buffer);
-    for (uint32_t i = 0, result = 0; i < launch->operand_count; i++) {
-        const lks_operand *operand = &launch->operands[i];
-        if (!is_result(operand))
-            continue;
-        const unsigned char *expected = host_buffer + operand->offset;
-        const double largest =
-            launch->profile == LKS_FAST ? largest_magnitude(operand, host_buffer) : 0;
-        lks_comparison comparison = {.type = operand->type,
-                                     .allowed = lks_launch_allowance(launch, i, largest, unit)};
-        lks_compare_more(&comparison, expected + self->work.bytes, expected,
-                         lks_operand_elements(operand));
-        if (lks_compare_verdict(&comparison, self->results[result++], operand->shape, operand->rank,
-                                error) != LKS_OK) {
-            prefix_place(self, error);
-            return LKS_REJECTED;
-        }
+    const lks_shadow_device *device = (const lks_shadow_device *)task->staged->device;
+    char explained[sizeof place->spans + 80] = "";
+    explain_innermost(place->spans, explained, sizeof explained);
+    lks_error_prefix(error, "shadow: %s is wrong on stream %s%s%s%s", work, task->staged->name,
+                     place->spans[0] ? ", in " : "", place->spans, explained);
+    if (!atomic_exchange(&device->layer->found, true)) {
+        device->layer->finder = device->host->rank;
+        device->layer->finding = *error;
     }
-    return LKS_OK;
+    return LKS_REJECTED;
+}
+
+bool lks_shadow_finding(const lks_port *shadow, int32_t *rank, lks_error *finding)
+{
+    const lks_shadow *self = (const lks_shadow *)shadow->state;
+    if (!self->found)
+        return false;
+    *rank = self->finder;
+    *finding = self->finding;
+    return true;
+}
+
+/* ---- Launches ---- */
+
+/* The host buffer has three parts of `work.bytes`: the reference's launch, the port's results, and
+ * what was accumulated into, as it was. */
+typedef struct launch_check {
+    lks_host_launch work;
+    lks_shadow_place place;
+    char names[LKS_MAX_OPERANDS][LKS_LABEL_BYTES];
+} launch_check;
+
+static lks_status check_launch(lks_host_task *task, unsigned char *host_buffer, lks_error *error)
+{
+    launch_check *self = (launch_check *)task;
+    const lks_launch *launch = &self->work.launch;
+    const lks_shadow_device *device = (const lks_shadow_device *)task->staged->device;
+    lks_finished_launch finished = {.launch = launch, .features = device->layer->features};
+    for (uint32_t i = 0; i < launch->operand_count; i++) {
+        const lks_operand *operand = &launch->operands[i];
+        unsigned char *own = host_buffer + operand->offset;
+        finished.before[i] = finished.expected[i] = own;
+        finished.got[i] = own + self->work.bytes;
+        if (operand->access == LKS_ACCUMULATE && launch->profile == LKS_FAST)
+            finished.before[i] =
+                memcpy(own + 2 * self->work.bytes, own, lks_operand_span_bytes(operand));
+    }
+    LKS_TRY(lks_host_launch_run(task, host_buffer, error));
+    const lks_status status = lks_launch_judge(&finished, error);
+    if (status != LKS_REJECTED)
+        return status;
+    return lks_shadow_reject(task, lks_launch_name(launch), &self->place, error);
 }
 
 static lks_status launch_watched(lks_staged_stream *staged, const lks_launch *launch,
@@ -132,40 +108,111 @@ static lks_status launch(lks_device *device, lks_stream *stream, const lks_launc
     lks_staged_stream *staged = NULL;
     lks_host_launch *work = NULL;
     LKS_TRY(lks_staged_stream_of(device, stream, &staged, error));
-    LKS_TRY(lks_host_launch_new(&((shadow_device *)device)->reference_device, launch, sizeof(check),
-                                &work, error));
+    LKS_TRY(lks_host_launch_new(&((lks_shadow_device *)device)->reference_device, launch,
+                                sizeof(launch_check), &work, error));
     const lks_status status = launch_watched(staged, launch, work, error);
     if (status != LKS_OK) {
         free(work);
         return status;
     }
-    check *self = (check *)work;
-    work->task.run = run_check;
-    work->task.host_bytes = 2 * work->bytes;
-    lks_staged_stream_spans(staged, self->spans, sizeof self->spans);
-    for (uint32_t i = 0, result = 0; i < launch->operand_count; i++) {
-        if (is_result(&launch->operands[i]))
-            (void)snprintf(self->results[result++], LKS_LABEL_BYTES, "%s",
-                           lks_tensor_name(&launch->operands[i]));
+    launch_check *self = (launch_check *)work;
+    work->task.run = check_launch;
+    work->task.host_bytes = 3 * work->bytes;
+    self->place = lks_shadow_place_of(staged);
+    for (uint32_t i = 0; i < launch->operand_count; i++) {
+        if (launch->operands[i].type == LKS_NO_TYPE || !(launch->operands[i].access & LKS_WRITE))
+            continue;
+        (void)snprintf(self->names[i], LKS_LABEL_BYTES, "%s",
+                       lks_tensor_name(&launch->operands[i]));
+        work->operands[i].name = self->names[i];
     }
     return lks_staging_queue(staged, &work->task, error);
 }
 
+/* ---- Copies ---- */
+
+bool lks_shadow_can_stage(const lks_operand *operand)
+{
+    return lks_operand_span_bytes(operand) != UINT64_MAX && lks_operand_is_dense(operand);
+}
+
+lks_status lks_shadow_download(lks_staged_stream *staged, const lks_operand *operand,
+                               uint64_t offset, lks_error *error)
+{
+    lks_operand placed = lks_host_buffer_place(operand, &offset);
+    placed.access = LKS_READ;
+    return lks_staging_download(staged, (lks_placed_operands){operand, &placed, 1}, LKS_READ, 0,
+                                error);
+}
+
+/* The host buffer has the source, and then the destination. */
+typedef struct copy_check {
+    lks_host_task task;
+    lks_shadow_place place;
+    char from[LKS_LABEL_BYTES], to[LKS_LABEL_BYTES];
+} copy_check;
+
+/* NOLINTNEXTLINE(readability-non-const-parameter): a task's signature */
+static lks_status check_copy(lks_host_task *task, unsigned char *host_buffer, lks_error *error)
+{
+    const copy_check *self = (const copy_check *)task;
+    const uint64_t bytes = task->host_bytes / 2;
+    const unsigned char *from = host_buffer, *to = host_buffer + bytes;
+    if (memcmp(from, to, bytes) == 0)
+        return LKS_OK;
+    uint64_t first = 0;
+    while (from[first] == to[first])
+        first++;
+    lks_error_set(error, "byte %" PRIu64 " of %" PRIu64 " is 0x%02x in %s, but was 0x%02x in %s",
+                  first, bytes, to[first], self->to, from[first], self->from);
+    return lks_shadow_reject(task, "copy", &self->place, error);
+}
+
+static lks_status copy(lks_device *device, lks_stream *stream, const lks_operand *from,
+                       const lks_operand *to, lks_error *error)
+{
+    const uint64_t bytes = lks_operand_span_bytes(from);
+    if (!lks_shadow_can_stage(from) || !lks_shadow_can_stage(to) ||
+        bytes != lks_operand_span_bytes(to))
+        return LKS_INNER(device, copy, stream, from, to, error);
+    lks_staged_stream *staged = NULL;
+    LKS_TRY(lks_staged_stream_of(device, stream, &staged, error));
+    LKS_TRY(lks_shadow_download(staged, from, 0, error));
+    LKS_TRY(LKS_INNER(device, copy, stream, from, to, error));
+    LKS_TRY(lks_shadow_download(staged, to, bytes, error));
+    copy_check *check = calloc(1, sizeof *check);
+    if (!check)
+        return lks_fail_memory(error);
+    check->task = (lks_host_task){.run = check_copy, .host_bytes = 2 * bytes};
+    check->place = lks_shadow_place_of(staged);
+    (void)snprintf(check->from, sizeof check->from, "%s", lks_tensor_name(from));
+    (void)snprintf(check->to, sizeof check->to, "%s", lks_tensor_name(to));
+    return lks_staging_queue(staged, &check->task, error);
+}
+
+/* ---- The layer ---- */
+
 static void device_close(lks_device *device)
 {
+    lks_shadow_device *self = (lks_shadow_device *)device;
     lks_staging_close(device);
-    lks_reference_device_close(&((shadow_device *)device)->reference_device);
-    free(device);
+    lks_shadow_messages_close(self);
+    lks_reference_device_close(&self->reference_device);
+    free(self);
 }
 
 static lks_status device_open(lks_port_state *layer, const lks_host *host, lks_device **device,
                               lks_error *error)
 {
     lks_device *made = NULL;
-    LKS_TRY(lks_layer_device_open(layer, host, sizeof(shadow_device), &made, error));
-    lks_reference_device_start(&((shadow_device *)made)->reference_device,
-                               ((shadow *)layer)->reference, host);
-    const lks_status status = lks_staging_open(made, error);
+    LKS_TRY(lks_layer_device_open(layer, host, sizeof(lks_shadow_device), &made, error));
+    lks_shadow_device *self = (lks_shadow_device *)made;
+    self->layer = (lks_shadow *)layer;
+    self->host = host;
+    lks_reference_device_start(&self->reference_device, self->layer->reference, host);
+    lks_status status = lks_staging_open(made, LKS_LARGE_WINDOW_BYTES, error);
+    if (status == LKS_OK)
+        status = lks_shadow_messages_open(self, error);
     if (status == LKS_OK)
         *device = made;
     else
@@ -176,13 +223,17 @@ static lks_status device_open(lks_port_state *layer, const lks_host *host, lks_d
 lks_status lks_layer_shadow(const lks_port *inner, const lks_port *reference, lks_port **port,
                             lks_error *error)
 {
-    LKS_TRY(lks_layer_open(inner, sizeof(shadow), port, error));
-    ((shadow *)(*port)->state)->reference = reference;
+    LKS_TRY(lks_layer_open(inner, sizeof(lks_shadow), port, error));
+    lks_shadow *self = (lks_shadow *)(*port)->state;
+    self->reference = reference;
+    self->features = lks_port_features(inner);
     lks_port_table *table = &(*port)->table;
     table->device_open = device_open;
     table->device_close = device_close;
     table->stream_open = lks_staging_stream_open;
     table->annotate = lks_staging_annotate;
     table->launch = launch;
+    table->copy = copy;
+    lks_shadow_watch_messages(table);
     return LKS_OK;
 }

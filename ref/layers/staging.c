@@ -7,14 +7,15 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { WINDOW_BYTES = 32 << 10, HOST_BUFFER_ALIGNMENT = 256 };
+enum { HOST_BUFFER_ALIGNMENT = 256 };
 
 /* ---- Streams ---- */
 
-lks_status lks_staging_open(lks_device *device, lks_error *error)
+lks_status lks_staging_open(lks_device *device, uint64_t window_bytes, lks_error *error)
 {
     lks_staging *staging = (lks_staging *)device;
-    return LKS_INNER(device, allocate, LKS_MEMORY_LOCKED, LKS_STAGING_STREAMS * WINDOW_BYTES,
+    staging->window_bytes = window_bytes;
+    return LKS_INNER(device, allocate, LKS_MEMORY_LOCKED, LKS_STAGING_STREAMS * window_bytes,
                      &staging->windows, error);
 }
 
@@ -62,9 +63,10 @@ lks_status lks_staging_stream_open(lks_device *device, const char *name, lks_str
         return lks_fail_memory(error);
     const lks_operand windows = {.buffer = staging->windows, .name = "a layer's window"};
     staged->device = device;
+    staged->index = staging->stream_count;
     staged->stream = *stream;
-    staged->window =
-        bytes_of(&windows, staging->stream_count * WINDOW_BYTES, WINDOW_BYTES, LKS_ACCUMULATE);
+    staged->window = bytes_of(&windows, staging->stream_count * staging->window_bytes,
+                              staging->window_bytes, LKS_ACCUMULATE);
     (void)snprintf(staged->name, sizeof staged->name, "%s", name ? name : "unnamed");
     staging->streams[staging->stream_count++] = staged;
     return LKS_OK;
@@ -219,8 +221,9 @@ static lks_status move_operands(lks_staged_stream *staged, lks_placed_operands m
             end = (int64_t)(placed->offset + span_of(placed));
         }
     }
-    for (; first < end; first += WINDOW_BYTES) {
-        const int64_t count = lks_min(end - first, WINDOW_BYTES);
+    const int64_t window_bytes = staged->window.shape[0];
+    for (; first < end; first += window_bytes) {
+        const int64_t count = lks_min(end - first, window_bytes);
         if (to_host)
             LKS_TRY(copy_pieces(staged, moved, access, first, first + count, true, error));
         LKS_TRY(queue_chunk(staged, (uint64_t)first + shift, (uint64_t)count, to_host, error));

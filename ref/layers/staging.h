@@ -14,6 +14,10 @@
 
 enum { LKS_STAGING_STREAMS = 40, LKS_STAGING_SPANS = 8, LKS_LABEL_BYTES = 120 };
 
+/* Each stream has a window. A layer that moves every tensor needs large ones, to keep its copies
+ * few, and one that seldom moves any should not lock much memory. */
+enum { LKS_SMALL_WINDOW_BYTES = 32 << 10, LKS_LARGE_WINDOW_BYTES = 256 << 10 };
+
 typedef struct lks_staged_stream lks_staged_stream;
 
 /* The head of one calloc'd piece of host work. */
@@ -31,6 +35,7 @@ typedef struct lks_host_task {
 struct lks_staged_stream {
     lks_device *device; /* the layer's */
     lks_stream *stream;
+    uint32_t index; /* among the device's streams */
     lks_operand window;
     lks_host_task *first, *last;
     char name[LKS_LABEL_BYTES], spans[LKS_STAGING_SPANS][LKS_LABEL_BYTES];
@@ -44,12 +49,13 @@ struct lks_staged_stream {
 typedef struct lks_staging {
     lks_layer_device inner;
     lks_buffer *windows;
+    uint64_t window_bytes;
     lks_staged_stream *streams[LKS_STAGING_STREAMS];
     uint32_t stream_count;
 } lks_staging;
 
 /* For a device from lks_layer_device_open, which the caller closes if this fails. */
-lks_status lks_staging_open(lks_device *device, lks_error *error);
+lks_status lks_staging_open(lks_device *device, uint64_t window_bytes, lks_error *error);
 /* Closes the inner device and frees what staging holds, but not the layer's device. */
 void lks_staging_close(lks_device *device);
 /* These replace the table's functions. */

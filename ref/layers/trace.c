@@ -30,7 +30,7 @@ static lks_status device_open(lks_port_state *layer, const lks_host *host, lks_d
     lks_trace_device *self = (lks_trace_device *)made;
     lks_status status = LKS_INNER(self, event_open, &self->drained, error);
     if (status == LKS_OK && ((lks_trace *)layer)->has_digests)
-        status = lks_staging_open(made, error);
+        status = lks_staging_open(made, LKS_SMALL_WINDOW_BYTES, error);
     if (status == LKS_OK) {
         self->timeline = calloc(1, sizeof *self->timeline);
         status = self->timeline ? LKS_OK : lks_fail_memory(error);

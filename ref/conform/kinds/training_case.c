@@ -136,6 +136,8 @@ static lks_status take_steps(const training *t, lks_engine *engine, lks_error *e
         lks_input inputs[2];
         lks_step_result result = {.size = sizeof result};
         const lks_batch batch = batch_of(t, step, 0, inputs);
+        if (lks_engine_host(engine)->rank == 0)
+            t->trial->step = step;
         const lks_status status = t->evaluates ? lks_engine_evaluate(engine, &batch, &result, error)
                                                : train_step(t, engine, step, &result, error);
         if (status != LKS_OK) {

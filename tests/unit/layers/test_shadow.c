@@ -9,7 +9,7 @@
 #include <math.h>
 
 /* More than one load of a staging's window. */
-enum { LONG = 20011 };
+enum { LONG = 70001 };
 
 static void run_shadowed(void (*body)(rig *), const void *context)
 {
@@ -30,8 +30,8 @@ static const struct wrong_kernel {
     {"3 steps", "update layers.3", "compute, in 3 steps > update layers.3: y["},
     {"a > b", "12", "compute, in a > b > 12: y["},
     {NULL, NULL,
-     "accumulate is wrong on stream compute: y[20010] is 0x40400001 (3.00000024), "
-     "expected 0x40400000 (3), 1 ulp apart; 1 of 20011 elements is wrong"}};
+     "accumulate is wrong on stream compute: y[70000] is 0x40400001 (3.00000024), "
+     "expected 0x40400000 (3), 1 ulp apart; 1 of 70001 elements is wrong"}};
 
 static void go_wrong_the_second_time(rig *on)
 {
@@ -65,9 +65,9 @@ END_TEST
 static const struct fast_case {
     float dy, flaw;
     lks_status verdict;
-} fast_cases[] = {{4, 0x1p-13F, LKS_OK},        {4, 0x1p-12F, LKS_REJECTED},
-                  {0x1p-20F, 0x1p-35F, LKS_OK}, {0x1p-20F, 0x1p-34F, LKS_REJECTED},
-                  {4, NAN, LKS_REJECTED},       {INFINITY, 1, LKS_OK}};
+} fast_cases[] = {{4.1F, 0x1p-14F, LKS_OK},  {4.1F, 0x1p-13F, LKS_REJECTED},
+                  {1e-8F, 0x1p-43F, LKS_OK}, {1e-8F, 0x1p-41F, LKS_REJECTED},
+                  {4, NAN, LKS_REJECTED},    {INFINITY, 1, LKS_OK}};
 
 static void sum_a_column(rig *on)
 {
