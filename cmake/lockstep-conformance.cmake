@@ -1,9 +1,12 @@
 # lockstep_add_conformance_tests(NAME PORT port [QUICK] [ARGUMENTS flag...])
 #
-# Adds the conformance suite to CTest, with the label "conformance": a test NAME.CHAPTER for each
-# chapter, or with QUICK the one test NAME.quick. `port` is a library's target, its path, cpu or
-# cuda. ARGUMENTS go to `lockstep conform`. Each test leaves TEST.xml and TEST.html in the current
-# binary folder.
+# Adds the conformance suite to CTest, with the label "conformance". A test NAME.CHAPTER has each
+# chapter's small cases. NAME.large.1 and NAME.large.2 share the cases that have a cost, so that no
+# more than two of those hold memory at once. If ARGUMENTS select cases, the chapters' tests have all
+# that they select. With QUICK there is only the test NAME.quick.
+#
+# `port` is a library's target, its path, cpu or cuda. ARGUMENTS go to `lockstep conform`. Each test
+# leaves TEST.xml and TEST.html in the current binary folder.
 function(lockstep_add_conformance_tests name)
   cmake_parse_arguments(PARSE_ARGV 1 ARG "QUICK" "PORT" "ARGUMENTS")
   if(NOT ARG_PORT OR ARG_UNPARSED_ARGUMENTS)
@@ -13,18 +16,29 @@ function(lockstep_add_conformance_tests name)
   if(TARGET ${ARG_PORT})
     set(ARG_PORT $<TARGET_FILE:${ARG_PORT}>)
   endif()
-  set(parts port numerics initialisation training execution shapes sharding offloading schedules)
+  set(flags --port ${ARG_PORT} ${ARG_ARGUMENTS})
   if(ARG_QUICK)
-    set(parts quick)
+    _lockstep_add_conformance_test(${name}.quick --quick ${flags})
+    return()
   endif()
-  foreach(part IN LISTS parts)
-    set(selection --filter ${part})
-    if(ARG_QUICK)
-      set(selection --quick)
-    endif()
-    add_test(NAME ${name}.${part}
-      COMMAND lockstep::program conform --port ${ARG_PORT} ${selection} ${ARG_ARGUMENTS}
-              --junit ${name}.${part}.xml --html ${name}.${part}.html)
-    set_tests_properties(${name}.${part} PROPERTIES LABELS conformance)
+  set(small)
+  if(NOT ARG_ARGUMENTS MATCHES "(^|;)--(quick|filter|max-cost|spec|fixtures)(=|;|$)")
+    set(small --max-cost 0)
+    foreach(part 1 2)
+      _lockstep_add_conformance_test(${name}.large.${part} --min-cost 1 --part ${part},2 ${flags})
+      # They start first, and never beside the same part for another port.
+      set_tests_properties(${name}.large.${part} PROPERTIES
+        COST 100 RESOURCE_LOCK lockstep_large_${part})
+    endforeach()
+  endif()
+  foreach(chapter
+      port numerics initialisation training execution shapes sharding offloading schedules)
+    _lockstep_add_conformance_test(${name}.${chapter} --filter ${chapter} ${small} ${flags})
   endforeach()
+endfunction()
+
+function(_lockstep_add_conformance_test test)
+  add_test(NAME ${test}
+    COMMAND lockstep::program conform ${ARGN} --junit ${test}.xml --html ${test}.html)
+  set_tests_properties(${test} PROPERTIES LABELS conformance)
 endfunction()

@@ -3,6 +3,7 @@
 
 #include "case_watch.h"
 #include "commands.h"
+#include "conform_job.h"
 #include "conform_replay.h"
 #include "conform_view.h"
 #include "processes.h"
@@ -17,16 +18,21 @@
 #include <string.h>
 #include <unistd.h>
 
+enum { MOST_FLAG_GROUPS = 16, USUAL_PROCESSES = 8 };
+
 typedef struct conform_flags {
+    lks_options training; /* first, since train's flags fill it */
+    lks_conform_job job;
     const char *fixtures, *spec, *port, *results, *junit, *html;
     lks_flag_texts filters, port_options, features;
-    int numerics, mpi;
+    int numerics, transport;
     int64_t max_ranks;
-    double timeout, max_cost;
+    double timeout, max_cost, min_cost;
+    lks_flag_numbers part;
     bool quick, list, json, stop, in_process;
     int count;
     char *const *words;
-    lks_mpi *processes; /* once `mpi` has been opened */
+    lks_mpi *processes; /* NULL where the ranks are threads */
 } conform_flags;
 
 #define AT(field) offsetof(conform_flags, field)
@@ -53,10 +59,9 @@ static const lks_flag subject[] = {
      0},
     {"results", LKS_FLAG_TEXT, AT(results), "DIR",
      "in place of a port, judge what another program made of `lockstep fixtures export`", 0, 0},
-    {"transport", LKS_FLAG_CHOICE, AT(mpi), "threads|mpi",
-     "a rank is a thread, or a process that mpirun or srun starts (threads)", 0, 0},
-    {"max-ranks", LKS_FLAG_INTEGER, AT(max_ranks), "N", "skip the cases that need more ranks", 1,
-     4096},
+    {"transport", LKS_FLAG_CHOICE, AT(transport), LKS_TRANSPORTS, LKS_TRANSPORTS_HELP, 0, 0},
+    {"max-ranks", LKS_FLAG_INTEGER, AT(max_ranks), "N",
+     "skip the cases that need more ranks; --transport processes starts so many (8)", 1, 4096},
     {"timeout", LKS_FLAG_REAL, AT(timeout), "SECONDS",
      "fail a case that takes longer (60); a costly one gets more", 0.001, 1e6},
     {"stop-at-first-failure", LKS_FLAG_SWITCH, AT(stop), NULL, "run nothing after a failure", 0, 0},
@@ -71,6 +76,19 @@ static const lks_flag reports[] = {
     {"html", LKS_FLAG_TEXT, AT(html), "FILE", "also write one HTML page", 0, 0},
     {0}};
 
+static const lks_flag splitting[] = {
+    {"min-cost", LKS_FLAG_REAL, AT(min_cost), "N", "leave out the cases that cost less", 0, 9e18},
+    {"part", LKS_FLAG_INTEGERS, AT(part), "K,N",
+     "deal the selected cases to N parts, and take part K", 1, 1e6},
+    {0}};
+
+static const lks_flag one_job[] = {
+    {"model", LKS_FLAG_TEXT, AT(training.model), "PATH",
+     "in place of the suite, each distinct launch and message of the job that train would run, at "
+     "its real size. It takes train's flags, and needs no weights or data",
+     0, 0},
+    {0}};
+
 static const lks_flag exporting[] = {{"feature", LKS_FLAG_TEXTS, AT(features), "NAME",
                                       "also the cases of this feature, such as fused; repeatable",
                                       0, 0},
@@ -81,13 +99,18 @@ static const lks_syntax conform_syntax = {
     "Usage: lockstep conform [FLAGS]\n\n"
     "Runs the conformance suite in every profile that the port declares. The status is 0 if\n"
     "something ran, and nothing selected failed, was skipped or fell back.\n",
-    (const lks_flag_group[]){
-        {"What is tested", subject}, {"Which cases", selection}, {"Reports", reports}, {0}},
+    (const lks_flag_group[]){{"What is tested", subject},
+                             {"Which cases", selection},
+                             {"Splitting a run", splitting},
+                             {"One job", one_job},
+                             {"Reports", reports},
+                             {0}},
     0,
     "  lockstep conform --quick\n"
     "  lockstep conform --port ./vendor.so --html report.html\n"
     "  lockstep conform --port ./vendor.so --filter 'numerics/attention*' --numerics fast\n"
     "  mpirun -n 8 lockstep conform --port ./vendor.so --transport mpi\n"
+    "  lockstep conform --port ./vendor.so --model MODEL --seq-len 8192 --dtype bf16 --dp 8\n"
     "  lockstep conform --results results\n"};
 
 static const lks_syntax fixtures_syntax = {
@@ -134,19 +157,29 @@ static bool can_write(const char *path)
     return access(folder, W_OK) == 0;
 }
 
-static int check_flags(void *context)
+static int prepare(void *context)
 {
-    const conform_flags *flags = context;
+    conform_flags *flags = context;
     if (flags->results && (flags->port || flags->port_options.count > 0))
         return lks_complain(LKS_EXIT_BAD_INPUT, "--results judges files and opens no port: leave "
                                                 "out --port and --port-option");
+    const lks_flag_numbers *part = &flags->part;
+    if (part->count > 0 && (part->count != 2 || part->at[0] > part->at[1]))
+        return lks_complain(LKS_EXIT_BAD_INPUT,
+                            "--part takes a part and the number of parts, such as 1,2");
     const char *const paths[] = {flags->junit, flags->html};
     for (size_t i = 0; i < 2 && lks_processes_leads(flags->processes); i++) {
         if (paths[i] && !can_write(paths[i]))
             return lks_complain(LKS_EXIT_BAD_INPUT,
                                 "cannot write %s: its folder is missing or not writable", paths[i]);
     }
-    return LKS_EXIT_OK;
+    if (!flags->training.model)
+        return LKS_EXIT_OK;
+    if (flags->fixtures)
+        return lks_complain(LKS_EXIT_BAD_INPUT,
+                            "--model makes its own cases: leave out --fixtures");
+    flags->training.numerics = flags->numerics == LKS_FAST;
+    return lks_conform_job_make(&flags->training, &flags->job);
 }
 
 typedef struct outcome {
@@ -197,14 +230,19 @@ static lks_status make_report(const conform_flags *flags, lks_conform_options *o
 static int run_suite(const conform_flags *flags)
 {
     char path[PATH_MAX];
-    const int mpi_ranks = flags->processes ? lks_mpi_ranks(flags->processes) : 0;
+    const int mpi_ranks =
+        flags->transport == LKS_TRANSPORT_MPI ? lks_mpi_ranks(flags->processes) : 0;
     char *command = lks_conform_replay(flags->count, flags->words, false, mpi_ranks);
     char *whole_command = lks_conform_replay(flags->count, flags->words, true, mpi_ranks);
     outcome run = {flags, .view.json = flags->json};
     lks_conform_options options = selection_of(flags, path);
+    lks_conform_job_use(&flags->job, &options);
     options.port = flags->port;
     options.settings = flags->port_options.at;
     options.setting_count = flags->port_options.count;
+    options.min_cost = (int64_t)flags->min_cost;
+    options.part = (int32_t)flags->part.at[0] - 1;
+    options.parts = (int32_t)flags->part.at[1];
     options.results = flags->results;
     options.max_ranks = (int32_t)flags->max_ranks;
     options.timeout_ms = (uint32_t)ceil(flags->timeout * 1000);
@@ -228,23 +266,53 @@ static int run_suite(const conform_flags *flags)
     return exit_status;
 }
 
+static int run_process(lks_mpi *processes, void *context)
+{
+    conform_flags *flags = context;
+    flags->processes = processes;
+    int exit_status = lks_processes_each(processes, prepare, flags);
+    if (exit_status == LKS_EXIT_OK)
+        exit_status = run_suite(flags);
+    lks_conform_job_free(&flags->job);
+    return exit_status;
+}
+
+static bool names_a_model(int count, char *const *words)
+{
+    bool named = false;
+    for (int i = 0; i < count; i++)
+        named |= strcmp(words[i], "--model") == 0 || strncmp(words[i], "--model=", 8) == 0;
+    return named;
+}
+
+/* With --model, train's flags follow the command's own, which keep their meaning. */
+static bool parse(conform_flags *flags, int *exit_status)
+{
+    lks_flag_group groups[MOST_FLAG_GROUPS] = {{0}};
+    size_t count = 0;
+    for (const lks_flag_group *own = conform_syntax.groups; own->flags; own++)
+        groups[count++] = *own;
+    if (names_a_model(flags->count, flags->words)) {
+        for (const lks_flag_group *more = lks_options_flags(); more->flags; more++)
+            groups[count++] = *more;
+    }
+    lks_syntax syntax = conform_syntax;
+    syntax.groups = groups;
+    lks_options_default(LKS_PLAN, &flags->training);
+    return lks_flags_parse(&syntax, flags->count, flags->words, flags, &flags->training.arguments,
+                           exit_status);
+}
+
 int lks_command_conform(int count, char *const *words)
 {
     conform_flags flags = {.numerics = -1, .max_cost = -1, .count = count, .words = words};
-    lks_arguments arguments;
     int exit_status = LKS_EXIT_OK;
-    if (!lks_flags_parse(&conform_syntax, count, words, &flags, &arguments, &exit_status))
+    if (!parse(&flags, &exit_status))
         return exit_status;
-    if (flags.mpi && flags.list)
-        return lks_complain(LKS_EXIT_BAD_INPUT, "--list runs nothing: leave out --transport mpi");
-    if (flags.mpi)
-        exit_status = lks_processes_open(&flags.processes, "conform");
-    if (exit_status == LKS_EXIT_OK)
-        exit_status = lks_processes_each(flags.processes, check_flags, &flags);
-    if (exit_status == LKS_EXIT_OK)
-        exit_status = run_suite(&flags);
-    lks_mpi_close(flags.processes);
-    return exit_status;
+    if (flags.transport != LKS_TRANSPORT_THREADS && flags.list)
+        return lks_complain(LKS_EXIT_BAD_INPUT, "--list runs nothing: leave out --transport");
+    const int32_t ranks = flags.max_ranks ? (int32_t)flags.max_ranks : USUAL_PROCESSES;
+    return lks_processes_run((lks_transport)flags.transport, ranks, "conform", run_process, &flags);
 }
 
 static int add_feature(const char *name, uint64_t *features)

@@ -8,8 +8,14 @@
 #include <string.h>
 
 static const char *const reporting[] = {"--json", "--junit", "--html", "--in-process", NULL};
-static const char *const selecting[] = {
-    "--numerics", "--quick", "--filter", "--max-cost", "--stop-at-first-failure", NULL};
+static const char *const selecting[] = {"--numerics",
+                                        "--quick",
+                                        "--filter",
+                                        "--max-cost",
+                                        "--min-cost",
+                                        "--part",
+                                        "--stop-at-first-failure",
+                                        NULL};
 
 static bool is_among(const char *word, const char *const *flags)
 {

@@ -16,6 +16,15 @@ static const char *join_rules(lks_suite *suite, const json_t *rules)
     return lks_suite_text(suite, joined.message);
 }
 
+static bool is_selected(lks_suite *suite, const lks_case *what)
+{
+    const lks_conform_options *options = &suite->options;
+    if (!lks_selection_takes(&suite->selection, what, LKS_CASE_ANY) ||
+        what->cost < options->min_cost)
+        return false;
+    return options->parts <= 1 || suite->dealt++ % options->parts == options->part;
+}
+
 static void add_results(lks_suite *suite, const lks_case *what, lks_case_result result)
 {
     const lks_case_details details = {.cost = what->cost,
@@ -25,30 +34,42 @@ static void add_results(lks_suite *suite, const lks_case *what, lks_case_result 
     result.rules = join_rules(suite, json_object_get(what->description, "rules"));
     result.ranks = what->ranks;
     for (result.profile = 0; result.profile < LKS_CASE_PROFILES; result.profile++) {
-        if (!what->in_profile[result.profile] || suite->selection.without[result.profile])
-            continue;
-        if (!lks_selection_takes(&suite->selection, what, result.profile)) {
-            suite->partial = true;
-            continue;
+        if (what->in_profile[result.profile] && !suite->selection.without[result.profile]) {
+            (void)LKS_PUSH(&suite->pool, &suite->cases, what);
+            (void)LKS_PUSH(&suite->pool, &suite->results, &result);
+            (void)LKS_PUSH(&suite->pool, &suite->details, &details);
         }
-        (void)LKS_PUSH(&suite->pool, &suite->cases, what);
-        (void)LKS_PUSH(&suite->pool, &suite->results, &result);
-        (void)LKS_PUSH(&suite->pool, &suite->details, &details);
     }
 }
 
-/* `names` is an object with a key for each case so far. It keeps a suite from growing beyond its
- * files, by listing one of them many times. */
-static lks_status read_case(json_t *names, const json_t *description, lks_case *what,
-                            lks_error *error)
+lks_case_result lks_suite_begin_section(lks_suite *suite, const char *section)
 {
-    LKS_TRY(lks_case_read(description, what, error));
-    if (json_object_get(names, what->name))
-        return lks_fail(error, LKS_BAD_INPUT, "there is a case called %s already", what->name);
-    return json_object_set_new(names, what->name, json_null()) ? lks_fail_memory(error) : LKS_OK;
+    const char *name = lks_suite_text(suite, section);
+    const char *chapter = lks_pool_print(&suite->pool, "%.*s", (int)strcspn(name, "/"), name);
+    return (lks_case_result){.chapter = chapter, .section = name, .message = "", .replay = ""};
 }
 
-static lks_status read_lines(lks_suite *suite, json_t *names, lks_bytes text, lks_case_result blank,
+/* Unique names also keep a suite from growing beyond its files, by listing one many times. */
+lks_status lks_suite_add_case(lks_suite *suite, const json_t *description, lks_case_result blank,
+                              lks_error *error)
+{
+    lks_case what;
+    LKS_TRY(lks_case_read(description, &what, error));
+    if (json_object_get(suite->names, what.name))
+        return lks_fail(error, LKS_BAD_INPUT, "there is a case called %s already", what.name);
+    if (json_object_set_new(suite->names, what.name, json_null()) != 0)
+        return lks_fail_memory(error);
+    what.spec = suite->spec;
+    if (what.since > suite->spec)
+        return LKS_OK;
+    if (is_selected(suite, &what))
+        add_results(suite, &what, blank);
+    else
+        suite->partial = true;
+    return LKS_OK;
+}
+
+static lks_status read_lines(lks_suite *suite, lks_bytes text, lks_case_result blank,
                              lks_error *error)
 {
     int64_t number = 1;
@@ -63,33 +84,25 @@ static lks_status read_lines(lks_suite *suite, json_t *names, lks_bytes text, lk
         LKS_TRY(lks_json_parse(whole, number, 0, &description, error));
         if (json_array_append_new(suite->kept, description) != 0)
             return lks_fail_memory(error);
-        lks_case what;
-        const lks_status status = read_case(names, description, &what, error);
+        const lks_status status = lks_suite_add_case(suite, description, blank, error);
         if (status != LKS_OK) {
             lks_error_prefix(error, "line %d", (int)number);
             return status;
         }
-        what.spec = suite->spec;
-        if (what.since <= suite->spec)
-            add_results(suite, &what, blank);
     }
     return LKS_OK;
 }
 
-static lks_status read_section(lks_suite *suite, json_t *names, const char *section,
-                               lks_error *error)
+static lks_status read_section(lks_suite *suite, const char *section, lks_error *error)
 {
-    lks_case_result blank = {
-        .section = lks_suite_text(suite, section), .message = "", .replay = ""};
-    blank.chapter =
-        lks_pool_print(&suite->pool, "%.*s", (int)strcspn(blank.section, "/"), blank.section);
+    const lks_case_result blank = lks_suite_begin_section(suite, section);
     const char *path =
         lks_pool_print(&suite->pool, "%s/%s.jsonl", suite->options.fixtures, section);
     LKS_TRY(lks_fault_report(&suite->fault, error));
     lks_pool passing = {0};
     lks_bytes text;
     lks_status status = lks_file_load(&passing, path, LKS_JSON_LIMIT, &text, error);
-    if (status == LKS_OK && (status = read_lines(suite, names, text, blank, error)) != LKS_OK)
+    if (status == LKS_OK && (status = read_lines(suite, text, blank, error)) != LKS_OK)
         lks_error_prefix(error, "%s", path);
     lks_pool_free(&passing);
     return status;
@@ -100,7 +113,7 @@ static lks_status read_index(lks_suite *suite, lks_error *error)
     if (!suite->options.fixtures)
         return lks_fail(error, LKS_BAD_INPUT, "name the folder of the fixtures");
     const char *path = lks_pool_print(&suite->pool, "%s/suite.json", suite->options.fixtures);
-    if (!path || !suite->kept)
+    if (!path)
         return lks_fail_memory(error);
     json_t *index = NULL;
     LKS_TRY(lks_json_read(path, &index, error));
@@ -125,9 +138,6 @@ static lks_status read_index(lks_suite *suite, lks_error *error)
 lks_status lks_suite_select(lks_suite *suite, lks_error *error)
 {
     const json_t *sections = suite->sections;
-    json_t *names = json_object();
-    if (json_array_append_new(suite->kept, names) != 0)
-        return lks_fail_memory(error);
     for (size_t i = 0; i < json_array_size(sections); i++) {
         const char *section = json_string_value(json_array_get(sections, i));
         if (!section)
@@ -135,7 +145,7 @@ lks_status lks_suite_select(lks_suite *suite, lks_error *error)
                             suite->options.fixtures, i + 1);
         /* The others are not even read, so that a replay starts at once. */
         if (lks_selection_may_take(&suite->selection, section))
-            LKS_TRY(read_section(suite, names, section, error));
+            LKS_TRY(read_section(suite, section, error));
     }
     return lks_fault_report(&suite->fault, error);
 }
@@ -154,7 +164,10 @@ lks_status lks_suite_open(const lks_conform_options *options, lks_suite **loaded
     suite->spec = LKS_SPEC_NEWEST;
     suite->selection = lks_selection_of(&suite->options);
     suite->partial = suite->selection.quick || suite->selection.filters.count > 0;
-    return read_index(suite, error);
+    suite->names = json_object();
+    if (json_array_append_new(suite->kept, suite->names) != 0)
+        return lks_fail_memory(error);
+    return suite->options.job ? LKS_OK : read_index(suite, error);
 }
 
 void lks_report_free(lks_report *report)

@@ -6,11 +6,10 @@
 /* A bf16 run has float32 launches and messages too, but not all of them, and no float32 model. */
 static bool has_its_type(const lks_case *what, const bool supports[2])
 {
+    const bool needs_f32 = what->needs_f32 && what->spec != LKS_SPEC_1_0;
     if (what->compute_type != LKS_F32)
-        return supports[1];
-    const bool needs_f32 =
-        what->kind == lks_training_kind() || (what->needs_f32 && what->spec != LKS_SPEC_1_0);
-    return supports[0] || !needs_f32;
+        return supports[1] && (supports[0] || !needs_f32);
+    return supports[0] || !(needs_f32 || what->kind == lks_training_kind());
 }
 
 static bool is_claimed(const lks_suite *suite, size_t index, const lks_claim *claim)

@@ -89,7 +89,7 @@ lks_verdict lks_diagnose_refusal(lks_worker *worker, lks_refusal refusal, lks_an
                   "too large for the device, which cannot hold %" PRIu64 " bytes of %s memory",
                   refusal.device_bytes, kind);
     if (refusal.device_bytes > LEAST_DEVICE_BYTES)
-        return LKS_NOT_APPLICABLE;
+        return worker->suite->options.job ? LKS_SKIPPED : LKS_NOT_APPLICABLE;
     lks_error_append(&answer->cause, "; every device must hold 64 MiB");
     return LKS_SKIPPED;
 }

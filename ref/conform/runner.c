@@ -66,10 +66,32 @@ static void count_hang(runner *r, size_t index)
         lks_suite_settle(suite, i, LKS_SKIPPED, "three cases of its section have hung", 0);
 }
 
-static lks_status take_claim(lks_suite *suite, const lks_answer *opened, lks_error *error)
+/* A port that is to blame for not opening fails its cases. Any other cause ends the run. */
+static lks_status check_opening(lks_suite *suite, const lks_answer *opened, lks_error *error)
 {
     if (opened->status != LKS_OK && opened->status != LKS_FAILED)
         return lks_fail(error, opened->status, "%s", lks_suite_text(suite, opened->cause.message));
+    return LKS_OK;
+}
+
+lks_status lks_suite_ask_features(lks_suite *suite, bool here, uint64_t *features, lks_error *error)
+{
+    lks_answer opened;
+    if (here) {
+        lks_worker worker;
+        lks_worker_open(&worker, suite, &opened);
+        lks_worker_close(&worker);
+    } else {
+        LKS_TRY(lks_child_ask(&(lks_child){.suite = suite}, LKS_CHILD_OPEN_PORT, 0, true, &opened,
+                              error));
+    }
+    *features = opened.features;
+    return check_opening(suite, &opened, error);
+}
+
+static lks_status take_claim(lks_suite *suite, const lks_answer *opened, lks_error *error)
+{
+    LKS_TRY(check_opening(suite, opened, error));
     /* A port that does not open has claimed nothing less than everything. */
     lks_claim claim = {.supports = {{true, true}, {true, true}}, .features = opened->features};
     if (opened->status == LKS_OK)
@@ -160,11 +182,16 @@ static void describe_run(const runner *r)
     report->fell_back = lks_suite_text(suite, names.message);
     if (!report->device[0])
         report->device = describe_host(suite);
-    lks_suite_remark(suite,
-                     "A library port runs under Lockstep's engine, so a pass certifies the port on "
-                     "the port cases. The engine cases say nothing of any other engine.");
+    if (suite->options.job)
+        lks_suite_remark(
+            suite,
+            "These are the launches and messages of one job, each checked alone at its real size.");
+    else
+        lks_suite_remark(
+            suite, "A library port runs under Lockstep's engine, so a pass certifies the port on "
+                   "the port cases. The engine cases say nothing of any other engine.");
     if (suite->processes)
-        lks_suite_remark(suite, "Its ranks were processes over MPI.");
+        lks_suite_remark(suite, "Its ranks were processes.");
     if (report->too_large > 0)
         lks_suite_remark(suite,
                          "The device cannot hold %" PRIu64 " bytes, so a pass says nothing of work "

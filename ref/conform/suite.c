@@ -1,6 +1,7 @@
 /* Verdicts, and the report that they add up to (CNF-15 to CNF-17). */
 #include "suite.h"
 
+#include "job_cases.h"
 #include "process_group.h"
 
 #include <math.h>
@@ -186,12 +187,26 @@ void lks_suite_tally(lks_suite *suite)
     report->complete = !suite->partial && report->total.count[LKS_NOT_RUN] == 0;
 }
 
-static lks_status load(const lks_conform_options *options, lks_suite **loaded, lks_error *error)
+static lks_status load(const lks_conform_options *options, bool over_processes, lks_suite **loaded,
+                       lks_error *error)
 {
     LKS_TRY(lks_suite_open(options, loaded, error));
-    if ((*loaded)->options.results)
-        LKS_TRY(lks_suite_read_declaration(*loaded, error));
-    return lks_suite_select(*loaded, error);
+    lks_suite *suite = *loaded;
+    const lks_conform_options *given = &suite->options;
+    if (!given->job) {
+        if (given->results)
+            LKS_TRY(lks_suite_read_declaration(suite, error));
+        return lks_suite_select(suite, error);
+    }
+    if (given->results || given->quick || given->spec)
+        return lks_fail(error, LKS_BAD_INPUT,
+                        "a job's cases run on a port, by the newest spec, and none is quick: "
+                        "leave out --results, --spec and --quick");
+    if (!given->batch || !given->adamw)
+        return lks_fail(error, LKS_BAD_INPUT, "a job's cases need `batch` and `adamw` too");
+    uint64_t features = 0;
+    LKS_TRY(lks_suite_ask_features(suite, over_processes || given->in_process, &features, error));
+    return lks_suite_select_job(suite, features, error);
 }
 
 static lks_status hand_over(lks_suite *suite, lks_status status, lks_report **report,
@@ -211,7 +226,7 @@ lks_status lks_conform_list(const lks_conform_options *options, lks_report **rep
                             lks_error *error)
 {
     lks_suite *suite = NULL;
-    const lks_status status = load(options, &suite, error);
+    const lks_status status = load(options, false, &suite, error);
     return hand_over(suite, status, report, error);
 }
 
@@ -220,7 +235,7 @@ static lks_status run_suite(const lks_conform_options *options, lks_process_grou
 {
     const double start = lks_suite_clock();
     lks_suite *suite = NULL;
-    lks_status status = load(options, &suite, error);
+    lks_status status = load(options, processes != NULL, &suite, error);
     if (processes && status == LKS_OK && suite->options.results)
         status = lks_fail(error, LKS_BAD_INPUT, "results are judged by one process, without MPI");
     if (processes)

@@ -12,10 +12,12 @@ typedef struct lks_suite {
     lks_pool pool;
     json_t *kept;             /* an array that owns the descriptions */
     const json_t *sections;   /* of suite.json */
+    json_t *names;            /* an object with a key for each case so far */
     json_t *declaration;      /* results.json, or NULL */
     lks_spec spec;            /* of the results if they declare one, and else of the fixtures */
     lks_selection selection;  /* of the options */
     lks_selection exported;   /* as results.json gives it */
+    int32_t dealt;            /* to the parts so far */
     bool partial;             /* whether one of those leaves out cases that would certify */
     LKS_LIST(lks_case) cases; /* one for each result */
     LKS_LIST(lks_case_result) results;
@@ -25,10 +27,15 @@ typedef struct lks_suite {
     bool stopped;
 } lks_suite;
 
-/* Reads suite.json. Free the suite with lks_report_free, even on failure. */
+/* Reads suite.json, unless there is a job. Free the suite with lks_report_free, even on failure. */
 lks_status lks_suite_open(const lks_conform_options *options, lks_suite **loaded, lks_error *error);
 /* Reads the cases that the options select. */
 lks_status lks_suite_select(lks_suite *suite, lks_error *error);
+/* What the results of a section start as. */
+lks_case_result lks_suite_begin_section(lks_suite *suite, const char *section);
+/* Adds a case in each profile that is selected. The description must be one of `kept`. */
+lks_status lks_suite_add_case(lks_suite *suite, const json_t *description, lks_case_result blank,
+                              lks_error *error);
 /* The first case from `index` on that is still to run, or the count of all. */
 size_t lks_suite_next(const lks_suite *suite, size_t index);
 /* The profile that a result's case runs in. */
@@ -56,6 +63,11 @@ double lks_suite_clock(void);
 
 /* Reads results.json, before the cases: it says which of them count. */
 lks_status lks_suite_read_declaration(lks_suite *suite, lks_error *error);
+
+/* The bits of lks_feature that the port declares, or 0 if it fails to open. It is asked `here`, or
+ * else in a forked process. */
+lks_status lks_suite_ask_features(lks_suite *suite, bool here, uint64_t *features,
+                                  lks_error *error);
 
 /* The two ways in. */
 lks_status lks_suite_run_port(lks_suite *suite, lks_error *error);

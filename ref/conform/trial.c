@@ -7,8 +7,6 @@
 #include <lockstep/operations.h>
 #include <string.h>
 
-enum { MOST_RANKS = 64 };
-
 /* A name is also a relative path in an export, and a filter that selects the case. */
 static bool is_plain(const char *name)
 {
@@ -40,7 +38,7 @@ lks_status lks_case_read(const json_t *description, lks_case *read, lks_error *e
         .tests_engine = lks_field_choice(&fault, description, "tests", "port|engine") == 1,
         .quick = lks_field_flag(description, "quick"),
         .compute_type = lks_field_type(&fault, description, "dtype"),
-        .ranks = (int32_t)lks_field_count(&fault, description, "ranks", MOST_RANKS, 1),
+        .ranks = (int32_t)lks_field_count(&fault, description, "ranks", LKS_CASE_MOST_RANKS, 1),
         .seed = (uint64_t)lks_field_count(&fault, description, "seed", INT64_MAX, 0),
         .cost = lks_field_count(&fault, description, "cost", INT64_MAX, 0),
         .since = (lks_spec)lks_field_choice(&fault, description, "since", LKS_SPEC_NAMES),

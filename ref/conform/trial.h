@@ -7,6 +7,8 @@
 
 #include <lockstep/conform.h>
 
+enum { LKS_CASE_MOST_RANKS = 64 };
+
 typedef struct lks_case_kind lks_case_kind;
 
 /* What every case has. It borrows its description. */

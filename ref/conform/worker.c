@@ -32,12 +32,12 @@ static lks_status open_port(lks_worker *worker, size_t setting_count, lks_error 
 }
 
 /* LKS_BAD_INPUT if the user is to blame for a port that did not open, and LKS_FAILED if it is. */
-static lks_status blame(lks_worker *worker)
+static lks_status blame(lks_worker *worker, lks_status opened)
 {
     const lks_conform_options *given = &worker->suite->options;
     lks_error ignored;
     if (!given->table && !(given->port && lks_path_exists(given->port)))
-        return LKS_BAD_INPUT;
+        return opened == LKS_NO_MEMORY ? opened : LKS_BAD_INPUT;
     return given->setting_count > 0 && open_port(worker, 0, &ignored) == LKS_OK ? LKS_BAD_INPUT
                                                                                 : LKS_FAILED;
 }
@@ -49,14 +49,15 @@ void lks_worker_open(lks_worker *worker, const lks_suite *suite, lks_answer *ans
     worker->suite = suite;
     pthread_mutex_init(&worker->lock, NULL);
     answer->status = lks_references_open(&worker->references, &answer->cause);
-    if (answer->status == LKS_OK &&
-        open_port(worker, suite->options.setting_count, &answer->cause) != LKS_OK)
-        answer->status = blame(worker);
+    if (answer->status == LKS_OK) {
+        const lks_status opened = open_port(worker, suite->options.setting_count, &answer->cause);
+        answer->status = opened == LKS_OK ? LKS_OK : blame(worker, opened);
+    }
     if (answer->status == LKS_OK)
         answer->status = lks_memory_watch_open(worker->port, &worker->watched, &answer->cause);
     if (answer->status == LKS_OK)
-        answer->status =
-            lks_layer_fallback(worker->watched, worker->references.tuned, &worker->helped, &answer->cause);
+        answer->status = lks_layer_fallback(worker->watched, worker->references.tuned,
+                                            &worker->helped, &answer->cause);
     if (answer->status != LKS_OK) {
         answer->verdict = LKS_WRONG;
         answer->unsound = true;
@@ -111,7 +112,7 @@ static lks_verdict examine(lks_worker *worker, lks_trial *trial, lks_answer *ans
         return lks_diagnose_refusal(worker, refusal, answer);
     if (!lks_process_group_leads(worker->suite->processes))
         return status == LKS_OK ? LKS_PASSED : LKS_WRONG;
-    if (status == LKS_OK)
+    if (status == LKS_OK && !trial->what->kind->checks_itself)
         status = lks_trial_judge(trial, reference, &answer->cause);
     if (trial->what->kind == lks_training_kind() &&
         (status == LKS_REJECTED || status == LKS_NOT_FINITE))

@@ -3,6 +3,7 @@
 #ifndef LOCKSTEP_CONFORM_H
 #define LOCKSTEP_CONFORM_H
 
+#include <lockstep/engine.h>
 #include <lockstep/job.h>
 #include <lockstep/runtime.h>
 #include <lockstep/version.h>
@@ -121,10 +122,18 @@ typedef struct lks_conform_options {
     void (*detailed_starting)(void *context, const lks_case_result *result,
                               const lks_case_details *details);
     int64_t max_cost; /* leave out the cases that cost more; 0 is no limit */
+    int64_t min_cost; /* and those that cost less */
+    /* The selected cases are dealt in turn to `parts` parts, and only `part`, from 0, is taken. */
+    int32_t part, parts;
     const char *spec; /* an earlier version to take the cases and tolerances of, such as "1.0" */
     /* The command that repeats this whole run, for a failure that needs it. May be NULL. */
     const char *whole_command;
     uint64_t features; /* an export also has the cases of these bits of lks_feature */
+    /* With a job, its distinct launches and messages are the cases, and no fixtures are read
+     * (CNF-31). As in a plan, the batch needs no data. */
+    const lks_job *job;
+    const lks_batch *batch;
+    const lks_adamw *adamw;
 } lks_conform_options;
 
 /* LKS_OK means that there is a report, whatever its verdict. Unless `in_process` is set the port is

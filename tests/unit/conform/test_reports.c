@@ -199,7 +199,7 @@ END_TEST
 START_TEST(bad_input_is_refused)
 {
     static const char *const commands[][2] = {
-        {"conform --transport mpi --list", "leave out --transport mpi"},
+        {"conform --transport mpi --list", "leave out --transport"},
         {"conform --results . --port cpu", "opens no port"},
         {"conform --results . --port-option a=1", "opens no port"},
         {"conform --html no/r.html", "cannot write no/r.html"},

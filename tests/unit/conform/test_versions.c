@@ -92,8 +92,22 @@ START_TEST(a_costly_case_may_be_left_out_and_gets_more_time)
 }
 END_TEST
 
+/* CNF-25 */
+START_TEST(the_costly_cases_can_be_dealt_to_parts)
+{
+    own_fixtures("{'name':'a','cost':5," TABLE "}\n{'name':'b'," TABLE "}\n"
+                 "{'name':'c','cost':5," TABLE "}\n{'name':'d','cost':6," TABLE "}");
+    const char *costly = "conform --fixtures own --list --min-cost 5 --part";
+    ck_assert_str_eq(run_lockstep("%s 1,2", costly).out, "a\nd\n");
+    ck_assert_str_eq(run_lockstep("%s 2,2", costly).out, "c\n");
+    assert_refused(run_lockstep("%s 3,2", costly), "such as 1,2");
+    assert_refused(run_lockstep("%s 3", costly), "such as 1,2");
+}
+END_TEST
+
 void add_tests(TCase *tests)
 {
+    tcase_add_test(tests, the_costly_cases_can_be_dealt_to_parts);
     tcase_add_loop_test(tests, fixtures_and_results_of_1_0_are_judged_as_1_0, 0, 2);
     tcase_add_test(tests, todays_fixtures_still_hold_the_suite_of_1_0);
     tcase_add_test(tests, an_earlier_version_may_be_asked_for);
