@@ -75,17 +75,18 @@ if(PROJECT_IS_TOP_LEVEL)
   include(cmake/deb.cmake)
 endif()
 
+# The vendor's template, built by its own list. It compiles ref/plain a second time, optimised in
+# every build, so it stays out of the count of that folder's coverage.
+function(lks_add_sample_port)
+  string(REPLACE "--coverage" "" CMAKE_C_FLAGS "${CMAKE_C_FLAGS}")
+  string(APPEND CMAKE_C_FLAGS " -O3")
+  set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/ports)
+  add_subdirectory(docs/sample_port)
+  target_link_libraries(sample_common PUBLIC lks_warnings)
+endfunction()
+
 if(PROJECT_IS_TOP_LEVEL OR LKS_TESTS)
-  # The vendor's template, built here as it is outside: with and without float64.
-  file(GLOB sample_sources CONFIGURE_DEPENDS docs/sample_port/*.c)
-  foreach(name sample sample_fast)
-    add_library(${name} MODULE ${sample_sources})
-    set_target_properties(${name} PROPERTIES
-      PREFIX "" LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/ports)
-    target_compile_definitions(${name} PRIVATE SAMPLE_EXACT=$<STREQUAL:${name},sample>)
-    target_compile_options(${name} PRIVATE -O2)
-    target_link_libraries(${name} PRIVATE lks_spec lks_warnings Threads::Threads m)
-  endforeach()
+  lks_add_sample_port()
   add_library(one_kernel MODULE docs/example/one_kernel.c)
   target_link_libraries(one_kernel PRIVATE lks_spec lks_warnings)
 endif()

@@ -22,6 +22,8 @@ target_compile_definitions(lockstep_cli PRIVATE LKS_INSTALLED_FIXTURES="${bin_to
 install(FILES README.md DESTINATION ${data})
 install(DIRECTORY docs fixtures spec DESTINATION ${data}
   REGEX "/fixtures/checkpoints$|/(example|sample_port)/build$" EXCLUDE)
+# The sample port builds these.
+install(DIRECTORY ref/plain DESTINATION ${data}/ref)
 install(FILES ref/tokenizer/make_tokens.py ref/tokenizer/requirements.txt
   DESTINATION ${data}/ref/tokenizer)
 

@@ -92,7 +92,7 @@ lks_status sample_transfer(lks_device *device, lks_stream *stream, lks_communica
         const lks_operand *operand = &transfers[i].operand;
         const bool sends = operand->access == LKS_READ;
         add_parcel(work, communicator, transfers[i].peer,
-                   (lks_parcel){.bytes = bytes_of(operand),
+                   (lks_parcel){.bytes = lks_operand_span_bytes(operand),
                                 .from = sends ? address_of(operand) : NULL,
                                 .to = sends ? NULL : address_of(operand)});
     }
@@ -123,7 +123,8 @@ static void add_i64(void *to, const void *from, uint64_t bytes)
 /* The member's share of a whole tensor, as `bytes` at `to`. */
 static lks_parcel part_of(const lks_operand *whole, const lks_communicator *group, int32_t place)
 {
-    const uint64_t size = lks_type_bytes(whole->type), count = (uint64_t)elements_of(whole);
+    const uint64_t size = lks_type_bytes(whole->type),
+                   count = (uint64_t)lks_operand_elements(whole);
     const uint64_t first = count * (uint64_t)place / (uint64_t)group->count;
     const uint64_t end = count * (uint64_t)(place + 1) / (uint64_t)group->count;
     return (lks_parcel){.to = address_of(whole) + first * size, .bytes = (end - first) * size};
@@ -178,6 +179,9 @@ lks_status sample_collective(lks_device *device, lks_stream *stream, lks_communi
         return gather(stream, communicator, address_of(from), to, error);
     if (kind == LKS_REDUCE_SCATTER)
         return reduce(stream, communicator, from, address_of(to), error);
+    if (kind != LKS_ALL_REDUCE) /* PORT-48 */
+        return FAIL(error, LKS_BAD_INPUT, "%d is not a collective that the sample port knows",
+                    (int)kind);
     void *mine = part_of(to, communicator, communicator->place).to;
     const lks_status status = reduce(stream, communicator, from, mine, error);
     return status == LKS_OK ? gather(stream, communicator, mine, to, error) : status;

@@ -28,8 +28,16 @@ static void close_port(lks_port_state *port)
 static bool supports(const lks_port_state *port, lks_profile profile, lks_type compute_type)
 {
     (void)port;
-    return (profile == LKS_FAST || (SAMPLE_EXACT && profile == LKS_EXACT)) &&
+    return ((profile == LKS_EXACT && this_variant.exact) ||
+            (profile == LKS_FAST && this_variant.fast)) &&
            (compute_type == LKS_F32 || compute_type == LKS_BF16);
+}
+
+/* PORT-48. The engine and the suite give a port only the operations of the features it declares. */
+static uint64_t features(const lks_port_state *port)
+{
+    (void)port;
+    return this_variant.features;
 }
 
 /* ---- Memory ---- */
@@ -48,7 +56,9 @@ void *new_handle(handle **list, size_t bytes)
 static lks_status allocate(lks_device *device, lks_memory memory, uint64_t bytes,
                            lks_buffer **buffer, lks_error *error)
 {
-    (void)memory;
+    if (memory != LKS_MEMORY_DEVICE && memory != LKS_MEMORY_LOCKED && memory != LKS_MEMORY_PAGEABLE)
+        return FAIL(error, LKS_BAD_INPUT, "%d is not a kind of memory that the sample port knows",
+                    (int)memory);
     const uint64_t capacity = (uint64_t)1 << 39;
     unsigned char *data =
         bytes < capacity ? aligned_alloc(ALIGNMENT, (bytes / ALIGNMENT + 1) * ALIGNMENT) : NULL;
@@ -146,7 +156,8 @@ static lks_status copy(lks_device *device, lks_stream *stream, const lks_operand
     copy_job *work = calloc(1, sizeof *work);
     if (!work)
         return FAIL(error, LKS_NO_MEMORY, "no room to queue a copy");
-    *work = (copy_job){{.run = run_copy}, address_of(from), address_of(to), bytes_of(from)};
+    *work = (copy_job){
+        {.run = run_copy}, address_of(from), address_of(to), lks_operand_span_bytes(from)};
     enqueue(stream, &work->head);
     return LKS_OK;
 }
@@ -196,7 +207,7 @@ const lks_port_table *lks_port_v1(void)
     static const lks_port_table table = {
         .size = sizeof table,
         .version = LKS_PORT_VERSION,
-        .name = SAMPLE_EXACT ? "sample" : "sample without float64",
+        .name = variant_name,
         .open = open_port,
         .close = close_port,
         .supports = supports,
@@ -219,6 +230,7 @@ const lks_port_table *lks_port_v1(void)
         .warm_up = sample_warm_up,
         .transfer = sample_transfer,
         .collective = sample_collective,
+        .features = features,
     };
     return &table;
 }

@@ -3,12 +3,21 @@
 #ifndef SAMPLE_H
 #define SAMPLE_H
 
-#include <lockstep/port.h>
+#include <lockstep/operand.h>
 #include <pthread.h>
 #include <stdio.h>
 
 #define FAIL(error, status, ...)                                                                   \
     ((void)snprintf((error)->message, sizeof(error)->message, __VA_ARGS__), (status))
+
+/* What differs between the ports built from these files. One file of sums/ defines both. */
+typedef struct variant {
+    const struct lks_arithmetic *exact, *fast; /* NULL for a profile that it lacks */
+    uint64_t features;                         /* bits of lks_feature */
+} variant;
+
+extern const variant this_variant;
+extern const char variant_name[];
 
 /* Every handle starts with this, so that closing the device can free them all. */
 typedef struct handle {
@@ -65,19 +74,6 @@ static inline unsigned char *address_of(const lks_operand *operand)
     return operand->type == LKS_NO_TYPE ? NULL : operand->buffer->data + operand->offset;
 }
 
-static inline int64_t elements_of(const lks_operand *operand)
-{
-    int64_t count = 1;
-    for (uint32_t axis = 0; axis < operand->rank; axis++)
-        count *= operand->shape[axis];
-    return count;
-}
-
-static inline uint64_t bytes_of(const lks_operand *dense)
-{
-    return (uint64_t)elements_of(dense) * lks_type_bytes(dense->type);
-}
-
 /* port.c: zeroed memory that the device frees, or NULL. */
 void *new_handle(handle **list, size_t bytes);
 
@@ -89,7 +85,7 @@ bool has_passed(lks_device *device, moment when);
 void stop_streams(lks_device *device);
 void free_streams(lks_device *device);
 
-/* The table's functions, from streams.c, kernels.c and communication.c. */
+/* The table's functions, from streams.c, launch.c and communication.c. */
 lks_status sample_stream_open(lks_device *device, const char *name, lks_stream **stream,
                               lks_error *error);
 lks_status sample_event_open(lks_device *device, lks_event **event, lks_error *error);

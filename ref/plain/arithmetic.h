@@ -70,6 +70,13 @@ static inline lks_matrix lks_float_lines(const float *data, int64_t stride)
     return (lks_matrix){data, LKS_F32, stride, 1};
 }
 
+/* An argument of `dot` as a matrix of one line. */
+static inline lks_matrix lks_line_or_ones(const float *x)
+{
+    static const float one = 1;
+    return x ? (lks_matrix){x, LKS_F32, 0, 1} : (lks_matrix){&one, LKS_F32, 0, 0};
+}
+
 /* The part of a matrix from a line and a depth onwards. */
 static inline lks_matrix lks_matrix_from(lks_matrix matrix, int64_t line, int64_t depth)
 {
@@ -89,6 +96,12 @@ static inline float lks_matrix_element(lks_matrix matrix, int64_t place)
 {
     return matrix.type == LKS_BF16 ? lks_bf16_to_float(((const uint16_t *)matrix.data)[place])
                                    : ((const float *)matrix.data)[place];
+}
+
+/* Element k of the first line. */
+static inline float lks_line_element(lks_matrix line, int64_t k)
+{
+    return lks_matrix_element(line, k * line.depth_stride);
 }
 
 /* The product of no terms. */

@@ -9,24 +9,13 @@
 
 /* ---- One sum: of the first lines of two matrices ---- */
 
-static lks_matrix line_or_ones(const float *x)
-{
-    static const float one = 1;
-    return x ? (lks_matrix){x, LKS_F32, 0, 1} : (lks_matrix){&one, LKS_F32, 0, 0};
-}
-
-static inline float term(lks_matrix line, int64_t k)
-{
-    return lks_matrix_element(line, k * line.depth_stride);
-}
-
 /* NUM-7 */
 static void add_terms(int64_t *total, lks_matrix a, lks_matrix b, int64_t count)
 {
     for (int64_t k = 0; k < count; k++) {
         if (k % LKS_WIDE_TERMS == 0)
             lks_wide_carry(total);
-        lks_wide_add_product(total, term(a, k), term(b, k));
+        lks_wide_add_product(total, lks_line_element(a, k), lks_line_element(b, k));
     }
     lks_wide_carry(total);
 }
@@ -36,7 +25,7 @@ static float dot_of_lines(lks_matrix a, lks_matrix b, int64_t count)
 {
     double sum = 0, lost = 0;
     for (int64_t k = 0; k < count; k++) {
-        const double product = (double)term(a, k) * (double)term(b, k);
+        const double product = (double)lks_line_element(a, k) * (double)lks_line_element(b, k);
         const double next = sum + product, taken = next - sum;
         lost += fabs((sum - (next - taken)) + (product - taken));
         sum = next;
@@ -52,12 +41,12 @@ static float dot_of_lines(lks_matrix a, lks_matrix b, int64_t count)
 
 static float dot(const float *a, const float *b, int64_t count)
 {
-    return dot_of_lines(line_or_ones(a), line_or_ones(b), count);
+    return dot_of_lines(lks_line_or_ones(a), lks_line_or_ones(b), count);
 }
 
 static void add_to_total(int64_t *total, const float *a, const float *b, int64_t count)
 {
-    add_terms(total, line_or_ones(a), line_or_ones(b), count);
+    add_terms(total, lks_line_or_ones(a), lks_line_or_ones(b), count);
 }
 
 /* ---- Many sums, on dgemm ----

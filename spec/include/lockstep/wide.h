@@ -3,7 +3,7 @@
  *
  * Word i of the first LKS_WIDE_LIMBS counts units of 2^(32 i - 320). The last three count the
  * terms that were NaN, +infinity and -infinity. All zero is 0, and totals add word by word.
- * Compiles as C, C++ and CUDA. */
+ * It needs no float64 (NUM-75). Compiles as C, C++ and CUDA. */
 #ifndef LOCKSTEP_WIDE_H
 #define LOCKSTEP_WIDE_H
 
@@ -71,26 +71,23 @@ LKS_INLINE void lks_wide_carry(int64_t *words)
     }
 }
 
-/* 2^exponent, for an exponent from -1022 to 1023. */
-LKS_INLINE double lks_power_of_two(int32_t exponent)
+LKS_INLINE bool lks_wide_is_finite(const int64_t *words)
 {
-    const uint64_t bits = (uint64_t)(exponent + 1023) << 52;
-    double x;
-    memcpy(&x, &bits, sizeof x);
-    return x;
+    return words[LKS_WIDE_NANS] == 0 && words[LKS_WIDE_POSITIVE_INFINITIES] == 0 &&
+           words[LKS_WIDE_NEGATIVE_INFINITIES] == 0;
 }
 
-/* The total cut to its first `kept` bits, at most 64, of which the last is set if any that were
- * cut are. Rounding that to two bits fewer, or less, equals rounding the total. */
-LKS_INLINE double lks_wide_leading(const int64_t *words, uint32_t kept)
-{
-    const bool above = words[LKS_WIDE_POSITIVE_INFINITIES] != 0;
-    const bool below = words[LKS_WIDE_NEGATIVE_INFINITIES] != 0;
-    if (words[LKS_WIDE_NANS] != 0 || (above && below))
-        return (double)NAN;
-    if (above || below)
-        return (double)(above ? INFINITY : -INFINITY);
+/* magnitude * 2^exponent, and its sign. */
+typedef struct lks_wide_bits {
+    bool negative;
+    uint64_t magnitude;
+    int32_t exponent;
+} lks_wide_bits;
 
+/* The finite part cut to its first `kept` bits, from 32 to 64, of which the last is set if any that
+ * were cut are. Rounding that to two bits fewer, or less, equals rounding the total. */
+LKS_INLINE lks_wide_bits lks_wide_cut(const int64_t *words, uint32_t kept)
+{
     int64_t limbs[LKS_WIDE_LIMBS];
     memcpy(limbs, words, sizeof limbs);
     lks_wide_carry(limbs);
@@ -111,20 +108,38 @@ LKS_INLINE double lks_wide_leading(const int64_t *words, uint32_t kept)
         cut |= (limb << taken) & 0xffffffffU;
         exponent -= (int32_t)taken;
     }
-    const double magnitude = (double)(leading | (uint64_t)(cut != 0)) * lks_power_of_two(exponent);
-    return negative ? -magnitude : magnitude;
+    const lks_wide_bits bits = {negative, leading | (uint64_t)(cut != 0), exponent};
+    return bits;
 }
 
-/* These round once, to nearest with ties to even, and a zero is +0. The total need not be
- * canonical. */
-LKS_INLINE double lks_wide_to_double(const int64_t *words)
-{
-    return lks_wide_leading(words, 64);
-}
-
+/* Rounds once, to nearest with ties to even, and a zero is +0. The total need not be canonical. */
 LKS_INLINE float lks_wide_to_float(const int64_t *words)
 {
-    return (float)lks_wide_leading(words, 53) + 0.0F;
+    const bool above = words[LKS_WIDE_POSITIVE_INFINITIES] != 0;
+    const bool below = words[LKS_WIDE_NEGATIVE_INFINITIES] != 0;
+    if (words[LKS_WIDE_NANS] != 0 || (above && below))
+        return NAN;
+    if (above || below)
+        return above ? INFINITY : -INFINITY;
+
+    const lks_wide_bits cut = lks_wide_cut(words, 32);
+    const int32_t first_bit = cut.exponent + 31; /* its exponent */
+    if (first_bit > 127)
+        return cut.negative ? -INFINITY : INFINITY;
+    if (first_bit < -150)
+        return 0.0F;
+    /* A normal float keeps 24 of the 32 bits, and a subnormal fewer. */
+    const int32_t exponent = first_bit < -126 ? -126 : first_bit;
+    const uint32_t dropped = (uint32_t)(8 + exponent - first_bit);
+    const uint64_t half = (uint64_t)1 << (dropped - 1), odd = (cut.magnitude >> dropped) & 1U;
+    const uint32_t significand = (uint32_t)((cut.magnitude + (half - 1) + odd) >> dropped);
+    /* The significand's leading 1, and any carry out of it, add to the exponent's field. */
+    const uint32_t bits = ((uint32_t)(exponent + 126) << 23) + significand;
+    return lks_float_from_bits(cut.negative && bits != 0 ? bits | 0x80000000U : bits);
 }
+
+#ifndef LKS_NO_FLOAT64
+#include "wide_double.h"
+#endif
 
 #endif
