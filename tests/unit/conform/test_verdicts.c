@@ -153,8 +153,38 @@ START_TEST(only_the_first_failures_of_a_section_are_replayed)
 }
 END_TEST
 
+/* CNF-7. Spec 1.0 judges a run as a whole, and at this rate any rounding grows. */
+START_TEST(rounding_is_not_blamed_on_streams)
+{
+    lks_conform_options options = options_for(NULL);
+    options.fixtures = own_fixtures(
+        "{'name':'a','kind':'training','profiles':['fast'],'steps':10,'rows':2,'positions':9,"
+        "'config':{'hidden_size':32,'intermediate_size':40,'num_hidden_layers':1,"
+        "'num_attention_heads':2,'vocab_size':21},"
+        "'optimizer':{'lr':3,'beta1':0.5,'beta2':0.5,'eps':1e-12}}");
+    options.spec = "1.0";
+    lks_report *report = must_report(options);
+    const lks_case_result *failed = assert_first(report, LKS_WRONG, "a", "only rounding");
+    ck_assert(!strstr(failed->message, "stream") && !strstr(failed->message, "cop"));
+    lks_report_free(report);
+}
+END_TEST
+
+/* CNF-7 */
+START_TEST(a_run_that_does_not_repeat_is_not_put_down_to_rounding)
+{
+    lks_conform_options options = flawed_options(ZEROES_IN_ONE_PROCESS, "training/features/plain");
+    options.without_fast = true;
+    lks_report *report = must_report(options);
+    assert_first(report, LKS_WRONG, "plain", "gives other bits and shows nothing wrong");
+    lks_report_free(report);
+}
+END_TEST
+
 void add_tests(TCase *tests)
 {
+    tcase_add_test(tests, rounding_is_not_blamed_on_streams);
+    tcase_add_test(tests, a_run_that_does_not_repeat_is_not_put_down_to_rounding);
     tcase_add_test(tests, a_case_of_a_feature_that_is_not_declared_is_not_applicable);
     tcase_add_loop_test(tests, a_port_of_bf16_alone_gets_only_what_a_bf16_run_launches, 0, 2);
     tcase_add_test(tests, a_small_device_is_certified_up_to_its_size);
