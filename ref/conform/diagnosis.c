@@ -1,5 +1,7 @@
 #include "diagnosis.h"
 
+#include "shadow.h"
+
 #include <inttypes.h>
 #include <string.h>
 
@@ -41,12 +43,14 @@ void lks_diagnose_run(lks_worker *worker, lks_trial *failed, lks_error *cause)
     lks_trial_start(&again, failed->what, failed->profile);
     const lks_status status =
         lks_trial_run(&again, &target, lks_reference_for(&worker->references, again.what), &found);
-    const char *finding = status == LKS_REJECTED ? strstr(found.message, "shadow: ") : NULL;
-    const char *step = finding ? strstr(found.message, "step ") : NULL;
-    if (step) {
-        lks_error_append(cause, ". It first goes wrong at %.*s: %.*s",
-                         (int)(step + strcspn(step, ":") - found.message), found.message,
-                         (int)strcspn(finding, "\n"), finding);
+    int32_t rank = 0;
+    if (lks_shadow_finding(shadowed, &rank, &found)) {
+        lks_error_append(cause, ". It first goes wrong at ");
+        if (again.what->ranks > 1)
+            lks_error_append(cause, "rank %d: ", rank);
+        if (again.step > 0)
+            lks_error_append(cause, "step %" PRId64 ": ", again.step);
+        lks_error_append(cause, "%s", found.message);
     } else if (status == LKS_OK) {
         lks_error_append(cause, ". %s", what_is_left(failed, &again));
     }

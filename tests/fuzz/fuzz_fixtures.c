@@ -3,6 +3,7 @@
  * need no ranks are run: a wrong case of the others may wait for the suite's time limit. */
 #include "harness.h"
 #include "kinds/case_job.h"
+#include "kinds/workload.h"
 #include "suite.h"
 
 #define REFUSALS                                                                                   \
@@ -33,6 +34,8 @@ static lks_status make_inputs(lks_trial *trial, lks_target *reference, lks_error
     const lks_case_kind *kind = trial->what->kind;
     if (needs_no_ranks(trial->what))
         return lks_trial_run(trial, reference, reference, error);
+    if (kind == lks_workload_kind())
+        return lks_workload_read(trial, &(lks_workload){0}, error);
     if (kind->prepare)
         LKS_TRY(kind->prepare(trial, reference, error));
     LKS_TRY(lks_fault_report(&trial->fault, error));

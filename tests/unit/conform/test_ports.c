@@ -24,7 +24,7 @@ static const struct {
     {ZEROES_AN_ELEMENT, "training/features/sharded",
      "(stage 0, microbatch 0, module model.layers.0"},
     {DROPS_THE_LAUNCH, "training/features/plain", "shadow: swiglu is wrong"},
-    {DROPS_A_SUM, "training/features/sharded", "Each launch and message is right"},
+    {DROPS_A_SUM, "training/features/sharded", "step 1: shadow: reduce_scatter is wrong"},
     /* CNF-9 */
     {IGNORES_WAITS, "port/streams/wait-copies", "stream_wait"},
     {RUNS_HOST_CALLS_AT_ONCE, "port/streams/wait-copies", "(PORT-10)"},

@@ -160,7 +160,8 @@ START_TEST(rounding_is_not_blamed_on_streams)
     options.fixtures = own_fixtures(
         "{'name':'a','kind':'training','profiles':['fast'],'steps':10,'rows':2,'positions':9,"
         "'config':{'hidden_size':32,'intermediate_size':40,'num_hidden_layers':1,"
-        "'num_attention_heads':2,'vocab_size':21},"
+        "'num_attention_heads':2,'num_key_value_heads':2,'head_dim':16,'rms_norm_eps':1e-5,"
+        "'initializer_range':0.2,'rope_parameters':{'rope_theta':100},'vocab_size':21},"
         "'optimizer':{'lr':3,'beta1':0.5,'beta2':0.5,'eps':1e-12}}");
     options.spec = "1.0";
     lks_report *report = must_report(options);
