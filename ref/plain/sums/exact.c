@@ -54,22 +54,36 @@ static void add_to_total(int64_t *total, const float *a, const float *b, int64_t
  * In whatever order dgemm adds, an element errs by at most n 2^-53 |a| |b|, where no term passes
  * through more than n additions, and |a| and |b| are the Euclidean norms of its two lines. */
 
+/* One of a product's two matrices: some of its elements, and the sizes of its lines. */
+typedef struct side {
+    double *elements;
+    double *norms; /* of each line; until all is read, their squares */
+    double *least; /* each line's least magnitude but 0 */
+} side;
+
 /* Room for one part of a product. */
 typedef struct buffers {
-    double *a, *b;
-    double *a_norms, *b_norms;
+    side a, b;
     double *sums, *partial_sums;
 } buffers;
+
+static side take_side(lks_scratch *from, int64_t lines, int64_t depth)
+{
+    side room;
+    room.elements =
+        lks_scratch_take(from, lines * lks_at_most(depth, LKS_GEMM_DEPTH), sizeof(double));
+    room.norms = lks_scratch_take(from, lines, sizeof(double));
+    room.least = lks_scratch_take(from, lines, sizeof(double));
+    return room;
+}
 
 static buffers take_buffers(lks_scratch *from, int64_t rows, int64_t columns, int64_t depth)
 {
     rows = lks_at_most(rows, LKS_GEMM_ROWS);
     columns = lks_at_most(columns, LKS_GEMM_COLUMNS);
     buffers room;
-    room.a = lks_scratch_take(from, rows * lks_at_most(depth, LKS_GEMM_DEPTH), sizeof(double));
-    room.b = lks_scratch_take(from, columns * lks_at_most(depth, LKS_GEMM_DEPTH), sizeof(double));
-    room.a_norms = lks_scratch_take(from, rows, sizeof(double));
-    room.b_norms = lks_scratch_take(from, columns, sizeof(double));
+    room.a = take_side(from, rows, depth);
+    room.b = take_side(from, columns, depth);
     room.sums = lks_scratch_take(from, rows * columns, sizeof(double));
     room.partial_sums =
         lks_scratch_take(from, depth > LKS_GEMM_DEPTH ? rows * columns : 0, sizeof(double));
@@ -83,59 +97,96 @@ static uint64_t product_bytes(int64_t rows, int64_t columns, int64_t depth)
     return sizes.used;
 }
 
-/* Copies a matrix in the order of its memory, and adds each line's squares to `squares`. */
-static lks_gemm_matrix as_doubles(lks_matrix from, int64_t lines, int64_t depth, double *buffer,
-                                  double *squares)
+static void start_side(const side *room, int64_t lines)
 {
-    if (from.depth_stride != 1) {
-        for (int64_t k = 0; k < depth; k++) {
-            for (int64_t i = 0; i < lines; i++) {
-                const double x = lks_matrix_element(from, k * from.depth_stride + i);
-                buffer[k * lines + i] = x;
-                squares[i] += x * x;
-            }
-        }
-        return (lks_gemm_matrix){buffer, (int)lines, true};
-    }
     for (int64_t i = 0; i < lines; i++) {
-        double sum = 0;
-        for (int64_t k = 0; k < depth; k++) {
-            const double x = lks_matrix_element(from, i * from.line_stride + k);
-            buffer[i * depth + k] = x;
-            sum += x * x;
-        }
-        squares[i] += sum;
+        room->norms[i] = 0;
+        room->least[i] = INFINITY;
     }
-    return (lks_gemm_matrix){buffer, (int)depth, false};
 }
 
-static void take_roots(double *squares, int64_t count)
+static inline double measured(double x, double *squares, double *least)
 {
-    for (int64_t i = 0; i < count; i++)
-        squares[i] = sqrt(squares[i]);
+    const double magnitude = x == 0 ? INFINITY : fabs(x);
+    *squares += x * x;
+    *least = magnitude < *least ? magnitude : *least;
+    return x;
 }
 
-/* Fills the sums and the norms, and returns n. Adding up the partial sums here, and not in dgemm,
- * keeps n far below the depth. */
+/* Copies a matrix in the order of its memory, and measures its lines. */
+static lks_gemm_matrix as_doubles(lks_matrix from, int64_t lines, int64_t depth, const side *room)
+{
+    double *restrict to = room->elements, *restrict squares = room->norms,
+                     *restrict least = room->least;
+    if (from.depth_stride == 1) {
+        for (int64_t i = 0; i < lines; i++) {
+            double line_squares = squares[i], line_least = least[i];
+            for (int64_t k = 0; k < depth; k++)
+                to[i * depth + k] = measured(lks_matrix_element(from, i * from.line_stride + k),
+                                             &line_squares, &line_least);
+            squares[i] = line_squares;
+            least[i] = line_least;
+        }
+        return (lks_gemm_matrix){to, (int)depth, false};
+    }
+    for (int64_t k = 0; k < depth; k++) {
+        for (int64_t i = 0; i < lines; i++)
+            to[k * lines + i] = measured(lks_matrix_element(from, k * from.depth_stride + i),
+                                         &squares[i], &least[i]);
+    }
+    return (lks_gemm_matrix){to, (int)lines, true};
+}
+
+static void finish_side(const side *room, int64_t lines)
+{
+    for (int64_t i = 0; i < lines; i++)
+        room->norms[i] = sqrt(room->norms[i]);
+}
+
+/* Fills the sums and measures the lines, and returns n. Adding up the partial sums here, and not
+ * in dgemm, keeps n far below the depth. */
 static int64_t estimate(const lks_product *part, const buffers *room)
 {
     const int64_t rows = part->rows, columns = part->columns;
-    memset(room->a_norms, 0, (size_t)rows * sizeof(double));
-    memset(room->b_norms, 0, (size_t)columns * sizeof(double));
+    start_side(&room->a, rows);
+    start_side(&room->b, columns);
     for (int64_t k = 0; k < part->depth; k += LKS_GEMM_DEPTH) {
         const int64_t terms = lks_at_most(part->depth - k, LKS_GEMM_DEPTH);
         double *out = k == 0 ? room->sums : room->partial_sums;
         memset(out, 0, (size_t)(rows * columns) * sizeof *out);
-        lks_dgemm(&(lks_gemm){
-            as_doubles(lks_matrix_from(part->a, 0, k), rows, terms, room->a, room->a_norms),
-            as_doubles(lks_matrix_from(part->b, 0, k), columns, terms, room->b, room->b_norms),
-            (int)rows, (int)columns, (int)terms, out, (int)columns});
+        lks_dgemm(&(lks_gemm){as_doubles(lks_matrix_from(part->a, 0, k), rows, terms, &room->a),
+                              as_doubles(lks_matrix_from(part->b, 0, k), columns, terms, &room->b),
+                              (int)rows, (int)columns, (int)terms, out, (int)columns});
         for (int64_t i = 0; k > 0 && i < rows * columns; i++)
             room->sums[i] += out[i];
     }
-    take_roots(room->a_norms, rows);
-    take_roots(room->b_norms, columns);
+    finish_side(&room->a, rows);
+    finish_side(&room->b, columns);
     return lks_at_most(part->depth, LKS_GEMM_DEPTH) + part->depth / LKS_GEMM_DEPTH + 1;
+}
+
+/* Every element of a line is a multiple of the last place of its least one, and this is less. */
+static double below_last_place(lks_matrix matrix, double least)
+{
+    return least * (matrix.type == LKS_BF16 ? 0x1p-8 : 0x1p-24);
+}
+
+/* Element [i, j], which the bound did not settle. */
+static float settle(const lks_product *part, const buffers *room, int64_t i, int64_t j)
+{
+    const double sum = room->sums[i * part->columns + j];
+    /* A NaN is the result, unless it may have come from one of the zeros outside the range. */
+    if (isnan(sum) && !part->ranges)
+        return NAN;
+    /* If every partial sum is under 2^53 of the terms' common last place, no addition rounded.
+     * That settles most ties, which are common among products of bf16. */
+    const double place =
+        below_last_place(part->a, room->a.least[i]) * below_last_place(part->b, room->b.least[j]);
+    if (room->a.norms[i] * room->b.norms[j] * LKS_ERROR_OF_AN_ADDITION < place)
+        return (float)sum + 0.0F;
+    const lks_range terms = part->ranges ? part->ranges[i] : (lks_range){0, part->depth};
+    return dot_of_lines(lks_matrix_from(part->a, i, terms.begin),
+                        lks_matrix_from(part->b, j, terms.begin), lks_range_size(terms));
 }
 
 static void multiply_part(const lks_product *part, const buffers *room)
@@ -145,15 +196,10 @@ static void multiply_part(const lks_product *part, const buffers *room)
         const double *sums = room->sums + i * part->columns;
         float *out = part->out + i * part->out_stride;
         for (int64_t j = 0; j < part->columns; j++)
-            out[j] = lks_certified(sums[j], (error * room->a_norms[i]) * room->b_norms[j]);
-        /* The few that are left are summed again. A NaN is the result, unless it may have come
-         * from one of the zeros outside the range. */
-        const lks_range terms = part->ranges ? part->ranges[i] : (lks_range){0, part->depth};
+            out[j] = lks_certified(sums[j], (error * room->a.norms[i]) * room->b.norms[j]);
         for (int64_t j = 0; j < part->columns; j++) {
-            if (lks_is_nan(out[j]) && (part->ranges || !isnan(sums[j])))
-                out[j] =
-                    dot_of_lines(lks_matrix_from(part->a, i, terms.begin),
-                                 lks_matrix_from(part->b, j, terms.begin), lks_range_size(terms));
+            if (lks_is_nan(out[j]))
+                out[j] = settle(part, room, i, j);
         }
     }
 }

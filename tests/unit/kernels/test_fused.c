@@ -5,7 +5,8 @@
 
 #include <lockstep/fused.h>
 
-/* NUM-63 to NUM-71. The packed ones and NUM-64 have tuned kernels that do not run the parts. */
+/* NUM-64, NUM-66, NUM-67, NUM-68, NUM-69, NUM-70, NUM-71. The packed operations and
+ * LINEAR_GRAD_WEIGHT_SET have tuned kernels that do not run the parts. */
 START_TEST(the_tuned_kernels_have_the_bits_of_the_parts)
 {
     static const sizes list[] = {{1, 1, 1, 1, 2}, {4, 3, 5, 7, 6}, {2, 7, 3, 2, 34},

@@ -120,6 +120,31 @@ START_TEST(a_cancelling_sum_is_not_trusted_anywhere_in_a_tile)
 }
 END_TEST
 
+/* 1 + 2^-24 is a tie, and float64 loses the 2^-54 that the other terms add to it. A product that
+ * takes this sum for one in which nothing rounded gives 1. */
+START_TEST(a_term_below_the_reach_of_float64_breaks_a_tie)
+{
+    static const float a[] = {1, 0x1p-12F, 0x1.02p-20F, 0x1p-20F};
+    static const float b[] = {1, 0x1p-12F, 0x1.02p-20F, -0x1.04p-20F};
+    uint16_t short_a[4], short_b[4];
+    for (int k = 0; k < 4; k++) {
+        short_a[k] = lks_bf16_from_float(a[k]);
+        short_b[k] = lks_bf16_from_float(b[k]);
+    }
+    float out = 0;
+    lks_product product = {lks_float_lines(a, 4), lks_float_lines(b, 4), 1, 1, 4, .out = &out, 1};
+    if (_i & 1) {
+        product.a = (lks_matrix){short_a, LKS_BF16, 4, 1};
+        product.b = (lks_matrix){short_b, LKS_BF16, 4, 1};
+    }
+    const lks_arithmetic math = lks_family_arithmetic((lks_family_id)(_i / 2), LKS_EXACT);
+    void *scratch = aligned_alloc(LKS_CACHE_LINE, math.product_bytes(1, 1, 4));
+    math.product(&product, scratch);
+    ck_assert_float_eq(out, 0x1.000002p0F);
+    free(scratch);
+}
+END_TEST
+
 /* Thirds round in every addition, so another order of terms would show. */
 START_TEST(wider_vectors_change_no_bit_of_a_fast_product)
 {
@@ -153,6 +178,8 @@ void add_tests(TCase *tests)
     tcase_add_checked_fixture(tests, keep_openblas_on_one_thread, NULL);
     tcase_add_loop_test(tests, every_product_agrees_on_whole_numbers, 0, (int)LKS_COUNT(extents));
     tcase_add_loop_test(tests, a_cancelling_sum_is_not_trusted_anywhere_in_a_tile, 0,
+                        2 * ((int)lks_best_family(LKS_WITH_AVX512) + 1));
+    tcase_add_loop_test(tests, a_term_below_the_reach_of_float64_breaks_a_tie, 0,
                         2 * ((int)lks_best_family(LKS_WITH_AVX512) + 1));
     if (lks_best_family(LKS_WITH_AVX512) == LKS_WITH_AVX512)
         tcase_add_test(tests, wider_vectors_change_no_bit_of_a_fast_product);
