@@ -36,6 +36,9 @@ typedef struct defect {
  * issues, and must be found by whole runs alone. */
 const defect *kernel_defects(void);
 const defect *runtime_defects(void);
+const defect *communication_defects(void);
+const defect *memory_defects(void);
+const defect *soak_defects(void);
 const defect *engine_defects(void);
 /* Those of all the lists in turn, and then NULL. */
 const defect *defect_at(int index);

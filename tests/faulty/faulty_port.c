@@ -18,9 +18,8 @@ static _Thread_local bool updated, in_weight_pass;
 const defect *defect_at(int index)
 {
     const defect *const lists[] = {
-        kernel_defects(),
-        runtime_defects(),
-        engine_defects(),
+        kernel_defects(), runtime_defects(), communication_defects(),
+        memory_defects(), soak_defects(),    engine_defects(),
     };
     for (size_t list = 0; list < LKS_COUNT(lists); list++) {
         for (const defect *one = lists[list]; one->name; one++) {

@@ -5,7 +5,7 @@
 #include <lockstep/scalar.h>
 #include <string.h>
 
-enum { BLOCK_WORDS = 512, WORD_BYTES = 8, GUARD_BYTE = 0xa5 };
+enum { BLOCK_WORDS = 512, WORD_BYTES = 8 };
 
 static uint64_t sequence_word(uint64_t index)
 {
@@ -59,8 +59,8 @@ static int64_t pattern_bytes(const lks_data_pattern *pattern, int64_t start, int
     return made;
 }
 
-void lks_patterned_bytes(const lks_patterned *contents, int64_t size, int64_t start, int64_t count,
-                         unsigned char *bytes)
+void lks_patterned_bytes(const lks_patterned *contents, int64_t size, unsigned char guard,
+                         int64_t start, int64_t count, unsigned char *bytes)
 {
     const lks_data_pattern *parts = contents->parts ? contents->parts : &contents->whole;
     const int64_t part_size = contents->parts ? size / contents->part_count : size;
@@ -68,7 +68,7 @@ void lks_patterned_bytes(const lks_patterned *contents, int64_t size, int64_t st
     for (int64_t at = start, made = 0; at < end; at += made, bytes += made) {
         if (at < 0 || at >= size) {
             made = (at < 0 ? lks_min(end, 0) : end) - at;
-            memset(bytes, GUARD_BYTE, (size_t)made);
+            memset(bytes, guard, (size_t)made);
         } else {
             const int64_t within = at % part_size;
             made = pattern_bytes(&parts[at / part_size], within,

@@ -22,8 +22,8 @@ typedef struct lks_patterned {
     int32_t part_count;
 } lks_patterned;
 
-/* Bytes [start, start + count) of a tensor of `size` bytes. Those outside it are guard bytes. */
-void lks_patterned_bytes(const lks_patterned *contents, int64_t size, int64_t start, int64_t count,
-                         unsigned char *bytes);
+/* Bytes [start, start + count) of a tensor of `size` bytes. Those outside it are `guard`. */
+void lks_patterned_bytes(const lks_patterned *contents, int64_t size, unsigned char guard,
+                         int64_t start, int64_t count, unsigned char *bytes);
 
 #endif

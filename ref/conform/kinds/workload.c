@@ -5,6 +5,7 @@
 #include "sizes.h"
 
 enum {
+    LEAST_GAP = 2 * LKS_WORKLOAD_GUARD_BYTES,
     MOST_TENSORS = 1 << 14,
     MOST_STREAMS = 256,
     MOST_EVENTS = 1 << 17,
@@ -31,6 +32,9 @@ static lks_workload_tensor read_tensor(lks_fault *fault, const json_t *object)
         .count = lks_field_count(fault, object, "count", MOST_COUNT, 0),
         .at = lks_field_count(fault, object, "at", MOST_COUNT, 0),
         .follows = lks_field_flag(object, "follows")};
+    tensor.rows = lks_field_count(fault, object, "rows", MOST_COUNT, 1);
+    if (tensor.rows == 0 || tensor.count % tensor.rows != 0)
+        lks_fault_set(fault, LKS_BAD_INPUT, "a tensor's rows must divide its count");
     tensor.bytes = tensor.count * (int64_t)lks_type_bytes(tensor.type);
     const bool any_bits = lks_field_choice(fault, object, "values", "numbers|bits") == 1;
     if (tensor.type == LKS_I32 || (tensor.type == LKS_F32 && !any_bits))
@@ -43,8 +47,7 @@ static bool can_follow(const lks_workload_tensor *tensor, const lks_workload *wo
     if (workload->tensors.count == 0)
         return false;
     const lks_workload_tensor *before = &workload->tensors.at[workload->tensors.count - 1];
-    return tensor->memory == before->memory &&
-           tensor->at >= before->at + before->bytes + LKS_WORKLOAD_GUARD_BYTES;
+    return tensor->memory == before->memory && tensor->at >= before->at + before->bytes + LEAST_GAP;
 }
 
 static void read_tensors(lks_trial *trial, const json_t *object, lks_workload *workload)
@@ -57,7 +60,7 @@ static void read_tensors(lks_trial *trial, const json_t *object, lks_workload *w
         if (tensor.follows && !can_follow(&tensor, workload))
             lks_fault_set(fault, LKS_BAD_INPUT,
                           "tensor %zu must follow a tensor of its memory, by at least %d bytes",
-                          workload->tensors.count, LKS_WORKLOAD_GUARD_BYTES);
+                          workload->tensors.count, LEAST_GAP);
         (void)LKS_PUSH(&trial->pool, &workload->tensors, &tensor);
     }
 }

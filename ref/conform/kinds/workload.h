@@ -11,7 +11,7 @@ typedef struct lks_workload_tensor {
     lks_memory memory;
     lks_type type;
     lks_type arithmetic; /* of the patterns that fill it */
-    int64_t count, bytes;
+    int64_t count, rows, bytes;
     int64_t at;   /* its offset in its buffer, in bytes */
     bool follows; /* it lies in the buffer of the tensor before it */
 } lks_workload_tensor;
@@ -37,7 +37,7 @@ int32_t lks_message_receiver(const lks_workload_message *message, int32_t sender
 
 /* The collectives have the values of lks_collective. */
 #define LKS_WORKLOAD_ACTIONS                                                                       \
-    "transfer|all_gather|reduce_scatter|all_reduce|copy|host|convert|add|fill|check|hold|release|" \
+    "transfer|all_gather|reduce_scatter|all_reduce|copy|host|add|fill|check|hold|release|"         \
     "record|wait|reach|pending|reallocate|repeat"
 typedef enum lks_workload_action {
     LKS_DO_TRANSFER,
@@ -46,7 +46,7 @@ typedef enum lks_workload_action {
     LKS_DO_ALL_REDUCE,
     LKS_DO_COPY,
     LKS_DO_HOST,
-    LKS_DO_CONVERT,
+
     LKS_DO_ADD,
     LKS_DO_FILL,
     LKS_DO_CHECK,

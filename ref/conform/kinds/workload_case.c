@@ -37,12 +37,12 @@ typedef struct member {
 static lks_launch launch_of(const member *me, const lks_workload_step *step, int64_t turn,
                             lks_operand operands[2])
 {
-    const bool adds = step->action == LKS_DO_ADD;
+
     operands[0] = lks_tensors_operand(&me->tensors, lks_rotation_at(step->from, turn), LKS_READ);
-    operands[1] = lks_tensors_operand(&me->tensors, lks_rotation_at(step->to, turn),
-                                      adds ? LKS_ACCUMULATE : LKS_WRITE);
-    return (lks_launch){sizeof(lks_launch), adds ? LKS_OP_ACCUMULATE : LKS_OP_CONVERT,
-                        me->job->trial->profile, .operands = operands, .operand_count = 2};
+    operands[1] =
+        lks_tensors_operand(&me->tensors, lks_rotation_at(step->to, turn), LKS_ACCUMULATE);
+    return (lks_launch){sizeof(lks_launch), LKS_OP_ACCUMULATE, me->job->trial->profile,
+                        .operands = operands, .operand_count = 2};
 }
 
 static lks_status launch(member *me, const lks_workload_step *step, int64_t turn,
@@ -97,7 +97,7 @@ static lks_status issue_work(member *me, const lks_workload_step *step, int64_t 
         return LKS_HARNESS_CALL(harness, copy, error, stream->handle, &from, &to);
     case LKS_DO_HOST:
         return lks_tensors_copy_on_host(&me->tensors, stream->handle, source, result, error);
-    case LKS_DO_CONVERT:
+
     case LKS_DO_ADD:
         return launch(me, step, turn, stream, error);
     case LKS_DO_TRANSFER:
@@ -222,8 +222,8 @@ static lks_status find_scratch_bytes(member *me, lks_error *error)
 {
     for (size_t i = 0; i < me->workload->steps.count; i++) {
         const lks_workload_step *step = &me->workload->steps.at[i];
-        const bool launches = step->action == LKS_DO_CONVERT || step->action == LKS_DO_ADD;
-        for (int64_t turn = 0; launches && turn < step->from.count; turn++) {
+
+        for (int64_t turn = 0; step->action == LKS_DO_ADD && turn < step->from.count; turn++) {
             lks_operand operands[2];
             const lks_launch given = launch_of(me, step, turn, operands);
             uint64_t bytes = 0;
@@ -276,8 +276,8 @@ static lks_status open_communicator(member *me, size_t index, lks_error *error)
 static lks_status set_up(member *me, const lks_host *host, lks_error *error)
 {
     const lks_workload *workload = me->workload;
-    me->tensors =
-        (lks_workload_tensors){.workload = workload, .harness = &me->harness, .pool = &me->pool};
+    me->tensors = (lks_workload_tensors){
+        .workload = workload, .harness = &me->harness, .pool = &me->pool, .rank = me->rank};
     me->streams = LKS_NEW(&me->pool, lks_workload_stream, workload->streams);
     /* NOLINTBEGIN(bugprone-sizeof-expression): the items are pointers */
     me->events = LKS_NEW(&me->pool, lks_event *, workload->events);

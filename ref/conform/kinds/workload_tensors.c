@@ -13,13 +13,14 @@ enum {
 };
 
 /* The context of one host call, on `count` bytes of a tensor from `start`. */
-typedef struct lks_host_task {
+typedef struct lks_workload_task {
     const lks_workload *workload;
     lks_patterned contents;
     size_t tensor, step;
     int64_t turn, start, count;
+    unsigned char guard;
     int runs;
-    struct lks_host_task *next;
+    struct lks_workload_task *next;
 } host_task;
 
 /* ---- Buffers ---- */
@@ -82,7 +83,15 @@ static lks_operand vector_in(lks_buffer *buffer, int64_t offset, lks_type type, 
 lks_operand lks_tensors_operand(const lks_workload_tensors *all, size_t tensor, lks_access access)
 {
     const lks_workload_tensor *given = &all->workload->tensors.at[tensor];
-    return vector_in(all->buffers[tensor], given->at, given->type, given->count, access);
+    lks_operand operand =
+        vector_in(all->buffers[tensor], given->at, given->type, given->count, access);
+    if (given->rows > 1) {
+        operand.rank = 2;
+        operand.shape[0] = given->rows;
+        operand.shape[1] = operand.strides[0] = given->count / given->rows;
+        operand.strides[1] = 1;
+    }
+    return operand;
 }
 
 /* ---- Host functions ---- */
@@ -90,7 +99,7 @@ lks_operand lks_tensors_operand(const lks_workload_tensors *all, size_t tensor, 
 static void task_bytes(const host_task *task, int64_t skipped, int64_t count, unsigned char *bytes)
 {
     lks_patterned_bytes(&task->contents, task->workload->tensors.at[task->tensor].bytes,
-                        task->start + skipped, count, bytes);
+                        task->guard, task->start + skipped, count, bytes);
 }
 
 static lks_status fill(void *context, void *const *data, lks_error *error)
@@ -225,7 +234,9 @@ lks_status lks_tensors_visit(lks_workload_tensors *all, const lks_workload_strea
                              size_t tensor, const lks_patterned *contents, lks_access access,
                              lks_error *error)
 {
-    const host_task task = {.contents = *contents, .tensor = tensor};
+    /* Guards differ, so that a move which overruns both of its ends still changes one. */
+    const unsigned char guard = (unsigned char)(0x80 + (tensor + 61 * (size_t)all->rank) % 127);
+    const host_task task = {.contents = *contents, .tensor = tensor, .guard = guard};
     const int64_t bytes = all->workload->tensors.at[tensor].bytes;
     if (!all->workload->sampled || bytes == 0)
         return visit_range(all, stream, task, 0, bytes, access, error);

@@ -12,16 +12,17 @@ typedef struct lks_workload_stream {
     lks_buffer *staging, *scratch;
 } lks_workload_stream;
 
-/* Set the first three fields, and zero the rest. Closing the device frees the buffers, and the pool
+/* Set the first four fields, and zero the rest. Closing the device frees the buffers, and the pool
  * must outlive the device. */
 typedef struct lks_workload_tensors {
     const lks_workload *workload;
     lks_harness *harness;
     lks_pool *pool;
+    int32_t rank;
     lks_buffer **buffers; /* by tensor */
     int64_t smallest, largest;
-    struct lks_host_task *tasks; /* all that were queued, the latest first */
-    size_t step;                 /* the step being issued and its run, for messages */
+    struct lks_workload_task *tasks; /* all that were queued, the latest first */
+    size_t step;                     /* the step being issued and its run, for messages */
     int64_t turn;
 } lks_workload_tensors;
 

@@ -1,5 +1,5 @@
 /* Copies, transfers and collectives at the sizes where runtimes and collective libraries change
- * their protocol, their algorithm or their chunks. Every element is checked. */
+ * their protocol, their algorithm or their chunks. */
 #include "workloads.h"
 
 static const lks_type types[] = {LKS_F32, LKS_I64, LKS_I32, LKS_BF16, LKS_U8};
@@ -16,6 +16,7 @@ typedef struct variant {
     const char *groups_name, *groups; /* of equal sizes */
     int members;
     bool apart; /* an all-reduce is not in place, as the engine's are */
+    bool sampled;
 } variant;
 
 /* A ring of two would hold each message twice, so two ranks send one way, between tensors 0. */
@@ -28,6 +29,8 @@ static void add_move(generator *g, move_id id, lks_type type, int64_t count, var
     json_t *workload = new_workload(v.ranks);
     if (v.groups)
         extend(workload, "{'communicators':[%s]}", v.groups);
+    if (v.sampled)
+        extend(workload, "{'sampled':true}");
     add_ends(workload, id, members, type, count, v.shifted);
     if (one_tensor)
         (void)json_array_remove(json_object_get(workload, "tensors"), 1);
@@ -69,11 +72,11 @@ static void add_boundaries(generator *g, move_id id, size_t t)
                                .quick = t == 0 && powers[p] == 20 && side == 1});
         }
     }
-    const bool is_rare = id == ON_HOST || id == HOST_CALL || types[t] == LKS_I32;
-    if (is_rare && types[t] != (move_of(id)->sums ? LKS_I32 : LKS_U8))
+    /* The engine has no large tensor of int32, and moves little within the host. */
+    if (types[t] == LKS_I32 || ((id == ON_HOST || id == HOST_CALL) && types[t] != LKS_U8))
         return;
     add_move(g, id, types[t], 16 * MIB + 1, (variant){ranks_for(id, 2), true});
-    if (types[t] != LKS_I32 && (move_of(id)->communicates || types[t] == LKS_U8))
+    if (types[t] == (move_of(id)->communicates ? LKS_F32 : LKS_U8))
         add_move(g, id, types[t], part_of(id, 2, 16 * MIB - 1), (variant){ranks_for(id, 2)});
 }
 
@@ -108,10 +111,30 @@ static void add_rank_counts(generator *g, move_id id)
                      (variant){ranks, ((size_t)ranks + t) % 2});
     }
     for (size_t i = 0; i < LKS_COUNT(subgroups); i++)
-        add_move(g, id, others[i % 2], part_of(id, subgroups[i].members, MIB) + 7, subgroups[i]);
+        add_move(g, id, others[i % 2],
+                 part_of(id, subgroups[i].members, i == 0 ? 5 * MIB : MIB) + 7, subgroups[i]);
     if (id != RING) {
         add_move(g, id, LKS_F32, 5 * MIB + 3, (variant){1, true, .apart = true});
         add_move(g, id, LKS_F32, part_of(id, 8, 17 * MIB) + 5, (variant){8});
+        const int64_t elements = 130 * MIB / (int64_t)lks_type_bytes(others[0]);
+        add_move(g, id, others[0], part_of(id, 3, elements) + 5,
+                 (variant){3, true, .sampled = true});
+    }
+}
+
+/* A port that moves row by row has a limit on the rows, or on their pitch. */
+static void add_matrices(generator *g, move_id id)
+{
+    static const int64_t shapes[][2] = {{70001, 6}, {3, 700001}};
+    for (size_t i = 0; i < LKS_COUNT(shapes); i++) {
+        json_t *workload = new_workload(ranks_for(id, 2));
+        add_ends(workload, id, 2, LKS_F32, shapes[i][0] * shapes[i][1], false);
+        for (size_t end = 0; end < 2; end++)
+            extend(json_array_get(json_object_get(workload, "tensors"), end),
+                   "{'rows':%" PRId64 "}", shapes[i][0]);
+        add_script(workload, "%s f0 t1", move_of(id)->action);
+        add_workload(g, workload, 0, move_of(id)->rules, "%s-%" PRId64 "x%" PRId64,
+                     move_of(id)->name, shapes[i][0], shapes[i][1]);
     }
 }
 
@@ -120,6 +143,7 @@ static void add_sizes(generator *g, move_id id)
     for (size_t t = 0; t < type_count(id); t++)
         add_boundaries(g, id, t);
     add_octaves(g, id);
+    add_matrices(g, id);
     if (move_of(id)->communicates)
         add_rank_counts(g, id);
     if (id == ON_HOST || id == HOST_CALL)

@@ -1,5 +1,5 @@
 /* Offsets and sizes that need more than 32 bits, and allocations that are large, many or repeated.
- * Most of these buffers is never touched. */
+ * Little of these buffers is ever touched. */
 #include "workloads.h"
 
 static const char *const memories[] = {"device", "locked", "pageable"};
@@ -84,11 +84,10 @@ static void add_allocations(generator *g, const char *memory)
     add_workload(g, workload, 0, "PORT-8", "many_buffers-%s", memory);
 
     /* A device that keeps what was released runs out. Locking pages is slow, so there are fewer. */
-    const int64_t bytes = memory == memories[0] ? GIB : 64 * MIB;
+    const bool on_device = memory == memories[0];
     workload = new_workload(1);
-    add_tensor(workload, memory, LKS_U8, 1001, 0, "");
-    add_tensor(workload, memory, LKS_U8, 1001, bytes, "'follows':true");
-    add_script(workload, "begin; reallocate; repeat x300");
+    add_tensor(workload, memory, LKS_U8, 1001, on_device ? GIB : 256 * MIB, "");
+    add_script(workload, "begin; reallocate; repeat x%d", on_device ? 300 : 70);
     add_workload(g, workload, 0, "PORT-8", "released_again_and_again-%s", memory);
 }
 

@@ -31,7 +31,7 @@ static void add_rewrites(generator *g, move_id id, int64_t bytes)
                                    "fill t1",
                                    "fill t0 b0",
                                    id == HOST_CALL ? NULL : "copy f2 t0",
-                                   on_device ? "fill t2; convert f2 t0" : NULL,
+                                   on_device ? "add f2 t0" : NULL,
                                    m->communicates ? "fill t2; transfer f2 t0 d1" : NULL,
                                    m->communicates ? "fill t0 b999; all_reduce f0 t0" : NULL,
                                    "reallocate"};
@@ -63,8 +63,8 @@ static void add_overlapping(generator *g, move_id id, int64_t bytes)
     add_workload(g, workload, 0, m->rules, "at_once-%s-%" PRId64, m->name, bytes);
 }
 
-/* One move after another on the same memory, in sizes that fall and rise, so that a registration or
- * a staging buffer of the wrong length shows. Each tensor starts where the released one did. */
+/* Sizes that fall and rise, so that a staging buffer or a plan that is kept from an earlier move
+ * has the wrong length. */
 static void add_changing_sizes(generator *g, move_id id)
 {
     static const int64_t counts[] = {70001, 3 * MIB / 2 + 5, 300007, 1021, 3 * MIB + 1, 70001};

@@ -1,10 +1,9 @@
 /* Runs that are long enough for a counter of 8 to 17 bits to wrap, a ring to come round and a leak
  * to tell. Every fill is a new pattern, so each piece of work that is lost, repeated or late shows
  * in a check. */
-#include "pairwise.h"
 #include "workloads.h"
 
-enum { PAST_2_16 = 66000, PAST_2_17 = 132000, PAST_2_18 = 264000 };
+enum { PAST_2_16 = 66000, PAST_2_18 = 264000, PAST_2_20 = 1050000 };
 
 static json_t *with_tensors(int ranks, const char *fields, const char *tensors)
 {
@@ -20,8 +19,8 @@ static void add_local_work(generator *g)
     json_t *workload = with_tensors(1, "", "{'count':5,'times':4}");
     add_script(workload,
                "begin; fill t0 b60; fill t1 b60; fill t2 b60; fill t3 b60; "
-               "begin; add f[0,3] t3; repeat x1000; check f3; repeat x%d",
-               PAST_2_18 / 1000);
+               "begin; add f[0,3] t3; repeat x1000; check f3; record; reach; repeat x%d",
+               PAST_2_20 / 1000);
     add_workload(g, workload, 0, "PORT-14 PORT-10", "launches");
 
     /* Each tensor of a chain gets what the one before it has just got. */
@@ -50,8 +49,7 @@ static void add_local_work(generator *g)
 
 static void add_events(generator *g)
 {
-    /* A producer and a consumer. The consumer's stream is released last, or its events are pending,
-     * so an order that is lost shows. */
+    /* A producer and a consumer, all queued while the producer is held. */
     static const int event_counts[] = {1, 5000};
     for (size_t i = 0; i < LKS_COUNT(event_counts); i++) {
         const int n = event_counts[i];
@@ -105,9 +103,9 @@ static void add_deep_queues(generator *g)
     add_workload(g, workload, QUICK, "PORT-11", "chain_of_streams");
 
     /* No stream may share a queue with the held one. */
-    workload = with_tensors(1, "'streams':20", "{'count':257,'times':21}");
-    add_script(workload, "hold; begin; copy f[1,19] t[2,19] s[1,19]; record s[1,19]; reach; "
-                         "repeat x19");
+    workload = with_tensors(1, "'streams':8", "{'count':257,'times':9}");
+    add_script(workload, "hold; begin; copy f[1,7] t[2,7] s[1,7]; record s[1,7]; reach; "
+                         "repeat x7");
     add_workload(g, workload, 0, "PORT-10", "streams_advance_apart");
 
     /* An event keeps what it holds while thousands of others are recorded. */
@@ -121,21 +119,20 @@ static void add_deep_queues(generator *g)
 
 static void add_messages(generator *g)
 {
-    json_t *workload = with_tensors(2, "", "{'count':3,'times':8}");
+    json_t *workload = with_tensors(2, "", "{'count':3,'times':4}");
     add_script(workload,
-               "begin; fill t0; fill t1; fill t2; fill t3; transfer f[0,4] t[4,4] d1 x4; "
-               "check f4; check f5; check f6; check f7; repeat x%d",
-               PAST_2_17 / 4);
+               "begin; fill t0; fill t1; transfer f[0,2] t[2,2] d1 x2; check f2; check f3; "
+               "repeat x%d",
+               PAST_2_16);
     add_workload(g, workload, 0, "PORT-21", "messages");
 
     for (move_id id = RING; id < MOVE_COUNT; id++) {
         const move *m = move_of(id);
-        for (int ranks = 2; ranks <= 3; ranks++) {
-            const int rounds = ranks == 2 ? PAST_2_16 : 1100;
+        for (int ranks = id == RING ? 3 : 2; ranks <= 3; ranks++) {
             workload = new_workload(ranks);
             add_ends(workload, id, ranks, LKS_F32, ranks == 2 ? 3 : 9001, false);
             add_script(workload, "begin; fill t0; %s f0 t1; check f1; repeat x%d", m->action,
-                       rounds);
+                       ranks == 2 ? PAST_2_16 : 1100);
             add_workload(g, workload, 0, m->rules, "%s-ranks%d", m->name, ranks);
         }
     }
@@ -152,47 +149,4 @@ void make_soak_cases(generator *g)
     add_local_work(g);
     add_events(g);
     add_messages(g);
-}
-
-/* ---- Training ---- */
-
-static json_t *long_run_of(const char *layout, int layers, int steps)
-{
-    enum { STEP_COST = 2000000 }; /* its pieces of work, on each rank */
-    json_t *description = plain_run(layers);
-    extend(description, "{'since':'1.1','rows':2,'positions':3,'layout':{%s}}", layout);
-    count_ranks(description);
-    extend(description, "{'cost':%" PRId64 "}",
-           (int64_t)lks_field_real(description, "ranks", 1) * steps * STEP_COST);
-    return description;
-}
-
-void make_long_training_cases(generator *g)
-{
-    /* A run's length shares no factor with a ring's. */
-    enum { RUN_STEPS = 7 };
-    static const struct {
-        const char *name, *layout;
-        int layers, steps;
-    } layouts[] = {{"one_rank", "", 1, 4200},
-                   {"sharded_and_offloaded", "'dp':2,'offload':{'level':'block'}", 1, 1100},
-                   {"pipelined", "'pp':2,'microbatches':2", 2, 1100}};
-    begin_section(g, "training/soak");
-    for (size_t i = 0; i < LKS_COUNT(layouts); i++) {
-        json_t *description = long_run_of(layouts[i].layout, layouts[i].layers, layouts[i].steps);
-        extend(description,
-               "{'steps':%d,'optimizer':{'lr':0.003,'beta1':0.9,'beta2':0.999,"
-               "'eps':1e-8,'weight_decay':0.1,'clip':1.0}}",
-               layouts[i].steps);
-        add_case(g, description, EXACT, "TRN-1 TRN-6", "%s", layouts[i].name);
-        for (int bf16 = 0; bf16 < 2; bf16++) {
-            description = long_run_of(layouts[i].layout, layouts[i].layers, layouts[i].steps);
-            (void)json_object_del(description, "optimizer");
-            extend(description, "{'kind':'repeated_training','steps':%d,'runs':%d,%s}", RUN_STEPS,
-                   (int)lks_ceil_div(layouts[i].steps, RUN_STEPS),
-                   bf16 ? "'dtype':'bf16'" : "'needs':'f32'");
-            add_case(g, description, FAST, "NUM-44", "%s-repeated-%s", layouts[i].name,
-                     bf16 ? "bf16" : "f32");
-        }
-    }
 }

@@ -1,0 +1,54 @@
+/* Training runs of thousands of steps of a tiny model. */
+#include "pairwise.h"
+
+typedef struct long_run {
+    const char *name, *layout;
+    int layers, steps;
+} long_run;
+
+static json_t *describe(const long_run *run)
+{
+    enum { STEP_COST = 2000000 }; /* of its pieces of work, on each rank */
+    json_t *description = plain_run(run->layers);
+    extend(description, "{'since':'1.1','rows':2,'positions':3,'layout':{%s}}", run->layout);
+    count_ranks(description);
+    extend(description, "{'cost':%" PRId64 "}",
+           (int64_t)lks_field_real(description, "ranks", 1) * run->steps * STEP_COST);
+    return description;
+}
+
+static void add_whole(generator *g, const long_run *run)
+{
+    json_t *description = describe(run);
+    extend(description,
+           "{'steps':%d,'optimizer':{'lr':0.003,'beta1':0.9,'beta2':0.999,'eps':1e-8,"
+           "'weight_decay':0.1,'clip':1.0}}",
+           run->steps);
+    add_case(g, description, EXACT, "TRN-1 TRN-6", "%s", run->name);
+}
+
+static void add_repeated(generator *g, const long_run *run, lks_type type, unsigned profiles)
+{
+    enum { STEPS = 7 }; /* which shares no factor with a ring's length */
+    json_t *description = describe(run);
+    (void)json_object_del(description, "optimizer");
+    extend(description, "{'kind':'repeated_training','steps':%d,'runs':%d,%s}", STEPS,
+           (int)lks_ceil_div(run->steps, STEPS),
+           type == LKS_BF16 ? "'dtype':'bf16'" : "'needs':'f32'");
+    add_case(g, description, profiles, "NUM-44", "%s-repeated-%s", run->name, lks_type_name(type));
+}
+
+void make_long_training_cases(generator *g)
+{
+    static const long_run alone = {"one_rank", "", 1, 4200};
+    static const long_run sharded = {"sharded_and_offloaded", "'dp':2,'offload':{'level':'block'}",
+                                     1, 1100};
+    static const long_run pipelined = {"pipelined", "'pp':2,'microbatches':2", 2, 1100};
+    begin_section(g, "training/soak");
+    add_whole(g, &alone);
+    add_repeated(g, &alone, LKS_F32, FAST);
+    add_repeated(g, &alone, LKS_BF16, EXACT | FAST);
+    add_whole(g, &sharded);
+    add_repeated(g, &sharded, LKS_BF16, FAST);
+    add_repeated(g, &pipelined, LKS_F32, EXACT | FAST);
+}

@@ -1,0 +1,193 @@
+/* What goes wrong with addresses beyond 32 bits, with allocators, and with what a port remembers of
+ * memory that has since changed. */
+#include "cpu_port.h"
+#include "runtime_defects.h"
+
+/* What a defect remembers of the device that this thread opened last. */
+static _Thread_local struct {
+    lks_buffer *large, *released;
+    const void *source;
+    uint64_t kept_bytes;
+} remembered;
+
+static lks_status open_afresh(lks_port_state *port, const lks_host *host, lks_device **device,
+                              lks_error *error)
+{
+    memset(&remembered, 0, sizeof remembered);
+    return lks_cpu_port()->device_open(port, host, device, error);
+}
+
+/* ---- Offsets and sizes ---- */
+
+static lks_operand offset_in_32_bits(const lks_operand *operand)
+{
+    lks_operand changed = *operand;
+    changed.offset = (uint32_t)operand->offset;
+    return changed;
+}
+
+static lks_operand size_in_31_bits(const lks_operand *operand)
+{
+    const uint64_t bytes = bytes_of(operand) % (2 * GIB);
+    return retyped(operand, operand->type, (int64_t)(bytes / lks_type_bytes(operand->type)));
+}
+
+COPY(copy_offset_in_32_bits)
+{
+    (void)device;
+    return copy_changed(stream, from, to, offset_in_32_bits, error);
+}
+
+COPY(copy_size_in_31_bits)
+{
+    (void)device;
+    return copy_changed(stream, from, to, size_in_31_bits, error);
+}
+
+HOST_CALL(host_call_offset_in_32_bits)
+{
+    lks_operand changed[LKS_MAX_OPERANDS];
+    for (uint32_t i = 0; i < count; i++)
+        changed[i] = offset_in_32_bits(&operands[i]);
+    return lks_cpu_host_call(device, stream, function, context, changed, count, error);
+}
+
+TRANSFER(transfer_offset_in_32_bits)
+{
+    (void)device;
+    return transfer_changed(stream, group, transfers, count, offset_in_32_bits, error);
+}
+
+TRANSFER(transfer_size_in_31_bits)
+{
+    (void)device;
+    return transfer_changed(stream, group, transfers, count, size_in_31_bits, error);
+}
+
+COLLECTIVE(collective_offset_in_32_bits)
+{
+    const lks_operand ends[] = {offset_in_32_bits(from), offset_in_32_bits(to)};
+    return lks_cpu_collective(device, stream, group, kind, &ends[0], &ends[1], error);
+}
+
+COLLECTIVE(all_reduce_size_in_31_bits)
+{
+    const lks_operand ends[] = {size_in_31_bits(from), size_in_31_bits(to)};
+    if (kind != LKS_ALL_REDUCE)
+        return RIGHT_COLLECTIVE;
+    return lks_cpu_collective(device, stream, group, kind, &ends[0], &ends[1], error);
+}
+
+/* ---- Allocators ---- */
+
+/* The end of a buffer of over 4 GiB was computed in 32 bits, so the next one starts within it. */
+static lks_status large_buffers_overlap(lks_device *device, lks_memory memory, uint64_t bytes,
+                                        lks_buffer **buffer, lks_error *error)
+{
+    LKS_TRY(lks_cpu_allocate(device, memory, bytes, buffer, error));
+    if (bytes > 4 * GIB)
+        remembered.large = *buffer;
+    else if (remembered.large && bytes > GIB && bytes < 3 * GIB)
+        (*buffer)->data = remembered.large->data + GIB;
+    return LKS_OK;
+}
+
+static void keep_large_buffers(lks_device *device, lks_buffer *buffer)
+{
+    if (buffer && buffer->extent.bytes >= GIB)
+        remembered.kept_bytes += buffer->extent.bytes;
+    lks_cpu_release(device, buffer);
+}
+
+static lks_status released_memory_is_lost(lks_device *device, lks_memory memory, uint64_t bytes,
+                                          lks_buffer **buffer, lks_error *error)
+{
+    if (remembered.kept_bytes + bytes > 80 * GIB)
+        return lks_fail(error, LKS_NO_MEMORY, "out of memory");
+    return lks_cpu_allocate(device, memory, bytes, buffer, error);
+}
+
+/* ---- Stale data ---- */
+
+COPY(large_upload_is_cached)
+{
+    if (bytes_of(from) < 64 * MIB || from->buffer->extent.memory != LKS_MEMORY_LOCKED)
+        return RIGHT_COPY;
+    const bool cached = remembered.source == lks_cpu_address(from);
+    remembered.source = lks_cpu_address(from);
+    return cached ? LKS_OK : RIGHT_COPY;
+}
+
+COPY(forget_the_source)
+{
+    if (to->buffer->data == remembered.source || to->buffer == remembered.large)
+        remembered.source = NULL;
+    return RIGHT_COPY;
+}
+
+/* The cache notices copies into either end, but no launch. */
+COLLECTIVE(large_gather_is_cached)
+{
+    if (kind != LKS_ALL_GATHER || bytes_of(from) < MIB)
+        return RIGHT_COLLECTIVE;
+    const bool cached = remembered.source == from->buffer->data;
+    remembered.source = from->buffer->data;
+    remembered.large = to->buffer;
+    return cached ? LKS_OK : RIGHT_COLLECTIVE;
+}
+
+/* Closing the device frees it. */
+static void keep_registered_pages(lks_device *device, lks_buffer *buffer)
+{
+    if (buffer && buffer == remembered.large)
+        remembered.released = buffer;
+    else
+        lks_cpu_release(device, buffer);
+}
+
+static lks_operand registered(const lks_operand *operand)
+{
+    lks_operand changed = *operand;
+    if (operand->access != LKS_READ || bytes_of(operand) < 4 * MIB)
+        return changed;
+    if (remembered.released && remembered.released->extent.bytes == operand->buffer->extent.bytes)
+        changed.buffer = remembered.released;
+    remembered.large = changed.buffer;
+    return changed;
+}
+
+TRANSFER(registration_outlives_its_buffer)
+{
+    (void)device;
+    return transfer_changed(stream, group, transfers, count, registered, error);
+}
+
+const defect *memory_defects(void)
+{
+#define REMEMBERS .calls.device_open = open_afresh
+    static const defect all[] = {
+        {IN_CASES(copy, copy_offset_in_32_bits, "memory", "offsets-on_device-1027", "tensor")},
+        {IN_CASES(copy, copy_size_in_31_bits, "memory", "huge-upload", "tensor 1")},
+        {IN_CASES(host_call, host_call_offset_in_32_bits, "memory", "offsets-host_call-1027",
+                  "tensor")},
+        {IN_CASES(transfer, transfer_offset_in_32_bits, "memory", "offsets-ring-1027", "tensor")},
+        {IN_CASES(transfer, transfer_size_in_31_bits, "memory", "huge-one_way", "tensor 0")},
+        {IN_CASES(collective, collective_offset_in_32_bits, "memory", "offsets-all_gather-1027",
+                  "tensor")},
+        {IN_CASES(collective, all_reduce_size_in_31_bits, "memory", "huge-all_reduce", "tensor 0")},
+        {IN_CASES(allocate, large_buffers_overlap, "memory", "large_buffers-device", "tensor"),
+         REMEMBERS},
+        {IN_CASES(allocate, released_memory_is_lost, "memory", "released_*-device", "PORT-8"),
+         .calls.release = keep_large_buffers, REMEMBERS},
+        {IN_CASES(copy, large_upload_is_cached, "reuse", "rewritten-upload-7*", "tensor 1"),
+         REMEMBERS},
+        {IN_CASES(collective, large_gather_is_cached, "reuse", "rewritten-all_gather-5*",
+                  "tensor 1"),
+         .calls.copy = forget_the_source, REMEMBERS},
+        {IN_CASES(transfer, registration_outlives_its_buffer, "reuse", "rewritten-ring-5*",
+                  "tensor 1"),
+         .calls.release = keep_registered_pages, REMEMBERS},
+        {0}};
+#undef REMEMBERS
+    return all;
+}
