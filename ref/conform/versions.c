@@ -12,7 +12,7 @@ const char *lks_spec_name(lks_spec spec)
 
 bool lks_spec_find(const char *name, lks_spec newest, lks_spec *spec)
 {
-    for (lks_spec known = 0; known <= newest; known++) {
+    for (lks_spec known = 0; known <= newest && known <= LKS_SPEC_NEWEST; known++) {
         if (strcmp(name, names[known]) == 0) {
             *spec = known;
             return true;

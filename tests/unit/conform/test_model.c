@@ -128,7 +128,7 @@ START_TEST(a_real_models_cases_are_listed_and_need_a_device_that_holds_them)
 {
     const char *job = "conform --model " LKS_SOURCE_DIR "/fixtures/models/llama3-8b --seq-len 8192 "
                       "--dtype bf16 --numerics fast --data none.txt --batch 128 --dp 128";
-    const char *head = "model/linear/1x8192x4096-14336x4096-1x8192x14336-bf16";
+    const char *head = "model/linear/1x8192x14336-4096x14336-1x8192x4096-bf16";
     outcome result = run_lockstep("%s --list", job);
     assert_holds(result.out, head);
     assert_holds(result.out, "model/collectives/all_gather-ranks64-bf16-");
