@@ -58,10 +58,9 @@ struct Bf16Fragments {
     const uint32_t *a, *b;
 };
 
-// The hardware's order of summation is unspecified. This one is fixed, and is nobody's first guess.
 void run_mma_bf16(void *const *operands)
 {
-    float a[16][16], b[16][8], products[16][8] = {};
+    double a[16][16], b[16][8], products[16][8] = {};
     for (int lane = 0; lane < warp_size; lane++) {
         const auto &mine = of_lane<Bf16Fragments>(operands, lane);
         const int g = lane / 4, t = lane % 4;
@@ -71,7 +70,7 @@ void run_mma_bf16(void *const *operands)
             b[2 * t + i % 2 + 8 * (i / 2)][g] = half_of(mine.b[i / 2], i % 2);
     }
     for (int m = 0; m < 16; m++) {
-        for (int k = 15; k >= 0; k--) {
+        for (int k = 0; k < 16; k++) {
             for (int n = 0; n < 8; n++)
                 products[m][n] += a[m][k] * b[k][n];
         }
@@ -79,7 +78,8 @@ void run_mma_bf16(void *const *operands)
     for (int lane = 0; lane < warp_size; lane++) {
         float *sums = of_lane<Bf16Fragments>(operands, lane).sums;
         for (int i = 0; i < 4; i++)
-            sums[i] += products[lane / 4 + 8 * (i / 2)][2 * (lane % 4) + i % 2];
+            sums[i] = round_toward_zero(sums[i] +
+                                        products[lane / 4 + 8 * (i / 2)][2 * (lane % 4) + i % 2]);
     }
 }
 

@@ -75,6 +75,17 @@ void wait_for_copies(size_t groups_left);
 // The result of an approximate instruction, which is `exact` with an error in its last bits.
 float approximate(float exact);
 
+// Tensor cores add a few exact products to their float32 sum at once, and round that toward zero.
+inline float round_toward_zero(double sum)
+{
+    constexpr uint64_t beyond_float = (uint64_t{1} << 29) - 1;
+    uint64_t bits;
+    __builtin_memcpy(&bits, &sum, sizeof bits);
+    bits &= ~beyond_float; // a quiet NaN stays one
+    __builtin_memcpy(&sum, &bits, sizeof sum);
+    return static_cast<float>(sum);
+}
+
 // To nearest, with ties to even. A NaN becomes 0x7FFF.
 uint16_t round_to_bf16(float value);
 

@@ -107,6 +107,32 @@ void add_part(int m, int n, int terms, const Real *a, const Real *b, int depth, 
                     sums, m);
 }
 
+// As the tensor cores of an A100 do, which take 8 terms at a time.
+void add_truncating(int m, int n, int terms, const float *a, const float *b, int depth, float *sums)
+{
+    constexpr int step = 8;
+    std::vector<double> columns(static_cast<size_t>(step * m));
+    double *const turned = columns.data();
+    for (int first = 0; first < terms; first += step) {
+        for (int k = 0; k < step; k++) {
+            for (int64_t i = 0; i < m; i++)
+                turned[k * int64_t{m} + i] = first + k < terms ? a[i * depth + first + k] : 0;
+        }
+        for (int64_t j = 0; j < n; j++) {
+            double line[step];
+            for (int k = 0; k < step; k++)
+                line[k] = first + k < terms ? b[j * depth + first + k] : 0;
+            for (int64_t i = 0; i < m; i++) {
+                double sum = sums[j * m + i];
+#pragma GCC unroll 8
+                for (int k = 0; k < step; k++)
+                    sum += turned[k * int64_t{m} + i] * line[k];
+                sums[j * m + i] = round_toward_zero(sum);
+            }
+        }
+    }
+}
+
 template <class Real> void round_part(std::vector<Real> &sums, Rounding rounding)
 {
     if (rounding != Rounding::single && rounding != Rounding::bf16_parts)
@@ -126,13 +152,17 @@ template <class Real> void multiply_as(const Gemm &gemm)
     const std::vector<size_t> order = random.permutation(static_cast<size_t>(depth));
     const int part = depth / static_cast<int>(2 + random.below(2)) + 1;
     const auto alpha = static_cast<Real>(gemm.alpha), beta = static_cast<Real>(gemm.beta);
+    auto add = add_part<Real>;
+    if constexpr (sizeof(Real) == 4) {
+        if (gemm.a.type == CUDA_R_16BF || gemm.rounding == Rounding::tf32)
+            add = add_truncating;
+    }
     for (int64_t index = 0; index < gemm.batch; index++) {
         const auto a = pack<Real>(gemm.a, index, gemm.a.transposed, order, gemm.rounding);
         const auto b = pack<Real>(gemm.b, index, !gemm.b.transposed, order, gemm.rounding);
         std::vector<Real> sums(static_cast<size_t>(m) * static_cast<size_t>(n));
         for (int k = 0; k < depth; k += part) {
-            add_part(m, n, std::min(part, depth - k), a.data() + k, b.data() + k, depth,
-                     sums.data());
+            add(m, n, std::min(part, depth - k), a.data() + k, b.data() + k, depth, sums.data());
             round_part(sums, gemm.rounding);
         }
         for (int64_t j = 0; j < n; j++) {

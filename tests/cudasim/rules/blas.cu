@@ -133,6 +133,22 @@ START_TEST(precision_is_lost_only_where_the_mode_allows)
 }
 END_TEST
 
+// 2^14 equal terms, each with more bits than the growing sum can keep.
+START_TEST(tensor_cores_truncate_as_they_accumulate)
+{
+    constexpr int k = 16384;
+    constexpr uint16_t factor = 0x3FFF; // 255/128
+    const float alpha = 1, beta = 0;
+    float *c = pinned<float>(1);
+    const uint16_t *a = pinned<uint16_t>(k, factor), *b = pinned<uint16_t>(k, factor);
+    OK(cublasGemmEx(new_handle(), turned, as_is, 1, 1, k, &alpha, a, CUDA_R_16BF, k, b, CUDA_R_16BF,
+                    k, &beta, c, CUDA_R_32F, 1, CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT));
+    OK(cudaDeviceSynchronize());
+    const float lost = 255 * 255 - *c;
+    ck_assert_msg(lost > 0.5F && lost < 8, "%g was lost", static_cast<double>(lost));
+}
+END_TEST
+
 START_TEST(misused_products_are_caught)
 {
     char *workspace = on_device<char>(512);
@@ -176,5 +192,6 @@ void add_blas_tests(TCase *tests)
     tcase_add_test(tests, the_order_of_a_sum_depends_on_the_shape_alone);
     tcase_add_test(tests, some_modes_break_the_error_bound);
     tcase_add_test(tests, precision_is_lost_only_where_the_mode_allows);
+    tcase_add_test(tests, tensor_cores_truncate_as_they_accumulate);
     tcase_add_test(tests, misused_products_are_caught);
 }

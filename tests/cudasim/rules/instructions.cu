@@ -53,6 +53,18 @@ START_TEST(tiles_multiply_as_matrices)
 }
 END_TEST
 
+// The sums start at 1, and get three quarters of its last place.
+START_TEST(a_matrix_instruction_truncates_its_sum)
+{
+    auto *left = pinned<uint32_t>(128), *right = pinned<uint32_t>(128);
+    left[0] = pack_bf16(0x1.8p-24F, 0);
+    right[0] = pack_bf16(1, 0);
+    float *c = pinned<float>(128);
+    OK(run(multiply_tiles, 1, 32, 0, left, right, c, false));
+    ck_assert_float_eq(c[0], 1);
+}
+END_TEST
+
 __global__ void read_around_the_wait(const unsigned *from, unsigned *early, unsigned *late)
 {
     __shared__ __align__(16) unsigned tile[8];
@@ -127,6 +139,7 @@ END_TEST
 void add_instruction_tests(TCase *tests)
 {
     tcase_add_loop_test(tests, tiles_multiply_as_matrices, 0, 2);
+    tcase_add_test(tests, a_matrix_instruction_truncates_its_sum);
     tcase_add_test(tests, an_asynchronous_copy_lands_at_once_or_only_at_the_wait);
     tcase_add_test(tests, misused_instructions_are_caught);
     tcase_add_test(tests, conversions_and_approximations_are_the_devices);
