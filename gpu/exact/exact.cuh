@@ -3,7 +3,7 @@
 #pragma once
 
 #include "../kernels/product.cuh"
-#include "../kernels/team.cuh"
+#include "../kernels/reduce.cuh"
 
 #include <lockstep/wide.h>
 
@@ -121,6 +121,25 @@ struct Exact {
     __device__ static float log(float x)
     {
         return lks_logf(x);
+    }
+
+    /* In two passes, since each term is rounded from the final maximum. */
+    __device__ static SoftmaxStats softmax_stats(Floats x, int64_t width, float scale)
+    {
+        Largest mine = Largest::none();
+        for_my_packs(width, [&](int64_t first) {
+            const Pack pack = x.load(first, width);
+            for (int i = 0; i < pack_size; i++)
+                mine.merge({first + i < width ? pack[i] * scale : -INFINITY});
+        });
+        const float largest = merge_block(mine).value + 0.0F;
+        const float total = sum_row<Exact>(width, [&](auto &sum, int64_t first) {
+            const Pack pack = x.load(first, width);
+#pragma unroll
+            for (int i = 0; i < pack_size; i++)
+                sum.add(first + i < width ? exp(pack[i] * scale - largest) : 0.0F, 1.0F);
+        });
+        return {largest, total};
     }
 
     /* With a gradient, each item's result is a contribution to that, and `out` is not used. */

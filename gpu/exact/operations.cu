@@ -1,6 +1,7 @@
 /* Exact numerics: the weight gradients and totals, and the shared templates in its arithmetic. */
 #include "../kernels/attention.cuh"
 #include "../kernels/embedding_grad.cuh"
+#include "../kernels/positionwise.cuh"
 #include "exact.cuh"
 
 namespace lks::gpu
@@ -130,10 +131,16 @@ void run_exact(Call &call)
         return Exact::multiply(call, linear_product(call));
     case LKS_OP_LINEAR_GRAD_WEIGHT:
         return linear_grad_weight(call);
+    case LKS_OP_LINEAR_GRAD_WEIGHT_SET:
+        clear(call, call.floats(2), 2 * call.count(2)); /* as two floats an element */
+        return linear_grad_weight(call);
     case LKS_OP_LINEAR_GRAD_BIAS:
         return sum_columns(call, {}, nullptr, gradient_of(call, 1));
     case LKS_OP_RMSNORM_GRAD_WEIGHT:
         return sum_columns(call, call.floats(1), call.pointer<float>(2), gradient_of(call, 3));
+    case LKS_OP_RMSNORM_GRAD:
+        rmsnorm_grad_input<Exact>(call);
+        return sum_columns(call, call.floats(1), call.pointer<float>(2), gradient_of(call, 6));
     case LKS_OP_ATTENTION:
     case LKS_OP_ATTENTION_GRAD:
         return AttentionByProducts<Exact>::run(call);

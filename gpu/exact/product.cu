@@ -14,7 +14,7 @@ namespace
 constexpr int64_t most_slice_depth = 1024;
 constexpr int tile = 32, tile_threads = 128, stretch = 4 * warp_size;
 
-struct alignas(16) Measure {
+struct alignas(16) Norm {
     double length;
     double steps; /* the length, in units of the lowest bit that any element has set */
 };
@@ -22,7 +22,7 @@ struct alignas(16) Measure {
 /* Some lines of a factor, widened: [item][slice][line][depth], with zeros after the last term. */
 struct Panel {
     double *values;
-    Measure *measures; /* [item][line] */
+    Norm *norms; /* [item][line] */
     int lines, slices, depth;
 
     __device__ double *slice(int64_t item, int64_t index, int64_t line) const
@@ -39,7 +39,7 @@ struct Panel {
 /* A block for each tile, which goes through shared memory so that both sides are read in order. */
 __global__ void widen(Panel panel, Factor factor, int64_t whole_depth)
 {
-    __shared__ float turned[tile][tile + 1];
+    __shared__ float transposed[tile][tile + 1];
     const unsigned across = static_cast<unsigned>(parts_of(panel.depth, tile));
     const unsigned down = static_cast<unsigned>(parts_of(panel.lines, tile));
     const unsigned matrix = blockIdx.x / across / down,
@@ -57,22 +57,22 @@ __global__ void widen(Panel panel, Factor factor, int64_t whole_depth)
     };
     float values[tile / step];
 #pragma unroll
-    for (unsigned turn = 0; turn < tile / step; turn++) {
-        const unsigned i = turn * step + warp;
-        values[turn] = factor.transposed ? read(top + lane, left + i) : read(top + i, left + lane);
+    for (unsigned pass = 0; pass < tile / step; pass++) {
+        const unsigned i = pass * step + warp;
+        values[pass] = factor.transposed ? read(top + lane, left + i) : read(top + i, left + lane);
     }
     if (factor.transposed) {
-        for (unsigned turn = 0; turn < tile / step; turn++)
-            turned[lane][turn * step + warp] = values[turn];
+        for (unsigned pass = 0; pass < tile / step; pass++)
+            transposed[lane][pass * step + warp] = values[pass];
         __syncthreads();
-        for (unsigned turn = 0; turn < tile / step; turn++)
-            values[turn] = turned[turn * step + warp][lane];
+        for (unsigned pass = 0; pass < tile / step; pass++)
+            values[pass] = transposed[pass * step + warp][lane];
     }
 #pragma unroll
-    for (unsigned turn = 0; turn < tile / step; turn++) {
-        const int64_t line = top + turn * step + warp;
+    for (unsigned pass = 0; pass < tile / step; pass++) {
+        const int64_t line = top + pass * step + warp;
         if (line < panel.lines && left + lane < panel.depth)
-            panel.slice(item, slice, line)[left + lane] = values[turn];
+            panel.slice(item, slice, line)[left + lane] = values[pass];
     }
 }
 
@@ -94,7 +94,7 @@ struct Squares {
 };
 
 /* A warp for each line. */
-__global__ void measure(Panel panel, int64_t items)
+__global__ void find_norms(Panel panel, int64_t items)
 {
     const int64_t index = thread_index() / warp_size;
     const int lane = static_cast<int>(threadIdx.x % warp_size);
@@ -113,28 +113,28 @@ __global__ void measure(Panel panel, int64_t items)
     squares = merge_warp(squares);
     const double length = sqrt(squares.sum);
     if (lane == 0)
-        panel.measures[index] = {
-            length, length * lks_power_of_two(-static_cast<int32_t>(squares.lowest_bit))};
+        panel.norms[index] = {length,
+                              length * lks_power_of_two(-static_cast<int32_t>(squares.lowest_bit))};
 }
 
 /* The part of a product that one pair of panels gives. */
-struct Patch {
+struct OutputTile {
     Panel a, b;
     double *sums; /* [item][slice][a's line][b's line] */
     int64_t first_item, top, left;
 };
 
 /* The whole warp finds one element. Causal terms are left out, not multiplied by zero (NUM-36). */
-__device__ float find_again(const Product &product, const Patch &patch, int64_t item, int64_t i,
-                            int64_t j)
+__device__ float recompute(const Product &product, const OutputTile &part, int64_t item, int64_t i,
+                           int64_t j)
 {
-    const int64_t line = patch.top + i;
+    const int64_t line = part.top + i;
     const int begin = static_cast<int>(product.causal == Causal::later ? line * product.group : 0);
     const int end = static_cast<int>(product.causal == Causal::earlier ? line / product.group + 1
                                                                        : product.depth);
     const auto add_terms = [&](auto &sum, int first, int step) {
         for (int k = begin + first; k < end; k += step)
-            sum.add(patch.a.term(item, i, k), patch.b.term(item, j, k));
+            sum.add(part.a.term(item, i, k), part.b.term(item, j, k));
     };
     ExactSum mine = ExactSum::none();
     add_terms(mine, static_cast<int>(threadIdx.x % warp_size), warp_size);
@@ -144,7 +144,7 @@ __device__ float find_again(const Product &product, const Patch &patch, int64_t 
 /* False if cuBLAS's sum leaves the rounding in doubt. If every partial sum is a whole number of
  * steps below 2^53, nothing was rounded, which settles bf16's many ties. The margin's last factor
  * covers the rounding of the lengths. */
-__device__ bool certify(double sum, Measure a, Measure b, int roundings, float &value)
+__device__ bool certify(double sum, Norm a, Norm b, int roundings, float &value)
 {
     const bool rounded = !(a.steps * b.steps < 0x1p52);
     return round_if_sure(sum, rounded ? a.length * b.length * roundings * 0x1.01p-53 : 0.0, value);
@@ -152,9 +152,9 @@ __device__ bool certify(double sum, Measure a, Measure b, int roundings, float &
 
 /* A warp for each stretch of a row. A lane loads all its sums first, to keep memory busy. */
 __global__ void __launch_bounds__(256, 3)
-    settle(Product product, Patch patch, unsigned all_rows, FixedGradient gradient)
+    round_sums(Product product, OutputTile part, unsigned all_rows, FixedGradient gradient)
 {
-    const Panel &a = patch.a, &b = patch.b;
+    const Panel &a = part.a, &b = part.b;
     const unsigned across = static_cast<unsigned>(parts_of(b.lines, stretch));
     const unsigned warp = static_cast<unsigned>(thread_index() / warp_size), row = warp / across;
     if (row >= all_rows)
@@ -162,45 +162,45 @@ __global__ void __launch_bounds__(256, 3)
     const unsigned lines = static_cast<unsigned>(a.lines), lane = threadIdx.x % warp_size;
     const int64_t item = row / lines, i = row % lines, first = warp % across * stretch;
     const unsigned position =
-        static_cast<unsigned>(patch.top + i) / static_cast<unsigned>(product.group);
+        static_cast<unsigned>(part.top + i) / static_cast<unsigned>(product.group);
     const int64_t end =
-        product.causal == Causal::scores ? least(b.lines, position + 1 - patch.left) : b.lines;
+        product.causal == Causal::scores ? least(b.lines, position + 1 - part.left) : b.lines;
     const auto put = [&](int64_t j, float value) {
-        const int64_t column = patch.left + j, index = (patch.top + i) * product.n + column;
+        const int64_t column = part.left + j, index = (part.top + i) * product.n + column;
         if (gradient.units)
             gradient.add(index, value);
         else
-            product.out.set((patch.first_item + item) * product.m * product.n + index,
+            product.out.set((part.first_item + item) * product.m * product.n + index,
                             product.bias.data ? value + product.bias.get(column) : value);
     };
 
     double sums[stretch / warp_size] = {};
     for (int slice = 0; slice < a.slices; slice++) {
-        const double *line = patch.sums + ((item * a.slices + slice) * a.lines + i) * b.lines;
+        const double *line = part.sums + ((item * a.slices + slice) * a.lines + i) * b.lines;
 #pragma unroll
-        for (int turn = 0; turn < stretch / warp_size; turn++) {
-            const int64_t j = first + turn * warp_size + lane;
-            sums[turn] += j < end ? line[j] : 0.0;
+        for (int pass = 0; pass < stretch / warp_size; pass++) {
+            const int64_t j = first + pass * warp_size + lane;
+            sums[pass] += j < end ? line[j] : 0.0;
         }
     }
-    unsigned doubtful = 0; /* a bit for each turn */
+    unsigned doubtful = 0; /* a bit for each pass */
 #pragma unroll
-    for (int turn = 0; turn < stretch / warp_size; turn++) {
-        const int64_t j = first + turn * warp_size + lane;
+    for (int pass = 0; pass < stretch / warp_size; pass++) {
+        const int64_t j = first + pass * warp_size + lane;
         float value;
         if (j >= end)
             continue;
-        if (certify(sums[turn], a.measures[row], b.measures[item * b.lines + j],
-                    a.depth + a.slices + 2, value))
+        if (certify(sums[pass], a.norms[row], b.norms[item * b.lines + j], a.depth + a.slices + 2,
+                    value))
             put(j, value);
         else
-            doubtful |= 1U << turn;
+            doubtful |= 1U << pass;
     }
-    for (int turn = 0; turn < stretch / warp_size && first + turn * warp_size < end; turn++) {
-        unsigned lanes = __ballot_sync(whole_warp, (doubtful >> turn & 1U) != 0);
+    for (int pass = 0; pass < stretch / warp_size && first + pass * warp_size < end; pass++) {
+        unsigned lanes = __ballot_sync(whole_warp, (doubtful >> pass & 1U) != 0);
         for (; lanes != 0; lanes &= lanes - 1) {
-            const int64_t j = first + turn * warp_size + __ffs(static_cast<int>(lanes)) - 1;
-            const float value = find_again(product, patch, item, i, j);
+            const int64_t j = first + pass * warp_size + __ffs(static_cast<int>(lanes)) - 1;
+            const float value = recompute(product, part, item, i, j);
             if (lane == 0)
                 put(j, value);
         }
@@ -214,19 +214,19 @@ void fill_panel(const Call &call, Panel panel, Factor factor, int64_t first_item
                                  first_line * (factor.transposed ? 1 : factor.row_stride));
     const int64_t tiles = parts_of(panel.lines, tile) * parts_of(panel.depth, tile);
     call.run<widen>({items * panel.slices * tiles, tile_threads}, panel, factor, whole_depth);
-    call.run<measure>(a_thread_each(items * panel.lines * warp_size), panel, items);
+    call.run<find_norms>(a_thread_each(items * panel.lines * warp_size), panel, items);
 }
 
-BlasProduct blas_product(const Patch &patch, int64_t items)
+BlasProduct blas_product(const OutputTile &part, int64_t items)
 {
-    const Panel &a = patch.a, &b = patch.b;
+    const Panel &a = part.a, &b = part.b;
     return {items * a.slices,
             a.lines,
             b.lines,
             a.depth,
             {a.values, false, a.depth, int64_t{a.lines} * a.depth},
             {b.values, false, b.depth, int64_t{b.lines} * b.depth},
-            patch.sums,
+            part.sums,
             CUDA_R_64F,
             CUDA_R_64F,
             false,
@@ -234,9 +234,10 @@ BlasProduct blas_product(const Patch &patch, int64_t items)
             0};
 }
 
-/* The largest patch, and how many items it has room for. Within one slice, the scratch that this
- * takes never grows as the depth or the items shrink, so shorter rows fit in what was measured. */
-Patch take_patch(Call &call, const Product &product, int64_t &items)
+/* The largest output tile, and how many items it has room for. Within one slice, the scratch that
+ * this takes never grows as the depth or the items shrink, so shorter rows fit in what was
+ * measured. */
+OutputTile take_output_tile(Call &call, const Product &product, int64_t &items)
 {
     const int64_t edge = call.settings.panel, room = 2 * edge * edge;
     const int64_t slices = greatest(parts_of(product.depth, most_slice_depth), 1);
@@ -251,7 +252,7 @@ Patch take_patch(Call &call, const Product &product, int64_t &items)
     items = least(product.items, greatest(room / each, 1));
     double *next = call.take<double>(least(product.items * each, greatest(room, each)));
     const auto carve = [&](int64_t lines) {
-        const Panel panel{next, reinterpret_cast<Measure *>(next + items * lines * slices * depth),
+        const Panel panel{next, reinterpret_cast<Norm *>(next + items * lines * slices * depth),
                           static_cast<int>(lines), static_cast<int>(slices),
                           static_cast<int>(depth)};
         next += items * lines * (slices * depth + 2);
@@ -269,25 +270,25 @@ void Exact::multiply(Call &call, const Product &product, FixedGradient gradient)
         return;
     const uint64_t before = call.taken;
     int64_t most_items;
-    Patch patch = take_patch(call, product, most_items);
-    const int64_t m = patch.a.lines, n = patch.b.lines;
+    OutputTile part = take_output_tile(call, product, most_items);
+    const int64_t m = part.a.lines, n = part.b.lines;
     if (call.measuring())
-        call.multiply(blas_product(patch, most_items));
-    for (; !call.measuring() && patch.first_item < product.items; patch.first_item += most_items) {
-        const int64_t items = least(most_items, product.items - patch.first_item);
-        for (patch.left = 0; patch.left < product.n; patch.left += n) {
-            patch.b.lines = static_cast<int>(least(n, product.n - patch.left));
-            fill_panel(call, patch.b, product.b, patch.first_item, items, patch.left,
-                       product.depth);
-            for (patch.top = 0; patch.top < product.m; patch.top += m) {
-                patch.a.lines = static_cast<int>(least(m, product.m - patch.top));
-                if (patch.left == 0 || m < product.m)
-                    fill_panel(call, patch.a, product.a, patch.first_item, items, patch.top,
+        call.multiply(blas_product(part, most_items));
+    for (; !call.measuring() && part.first_item < product.items; part.first_item += most_items) {
+        const int64_t items = least(most_items, product.items - part.first_item);
+        for (part.left = 0; part.left < product.n; part.left += n) {
+            part.b.lines = static_cast<int>(least(n, product.n - part.left));
+            fill_panel(call, part.b, product.b, part.first_item, items, part.left, product.depth);
+            for (part.top = 0; part.top < product.m; part.top += m) {
+                part.a.lines = static_cast<int>(least(m, product.m - part.top));
+                if (part.left == 0 || m < product.m)
+                    fill_panel(call, part.a, product.a, part.first_item, items, part.top,
                                product.depth);
-                call.multiply(blas_product(patch, items));
-                const int64_t rows = items * patch.a.lines;
-                call.run<settle>(a_thread_each(rows * parts_of(patch.b.lines, stretch) * warp_size),
-                                 product, patch, static_cast<unsigned>(rows), gradient);
+                call.multiply(blas_product(part, items));
+                const int64_t rows = items * part.a.lines;
+                call.run<round_sums>(
+                    a_thread_each(rows * parts_of(part.b.lines, stretch) * warp_size), product,
+                    part, static_cast<unsigned>(rows), gradient);
             }
         }
     }

@@ -18,8 +18,8 @@ struct Running {
 
 /* Turns dot products into weights. `lead` is the strip's first position less the first key's. */
 template <int Size>
-__device__ __forceinline__ void weigh(Strip<tile_rows> &scores, Strip<Size> &out, Running &running,
-                                      float scale, int lead)
+__device__ __forceinline__ void update_softmax(Strip<tile_rows> &scores, Strip<Size> &out,
+                                               Running &running, float scale, int lead)
 {
 #pragma unroll
     for (int half = 0; half < 2; half++) {
@@ -84,7 +84,7 @@ __global__ void __launch_bounds__(tile_threads)
         __syncthreads();
         v_tile.template fetch<tile_rows>(of_v, first);
         if (needed)
-            pair_rows(scores, q_tile.from_row(own), k_tile);
+            add_product_transposed(scores, q_tile.from_row(own), k_tile);
         await_copies();
         __syncthreads();
         if (first + tile_rows < end)
@@ -93,9 +93,9 @@ __global__ void __launch_bounds__(tile_threads)
             continue;
 #pragma unroll
         for (int s = 0; s < strips; s++)
-            weigh(scores[s], out[s], running[s], heads.scale * log2_e,
-                  top + own + s * strip_rows - first);
-        mix_rows(out, scores, v_tile);
+            update_softmax(scores[s], out[s], running[s], heads.scale * log2_e,
+                           top + own + s * strip_rows - first);
+        add_product(out, scores, v_tile);
     }
 
     const Head of_o(o, heads, heads.queries, row, head);

@@ -51,63 +51,105 @@ __global__ void prepare_queries(Tensors all, Floats out, const float *stats)
             live ? (stats[2 * at] + lks_logf(stats[2 * at + 1])) * log2_e : INFINITY, delta.sum};
 }
 
-/* Dot products with a key and a value become p and ds, the latter without its scale. */
-__device__ __forceinline__ void weigh(float &score, float &slope, Query query, float scale,
-                                      bool hidden)
-{
-    score = hidden ? 0.0F : approximate_exp2(fmaf(score, scale, -query.offset));
-    slope = score * (slope - query.delta);
-}
+/* Two tiles that go together: q and do, or k and v. Shared memory holds the block's own pair, and
+ * then two pairs for those that pass by, of which one is used while the other is fetched. */
+template <int Size> struct TilePair {
+    Tile<Size> first, second;
 
-/* Blocks go by tile, the last first since it has the most keys; then by row, then by head. */
-template <int Size>
-__global__ void __launch_bounds__(tile_threads) attend_grad_queries(Floats dq, Tensors all)
+    __device__ static TilePair at(int index)
+    {
+        const Tile<Size> start{static_cast<uint16_t *>(dynamic_shared())};
+        return {start.from_row(2 * index * tile_rows), start.from_row((2 * index + 1) * tile_rows)};
+    }
+
+    __device__ TilePair from_row(int row) const
+    {
+        return {first.from_row(row), second.from_row(row)};
+    }
+
+    __device__ void fetch_queries(const Tensors &all, int row, int head, int top) const
+    {
+        const Heads &heads = all.heads;
+        first.template fetch<tile_rows>(Head(all.q, heads, heads.queries, row, head), top);
+        second.template fetch<tile_rows>(Head(all.d_out, heads, heads.queries, row, head), top);
+    }
+
+    __device__ void fetch_keys(const Tensors &all, int row, int key_head, int top) const
+    {
+        const Heads &heads = all.heads;
+        first.template fetch<tile_rows>(Head(all.k, heads, heads.keys, row, key_head), top);
+        second.template fetch<tile_rows>(Head(all.v, heads, heads.keys, row, key_head), top);
+    }
+};
+
+/* The loop of both kernels, whose own pair is already being fetched. In each step a pair passes by:
+ *   fetch(step, pair)                     starts to fetch it
+ *   query_of(step, half, column)          is the Query of one of the lane's scores; `half` names
+ * one of its two rows, and `column` a row of the passing pair is_masked(step, row, column) says
+ * whether that score's key is later than its query add(p, ds, pair)                      takes some
+ * columns of p and of ds, which lacks its scale */
+template <int Size, class Fetch, class QueryOf, class IsMasked, class Add>
+__device__ __forceinline__ void pass_tiles(int steps, float scale, Fetch fetch, QueryOf query_of,
+                                           IsMasked is_masked, Add add)
 {
     constexpr int columns = columns_at_once<Size>;
+    const int own_row = warp_index() * strip_rows;
+    const TilePair<Size> own = TilePair<Size>::at(0).from_row(own_row);
+    fetch(0, TilePair<Size>::at(1));
+    for (int step = 0; step < steps; step++) {
+        await_copies();
+        __syncthreads();
+        if (step + 1 < steps)
+            fetch(step + 1, TilePair<Size>::at(2 - step % 2));
+#pragma unroll 1
+        for (int left = 0; left < tile_rows; left += columns) {
+            const TilePair<Size> passing = TilePair<Size>::at(1 + step % 2).from_row(left);
+            Strip<columns> p[1] = {}, ds[1] = {};
+            add_product_transposed(p, own.first, passing.first);
+            add_product_transposed(ds, own.second, passing.second);
+#pragma unroll
+            for (int i = 0; i < columns / 2; i++) {
+                const int n = i / 4, half = i / 2 % 2, column = left + lane_column(n, i % 2);
+                const Query query = query_of(step, half, column);
+                float &score = p[0].at[n][i % 4], &slope = ds[0].at[n][i % 4];
+                score = is_masked(step, own_row + lane_row(half), column)
+                            ? 0.0F
+                            : approximate_exp2(fmaf(score, scale * log2_e, -query.offset));
+                slope = score * (slope - query.delta);
+            }
+            add(p, ds, passing);
+        }
+    }
+}
+
+/* A step is a tile of keys. Blocks go by tile, the last first since it has the most keys; then by
+ * row, then by head. */
+template <int Size>
+__global__ void __launch_bounds__(tile_threads, Size == 128 ? 2 : 3)
+    attend_grad_queries(Floats dq, Tensors all)
+{
     const Heads &heads = all.heads;
     const int block = static_cast<int>(blockIdx.x), head = block % heads.queries;
     const int row = block / heads.queries % all.rows;
     const int top = (all.tiles - 1 - block / (heads.queries * all.rows)) * tile_rows;
     const int key_head = head / (heads.queries / heads.keys), own = warp_index() * strip_rows;
-    const Head of_k(all.k, heads, heads.keys, row, key_head);
-    const Head of_v(all.v, heads, heads.keys, row, key_head);
-    const Tile<Size> q_tile{static_cast<uint16_t *>(dynamic_shared())};
-    const Tile<Size> d_tile = q_tile.from_row(tile_rows);
-    const auto k_tile = [&](int turn) { return q_tile.from_row((2 + turn % 2 * 2) * tile_rows); };
-    const auto fetch = [&](int turn) {
-        k_tile(turn).template fetch<tile_rows>(of_k, turn * tile_rows);
-        k_tile(turn).from_row(tile_rows).template fetch<tile_rows>(of_v, turn * tile_rows);
-    };
-    const int turns = top < of_k.live ? top / tile_rows + 1 : 0;
     const Query *mine = all.queries_of(row, head) + top + own;
     const Query queries[2] = {mine[lane_row(0)], mine[lane_row(1)]};
 
     Strip<Size> sums[1] = {};
-    if (turns > 0) {
-        q_tile.template fetch<tile_rows>(Head(all.q, heads, heads.queries, row, head), top);
-        d_tile.template fetch<tile_rows>(Head(all.d_out, heads, heads.queries, row, head), top);
-        fetch(0);
-    }
-    for (int turn = 0; turn < turns; turn++) {
-        await_copies();
-        __syncthreads();
-        if (turn + 1 < turns)
-            fetch(turn + 1);
-#pragma unroll 1
-        for (int left = 0; left < tile_rows; left += columns) {
-            const int lead = top + own - turn * tile_rows - left;
-            const Tile<Size> keys = k_tile(turn).from_row(left);
-            Strip<columns> p[1] = {}, ds[1] = {};
-            pair_rows(p, q_tile.from_row(own), keys);
-            pair_rows(ds, d_tile.from_row(own), keys.from_row(tile_rows));
-#pragma unroll
-            for (int i = 0; i < columns / 2; i++) {
-                const int n = i / 4, half = i / 2 % 2;
-                weigh(p[0].at[n][i % 4], ds[0].at[n][i % 4], queries[half], heads.scale * log2_e,
-                      lane_column(n, i % 2) > lead + lane_row(half));
-            }
-            mix_rows(sums, ds, keys);
-        }
+    const auto fetch = [&](int step, TilePair<Size> pair) {
+        pair.fetch_keys(all, row, key_head, step * tile_rows);
+    };
+    const auto query_of = [&](int, int half, int) { return queries[half]; };
+    const auto is_masked = [&](int step, int query, int key) {
+        return step * tile_rows + key > top + query;
+    };
+    const auto add = [&](const auto &, const auto &ds, TilePair<Size> keys) {
+        add_product(sums, ds, keys.first);
+    };
+    if (top < heads.rows.length(row)) {
+        TilePair<Size>::at(0).fetch_queries(all, row, head, top);
+        pass_tiles<Size>(top / tile_rows + 1, heads.scale, fetch, query_of, is_masked, add);
     }
     const Head of_dq(dq, heads, heads.queries, row, head);
 #pragma unroll
@@ -115,61 +157,40 @@ __global__ void __launch_bounds__(tile_threads) attend_grad_queries(Floats dq, T
         store_row(of_dq, top + own + lane_row(half), sums[0], half, heads.scale);
 }
 
-/* Here a strip's rows are keys and its columns queries. A turn is a tile of one query head. Blocks
+/* Here a strip's rows are keys and its columns queries. A step is a tile of one query head. Blocks
  * go by tile, the first first since it has the most queries; then by row, then by key head. */
 template <int Size>
 __global__ void __launch_bounds__(tile_threads) attend_grad_keys(Floats dk, Floats dv, Tensors all)
 {
-    constexpr int columns = columns_at_once<Size>;
     __shared__ uint4 fetched_queries[2][tile_rows / 2];
     const Heads &heads = all.heads;
     const int block = static_cast<int>(blockIdx.x), key_head = block % heads.keys;
     const int row = block / heads.keys % all.rows, group = heads.queries / heads.keys;
     const int top = block / (heads.keys * all.rows) * tile_rows, own = warp_index() * strip_rows;
     const int live = static_cast<int>(heads.rows.length(row));
-    const Tile<Size> k_tile{static_cast<uint16_t *>(dynamic_shared())};
-    const Tile<Size> v_tile = k_tile.from_row(tile_rows);
-    const auto q_tile = [&](int turn) { return k_tile.from_row((2 + turn % 2 * 2) * tile_rows); };
-    const auto fetch = [&](int turn) {
-        const int head = key_head * group + turn % group, first = top + turn / group * tile_rows;
-        const Tile<Size> to = q_tile(turn);
-        to.template fetch<tile_rows>(Head(all.q, heads, heads.queries, row, head), first);
-        to.from_row(tile_rows).template fetch<tile_rows>(
-            Head(all.d_out, heads, heads.queries, row, head), first);
-        if (threadIdx.x < tile_rows / 2)
-            copy_async(&fetched_queries[turn % 2][threadIdx.x],
-                       all.queries_of(row, head) + first + 2 * threadIdx.x, true);
-    };
-    const int turns = top < live ? (live - top + tile_rows - 1) / tile_rows * group : 0;
 
     Strip<Size> key_sums[1] = {}, value_sums[1] = {};
-    if (turns > 0) {
-        k_tile.template fetch<tile_rows>(Head(all.k, heads, heads.keys, row, key_head), top);
-        v_tile.template fetch<tile_rows>(Head(all.v, heads, heads.keys, row, key_head), top);
-        fetch(0);
-    }
-    for (int turn = 0; turn < turns; turn++) {
-        await_copies();
-        __syncthreads();
-        if (turn + 1 < turns)
-            fetch(turn + 1);
-        const Query *queries = reinterpret_cast<const Query *>(fetched_queries[turn % 2]);
-#pragma unroll 1
-        for (int left = 0; left < tile_rows; left += columns) {
-            const int lead = turn / group * tile_rows + left - own;
-            const Tile<Size> q = q_tile(turn).from_row(left), d_out = q.from_row(tile_rows);
-            Strip<columns> p[1] = {}, ds[1] = {};
-            pair_rows(p, k_tile.from_row(own), q);
-            pair_rows(ds, v_tile.from_row(own), d_out);
-#pragma unroll
-            for (int i = 0; i < columns / 2; i++) {
-                const int n = i / 4, column = lane_column(n, i % 2);
-                weigh(p[0].at[n][i % 4], ds[0].at[n][i % 4], queries[left + column],
-                      heads.scale * log2_e, lane_row(i / 2 % 2) > lead + column);
-            }
-            mix_rows(value_sums, p, d_out);
-            mix_rows(key_sums, ds, q);
-        }
+    const auto fetch = [&](int step, TilePair<Size> pair) {
+        const int head = key_head * group + step % group, first = top + step / group * tile_rows;
+        pair.fetch_queries(all, row, head, first);
+        if (threadIdx.x < tile_rows / 2)
+            copy_async(&fetched_queries[step % 2][threadIdx.x],
+                       all.queries_of(row, head) + first + 2 * threadIdx.x, true);
+    };
+    const auto query_of = [&](int step, int, int query) {
+        return reinterpret_cast<const Query *>(fetched_queries[step % 2])[query];
+    };
+    const auto is_masked = [&](int step, int key, int query) {
+        return step < group && key > query;
+    };
+    const auto add = [&](const auto &p, const auto &ds, TilePair<Size> queries) {
+        add_product(value_sums, p, queries.second);
+        add_product(key_sums, ds, queries.first);
+    };
+    if (top < live) {
+        const int steps = (live - top + tile_rows - 1) / tile_rows * group;
+        TilePair<Size>::at(0).fetch_keys(all, row, key_head, top);
+        pass_tiles<Size>(steps, heads.scale, fetch, query_of, is_masked, add);
     }
 #pragma unroll
     for (int half = 0; half < 2; half++) {

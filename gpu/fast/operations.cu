@@ -1,7 +1,8 @@
-/* Fast numerics: products, weight gradients and totals, and the shared templates in its arithmetic.
+/* Fast numerics: products, and the shared templates in its arithmetic.
  * Nothing adds floats atomically, so a run repeats bit for bit (NUM-44). */
 #include "../kernels/attention.cuh"
 #include "../kernels/embedding_grad.cuh"
+#include "../kernels/positionwise.cuh"
 #include "fast.cuh"
 
 namespace lks::gpu
@@ -18,94 +19,17 @@ struct FloatGradient {
     }
 };
 
-/* y = sums + bias, a thread for each pack of each row. */
-__global__ void add_bias(Floats y, Floats sums, Floats bias, int64_t rows, int64_t width)
+/* y = sums + bias */
+__global__ void add_bias(Floats y, Floats sums, Floats bias, RowPacks packs)
 {
-    const int64_t packs = parts_of(width, pack_size), row = thread_index() / packs;
-    const int64_t first = thread_index() % packs * pack_size;
-    if (row >= rows)
+    const int64_t row = packs.row(), first = packs.first(), width = packs.width;
+    if (first >= width)
         return;
     Pack pack = (sums + row * width).load(first, width);
     const Pack added = bias.load(first, width);
     for (int i = 0; i < pack_size; i++)
         pack[i] += added[i];
     (y + row * width).store(first, width, pack);
-}
-
-constexpr int64_t strip_positions = 16;
-
-/* A thread sums a pack of columns down one strip of positions: dy, or dy x rstd if there is an x.
- * If the strip is the only one, its sums are added to `to`; otherwise they are a row of it. */
-__global__ void sum_strips(Floats to, Floats dy, Floats x, const float *rstd, int64_t positions,
-                           int64_t width, Rows rows)
-{
-    const int64_t packs = parts_of(width, pack_size), strip = thread_index() / packs;
-    const int64_t first = thread_index() % packs * pack_size, begin = strip * strip_positions;
-    if (begin >= positions)
-        return;
-    Pack sums = positions <= strip_positions ? to.load(first, width) : Pack{};
-    for (int64_t t = begin; t < least(begin + strip_positions, positions); t++) {
-        if (!rows.is_live(t))
-            continue;
-        const Pack d = (dy + t * width).load(first, width);
-        const Pack n = x.data ? (x + t * width).load(first, width) : Pack{};
-        const float scale = x.data ? rstd[t] : 0.0F;
-        for (int i = 0; i < pack_size; i++)
-            sums[i] = fmaf(d[i], x.data ? n[i] * scale : 1.0F, sums[i]);
-    }
-    (to + strip * width).store(first, width, sums);
-}
-
-/* Strips of strips, until one is left. */
-void sum_columns(Call &call, Floats gradient, Floats x, const float *rstd)
-{
-    const int64_t width = call.width(0);
-    Floats terms = call.floats(0);
-    Rows rows = call.device_rows();
-    for (int64_t positions = call.all_positions(); positions > 0;) {
-        const int64_t strips = parts_of(positions, strip_positions);
-        const Floats sums = strips > 1 ? call.take_floats(strips * width) : gradient;
-        call.run<sum_strips>(a_thread_each(strips * parts_of(width, pack_size)), sums, terms, x,
-                             rstd, positions, width, rows);
-        terms = sums;
-        x = {};
-        rows = {};
-        positions = strips > 1 ? strips : 0;
-    }
-}
-
-constexpr int64_t chunk_elements = 16384;
-
-/* A block sums one chunk of the live x, or of their squares. If the chunk is the only one, its sum
- * is added to `to`; otherwise it is an element of it. */
-__global__ void sum_chunks(float *to, Floats x, int64_t count, bool squares, Rows rows)
-{
-    const int64_t begin = blockIdx.x * chunk_elements, width = least(chunk_elements, count - begin);
-    const float sum = sum_row<Fast>(width, [&](auto &partial, int64_t first) {
-        const Pack pack = (x + begin).load(first, width);
-#pragma unroll
-        for (int i = 0; i < pack_size; i++) {
-            if (first + i < width && rows.is_live(begin + first + i))
-                partial.add(pack[i], squares ? pack[i] : 1.0F);
-        }
-    });
-    if (threadIdx.x == 0)
-        to[blockIdx.x] = gridDim.x == 1 ? to[0] + sum : sum;
-}
-
-void add_total(Call &call, bool squares, Rows rows)
-{
-    Floats terms = call.floats(0);
-    for (int64_t count = call.count(0); count > 0;) {
-        const int64_t chunks = parts_of(count, chunk_elements);
-        float *sums = chunks > 1 ? call.take<float>(chunks) : call.pointer<float>(1);
-        call.run<sum_chunks>({chunks, threads_for(parts_of(count, pack_size))}, sums, terms, count,
-                             squares, rows);
-        terms = {reinterpret_cast<char *>(sums), false};
-        squares = false;
-        rows = {};
-        count = chunks > 1 ? chunks : 0;
-    }
 }
 
 /* One of the first two operands, widened if the other is f32: cuBLAS takes no mixed factors. */
@@ -134,21 +58,34 @@ void linear(Call &call)
         Fast::multiply(call, product);
     else
         clear(call, product.out, count);
+    const RowPacks packs{product.m, product.n};
     if (bias.data)
-        call.run<add_bias>(a_thread_each(product.m * parts_of(product.n, pack_size)), y,
-                           product.out, bias, product.m, product.n);
+        call.run<add_bias>(packs.grid(), y, product.out, bias, packs);
     else if (waits)
         convert(call, y, product.out, count);
 }
 
+/* NUM-30, and NUM-64, whose first product overwrites the gradient. */
 void linear_grad_weight(Call &call)
 {
     const Floats dy = factor_of(call, 0), x = factor_of(call, 1);
+    bool accumulates = call.op == LKS_OP_LINEAR_GRAD_WEIGHT;
     for_each_live_run(call, [&](int64_t first, int64_t count) {
         Product product = weight_grad_product(call, dy, x, first, count);
         product.out = call.floats(2);
-        Fast::multiply(call, product, true);
+        Fast::multiply(call, product, accumulates);
+        accumulates = true;
     });
+    if (!accumulates)
+        clear(call, call.floats(2), call.count(2));
+}
+
+void rmsnorm_grad(Call &call)
+{
+    if (call.width(0) <= most_one_pass_columns)
+        return rmsnorm_grad_in_one_pass(call);
+    rmsnorm_grad_input<Fast>(call);
+    rmsnorm_grad_weight(call, call.floats(6));
 }
 
 void attention(Call &call)
@@ -187,18 +124,21 @@ void run_fast(Call &call)
     case LKS_OP_LINEAR_GRAD_INPUT:
         return linear(call);
     case LKS_OP_LINEAR_GRAD_WEIGHT:
+    case LKS_OP_LINEAR_GRAD_WEIGHT_SET:
         return linear_grad_weight(call);
     case LKS_OP_LINEAR_GRAD_BIAS:
-        return sum_columns(call, call.floats(1), {}, nullptr);
+        return linear_grad_bias(call);
     case LKS_OP_RMSNORM_GRAD_WEIGHT:
-        return sum_columns(call, call.floats(3), call.floats(1), call.pointer<float>(2));
+        return rmsnorm_grad_weight(call, call.floats(3));
+    case LKS_OP_RMSNORM_GRAD:
+        return rmsnorm_grad(call);
     case LKS_OP_ATTENTION:
     case LKS_OP_ATTENTION_GRAD:
         return attention(call);
     case LKS_OP_SUM:
-        return add_total(call, false, call.device_rows());
+        return sum_elements(call, false, call.device_rows());
     case LKS_OP_SUM_SQUARES:
-        return add_total(call, true, {});
+        return sum_elements(call, true, {});
     default:
         return run_positionwise<Fast>(call);
     }

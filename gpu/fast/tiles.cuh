@@ -140,8 +140,8 @@ template <class Partial> __device__ Partial merge_row(Partial mine)
 
 /* sums[i, j] += the dot product of a's row i and b's row j. Strips share each load of b. */
 template <int Size, int Columns, int Strips>
-__device__ __forceinline__ void pair_rows(Strip<Columns> (&sums)[Strips], Tile<Size> a,
-                                          Tile<Size> b)
+__device__ __forceinline__ void add_product_transposed(Strip<Columns> (&sums)[Strips], Tile<Size> a,
+                                                       Tile<Size> b)
 {
 #pragma unroll
     for (int k = 0; k < Size; k += 16) {
@@ -164,8 +164,8 @@ __device__ __forceinline__ void pair_rows(Strip<Columns> (&sums)[Strips], Tile<S
 /* sums[i, :] += weights[i, j] times b's row j, for each j. The weights are rounded to bf16, and
  * two of their column groups are then just what mma_bf16 takes as a. */
 template <int Size, int Columns, int Strips>
-__device__ __forceinline__ void mix_rows(Strip<Size> (&sums)[Strips],
-                                         const Strip<Columns> (&weights)[Strips], Tile<Size> b)
+__device__ __forceinline__ void add_product(Strip<Size> (&sums)[Strips],
+                                            const Strip<Columns> (&weights)[Strips], Tile<Size> b)
 {
 #pragma unroll
     for (int j = 0; j < Columns / 8; j += 2) {

@@ -29,7 +29,7 @@ bool is_countable(const lks_operand &operand, const lks_operand_form &form)
 bool check_launch(const lks_launch &launch)
 {
     lks_error error;
-    const lks_status status = lks_launch_check(&launch, 0, &error);
+    const lks_status status = lks_launch_check(&launch, port_features, &error);
     if (status != LKS_OK)
         fail(status, "%s", error.message);
     const lks_operation &operation = *lks_operation_of(launch.op);

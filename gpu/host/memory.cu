@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cinttypes>
 #include <cstdlib>
+#include <lockstep/launch_check.h>
 
 using namespace lks::gpu;
 
@@ -12,7 +13,7 @@ namespace
 {
 
 constexpr const char *memory_names[] = {"device", "locked", "pageable"};
-constexpr int64_t most_elements = int64_t{1} << 56;
+constexpr uint64_t most_bytes = uint64_t{1} << 56;
 
 } // namespace
 
@@ -23,7 +24,7 @@ lks_buffer::lks_buffer(lks_memory kind, uint64_t size) : memory(kind), bytes(siz
     cudaError_t status = cudaErrorMemoryAllocation;
     if (static_cast<unsigned>(memory) > LKS_MEMORY_PAGEABLE)
         fail(LKS_BAD_INPUT, "%d is not a kind of memory", memory);
-    if (bytes <= most_elements) {
+    if (bytes <= most_bytes) {
         if (memory == LKS_MEMORY_DEVICE)
             status = cudaMalloc(&address, taken);
         else if (memory == LKS_MEMORY_LOCKED)
@@ -59,41 +60,10 @@ const char *name_of(const lks_operand &operand)
     return operand.name ? operand.name : "an unnamed tensor";
 }
 
-void check_form(const lks_operand &operand)
-{
-    bool sound = lks_type_bytes(operand.type) != 0 && operand.rank <= LKS_MAX_RANK;
-    int64_t count = 1;
-    for (uint32_t axis = 0; sound && axis < operand.rank; axis++) {
-        const int64_t extent = std::max<int64_t>(operand.shape[axis], 1);
-        sound = operand.shape[axis] >= 0 && operand.strides[axis] >= 0 &&
-                std::max(count, operand.strides[axis]) <= most_elements / extent;
-        count *= sound ? extent : 1;
-    }
-    if (!sound)
-        fail(LKS_BAD_INPUT, "%s has a malformed type, shape or stride", name_of(operand));
-}
-
-int64_t elements(const lks_operand &operand)
-{
-    int64_t count = 1;
-    for (uint32_t axis = 0; axis < operand.rank; axis++)
-        count *= operand.shape[axis];
-    return count;
-}
-
-bool is_dense(const lks_operand &operand)
-{
-    int64_t stride = 1;
-    for (uint32_t axis = operand.rank; axis-- > 0; stride *= operand.shape[axis]) {
-        if (operand.shape[axis] != 1 && operand.strides[axis] != stride)
-            return elements(operand) == 0;
-    }
-    return true;
-}
-
 char *address_of(const lks_operand &operand, std::initializer_list<lks_memory> allowed)
 {
-    check_form(operand);
+    if (lks_type_bytes(operand.type) == 0 || !lks_operand_is_sound(&operand))
+        fail(LKS_BAD_INPUT, "%s has a malformed type, shape or stride", name_of(operand));
     const lks_buffer *buffer = operand.buffer;
     const char *name = name_of(operand);
     const uint64_t unit = lks_type_bytes(operand.type);
@@ -103,10 +73,7 @@ char *address_of(const lks_operand &operand, std::initializer_list<lks_memory> a
         fail(LKS_BAD_INPUT, "%s may not be in %s memory", name, memory_names[buffer->memory]);
     if (operand.offset % unit != 0)
         fail(LKS_BAD_INPUT, "%s is not aligned for its type", name);
-    int64_t last = 0;
-    for (uint32_t axis = 0; axis < operand.rank; axis++)
-        last += (operand.shape[axis] - 1) * operand.strides[axis];
-    const uint64_t reach = elements(operand) == 0 ? 0 : static_cast<uint64_t>(last + 1) * unit;
+    const uint64_t reach = lks_operand_span_bytes(&operand);
     if (operand.offset > buffer->bytes || reach > buffer->bytes - operand.offset)
         fail(LKS_BAD_INPUT, "%s leaves its buffer of %" PRIu64 " bytes", name, buffer->bytes);
     return buffer->data + operand.offset;
@@ -115,9 +82,9 @@ char *address_of(const lks_operand &operand, std::initializer_list<lks_memory> a
 Span span_of(const lks_operand &operand, std::initializer_list<lks_memory> allowed)
 {
     char *data = address_of(operand, allowed);
-    if (!is_dense(operand))
+    if (!lks_operand_is_dense(&operand))
         fail(LKS_BAD_INPUT, "%s must be dense", name_of(operand));
-    return {data, operand.type, elements(operand)};
+    return {data, operand.type, lks_operand_elements(&operand)};
 }
 
 void check_apart(const Span &a, const Span &b)

@@ -2,7 +2,7 @@
 #pragma once
 
 #include <initializer_list>
-#include <lockstep/port.h>
+#include <lockstep/operand.h>
 
 struct lks_buffer {
     /* Takes device memory from the current GPU. */
@@ -18,10 +18,6 @@ struct lks_buffer {
 namespace lks::gpu
 {
 
-/* Refuses a type, shape or strides that are malformed, or too large for 64-bit arithmetic. */
-void check_form(const lks_operand &operand);
-int64_t elements(const lks_operand &operand);
-bool is_dense(const lks_operand &operand);
 const char *name_of(const lks_operand &operand);
 
 /* PORT-9. The operand's address, if it lies in its buffer and that is of an allowed kind. */

@@ -47,7 +47,7 @@ bool supports(const lks_port_state *, lks_profile profile, lks_type type)
 
 uint64_t features(const lks_port_state *)
 {
-    return 0;
+    return port_features;
 }
 
 lks_status scratch_bytes(const lks_port_state *port, const lks_launch *launch, uint64_t *bytes,

@@ -1,27 +1,4 @@
-/* Single instructions of sm_80 and later. The simulator has a twin of this file, and stands in for
- * all else that the port uses of CUDA, which is:
- *
- * runtime  cudaDriverGetVersion, cudaGetDeviceCount, cudaSetDevice, cudaGetDeviceProperties (name,
- *          uuid, major, minor), cudaGetErrorString, cudaGetLastError, cudaMalloc, cudaFree,
- *          cudaMallocHost, cudaFreeHost, cudaMemcpyAsync (cudaMemcpyDefault, between devices too),
- *          cudaStreamCreateWithPriority (non-blocking), cudaStreamDestroy, cudaStreamSynchronize,
- *          cudaStreamWaitEvent, cudaEventCreateWithFlags, cudaEventRecord, cudaEventQuery,
- *          cudaEventDestroy (of pending events too), cudaFuncSetAttribute, cudaLaunchKernel
- * cuBLAS   cublasCreate, cublasDestroy, cublasSetMathMode, cublasSetStream, cublasSetWorkspace,
- *          cublasGetStatusString, cublasDgemmStridedBatched, cublasGemmStridedBatchedEx (f32 to
- *          f32, bf16 to bf16 or f32, CUBLAS_COMPUTE_32F)
- * NCCL     ncclGetUniqueId, ncclCommInitRankConfig (non-blocking), ncclCommGetAsyncError,
- *          ncclCommAbort (all of a device's in one group; it also ends idle communicators),
- *          ncclGetErrorString, ncclGroupStart, ncclGroupEnd, ncclSend, ncclRecv, ncclAllGather,
- *          ncclReduceScatter, ncclAllReduce
- * NVTX     nvtxRangePushA, nvtxRangePop
- * kernels  __shared__, __launch_bounds__, __syncthreads, __shfl_xor_sync (float, double),
- *          __ballot_sync, __ffs, atomicAdd (unsigned long long), atomicOr (unsigned); warps are
- *          always whole and masks full
- *
- * Each stream is fed by a host thread of its own, which waits by polling cudaEventQuery. One of a
- * device's threads makes all its NCCL calls, on one stream. One cuBLAS handle serves a device,
- * under a lock. CUDA_MODULE_LOADING=EAGER is set before the first call.
+/* Single instructions of sm_80 and later. The simulator has a twin of this file.
  *
  * Below, g is lane / 4 and t is lane % 4. A register of two bf16 has the first in its low half. */
 #pragma once

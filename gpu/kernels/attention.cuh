@@ -5,8 +5,8 @@
  * with zeros at padding. The arithmetic also supplies multiply(call, product). */
 #pragma once
 
-#include "positionwise.cuh"
 #include "product.cuh"
+#include "reduce.cuh"
 
 namespace lks::gpu
 {
@@ -50,14 +50,14 @@ __global__ void move_heads(Floats tensor, Floats gathered, Items items, int64_t 
 /* A block for each query: its dot products become p. */
 template <class Arithmetic>
 __global__ void __launch_bounds__(most_row_threads)
-    weigh_scores(Floats scores, float *all_stats, Items items, float scale)
+    softmax_of_scores(Floats scores, float *all_stats, Items items, float scale)
 {
     const Items::Line at = items.locate(blockIdx.x, items.group);
     const int64_t seen = at.live ? at.position + 1 : 0;
     scores = scores + blockIdx.x * items.positions;
     SoftmaxStats stats{0, 0};
     if (at.live)
-        stats = softmax_stats<Arithmetic>(scores, seen, scale);
+        stats = Arithmetic::softmax_stats(scores, seen, scale);
     if (threadIdx.x == 0) {
         all_stats[2 * at.head] = stats.largest;
         all_stats[2 * at.head + 1] = stats.sum;
@@ -80,9 +80,9 @@ __global__ void __launch_bounds__(most_row_threads)
 
 /* A block for each query: its dot products with keys become p, and those with values ds. */
 template <class Arithmetic>
-__global__ void __launch_bounds__(most_row_threads)
-    weigh_scores_grad(Floats scores, Floats slopes, Floats d_out, Floats out, const float *stats,
-                      Items items, float scale)
+__global__ void __launch_bounds__(most_row_threads, 1)
+    softmax_of_scores_grad(Floats scores, Floats slopes, Floats d_out, Floats out,
+                           const float *stats, Items items, float scale)
 {
     const Items::Line at = items.locate(blockIdx.x, items.group);
     const int64_t seen = at.live ? at.position + 1 : 0, head = at.head * items.size;
@@ -139,23 +139,23 @@ template <class Arithmetic> class AttentionByProducts
     void forward()
     {
         const Floats q = gather(0, items.group), k = gather(1, 1), v = gather(2, 1);
-        const Floats p = pair_up(q, k);
-        call.run<weigh_scores<Arithmetic>>(a_block_a_query(), p, call.pointer<float>(4), items,
-                                           call.scalars.real[0]);
-        mix(3, p, v, Causal::earlier);
+        const Floats p = dot_products(q, k);
+        call.run<softmax_of_scores<Arithmetic>>(a_block_a_query(), p, call.pointer<float>(4), items,
+                                                call.scalars.real[0]);
+        weighted_sums(3, p, v, Causal::earlier);
     }
 
     void backward()
     {
         const Floats d_out = gather(0, items.group), q = gather(1, items.group);
         const Floats k = gather(2, 1), v = gather(3, 1);
-        const Floats p = pair_up(q, k), ds = pair_up(d_out, v);
-        call.run<weigh_scores_grad<Arithmetic>>(a_block_a_query(), p, ds, call.floats(0),
-                                                call.floats(4), call.pointer<float>(5), items,
-                                                call.scalars.real[0]);
-        mix(6, ds, k, Causal::earlier);
-        mix(7, ds, q, Causal::later);
-        mix(8, p, d_out, Causal::later);
+        const Floats p = dot_products(q, k), ds = dot_products(d_out, v);
+        call.run<softmax_of_scores_grad<Arithmetic>>(a_block_a_query(), p, ds, call.floats(0),
+                                                     call.floats(4), call.pointer<float>(5), items,
+                                                     call.scalars.real[0]);
+        weighted_sums(6, ds, k, Causal::earlier);
+        weighted_sums(7, ds, q, Causal::later);
+        weighted_sums(8, p, d_out, Causal::later);
     }
 
     Grid a_block_a_query() const
@@ -179,7 +179,7 @@ template <class Arithmetic> class AttentionByProducts
     }
 
     /* The dot products of each query's line with each key's. */
-    Floats pair_up(Floats of_queries, Floats of_keys)
+    Floats dot_products(Floats of_queries, Floats of_keys)
     {
         const int64_t keys = items.positions, size = items.size;
         const Floats scores = call.take_floats(items.count * queries * keys);
@@ -192,7 +192,7 @@ template <class Arithmetic> class AttentionByProducts
 
     /* Sums weighted lines into an operand: for each query over keys, or for each key over queries.
      */
-    void mix(int operand, Floats weights, Floats lines, Causal terms)
+    void weighted_sums(int operand, Floats weights, Floats lines, Causal terms)
     {
         const bool for_keys = terms == Causal::later;
         const int64_t keys = items.positions, size = items.size;

@@ -57,9 +57,14 @@ Floats Call::floats(int operand) const
     return {addresses[operand], operands[operand].type == LKS_BF16};
 }
 
+Columns Call::columns(int operand, int64_t first) const
+{
+    return {floats(operand) + first, width(operand)};
+}
+
 int64_t Call::count(int operand) const
 {
-    return elements(operands[operand]);
+    return lks_operand_elements(&operands[operand]);
 }
 
 int64_t Call::width(int operand) const
@@ -158,8 +163,16 @@ void run_operation(Call &call)
         return embedding(call);
     case LKS_OP_ROTARY:
         return rotary(call);
+    case LKS_OP_ROTARY_SPLIT:
+        return rotary_split(call);
+    case LKS_OP_ROTARY_SPLIT_GRAD:
+        return rotary_split_grad(call);
+    case LKS_OP_CLIP_FACTOR:
+        return clip_factor(call);
     case LKS_OP_ADAMW:
         return adamw(call);
+    case LKS_OP_ADAMW_CLIPPED:
+        return adamw_clipped(call);
     default:
         return call.profile == LKS_EXACT ? run_exact(call) : run_fast(call);
     }

@@ -13,6 +13,7 @@ namespace lks::gpu
 {
 
 /* Only kernels' sources see inside these: see grid.cuh. */
+struct Columns;
 struct Floats;
 struct Grid;
 struct Rows;
@@ -36,6 +37,8 @@ class Call
     }
 
     Floats floats(int operand) const;
+    /* Of an operand [R,T,W], from column `first` on. */
+    Columns columns(int operand, int64_t first = 0) const;
     int64_t count(int operand) const;
     /* The last extent. */
     int64_t width(int operand) const;

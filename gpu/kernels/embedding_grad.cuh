@@ -7,16 +7,18 @@
 namespace lks::gpu
 {
 
-constexpr int most_window_positions = 4096;
+constexpr int most_window_positions = 4096, most_column_blocks = 64;
 
-/* A block for each position of the window. */
+/* Each position of the window has several blocks, which share its columns out. A frequent token's
+ * long sums then run side by side. */
 template <class Arithmetic, class Gradient>
-__global__ void scatter_to_ids(Gradient gradient, Floats dy, const int32_t *ids, int64_t vocabulary,
-                               int64_t width, int64_t left_out, int32_t *status)
+__global__ void scatter_to_ids(Gradient gradient, Floats dy, const int32_t *ids, unsigned positions,
+                               int64_t vocabulary, int64_t width, int64_t left_out, int32_t *status)
 {
     __shared__ unsigned matches[most_window_positions / 32]; /* a bit for each position */
-    const int64_t id = ids[blockIdx.x];
-    const unsigned words = (gridDim.x + 31) / 32;
+    const unsigned position = blockIdx.x % positions, column_blocks = gridDim.x / positions;
+    const unsigned words = (positions + 31) / 32;
+    const int64_t id = ids[position];
     if (id < 0 || id >= vocabulary) {
         if (threadIdx.x == 0)
             *status = 1;
@@ -27,7 +29,7 @@ __global__ void scatter_to_ids(Gradient gradient, Floats dy, const int32_t *ids,
     for (unsigned word = threadIdx.x; word < words; word += blockDim.x)
         matches[word] = 0;
     __syncthreads();
-    for (unsigned t = threadIdx.x; t < gridDim.x; t += blockDim.x) {
+    for (unsigned t = threadIdx.x; t < positions; t += blockDim.x) {
         if (ids[t] == id)
             atomicOr(&matches[t / 32], 1U << t % 32);
     }
@@ -38,10 +40,11 @@ __global__ void scatter_to_ids(Gradient gradient, Floats dy, const int32_t *ids,
     unsigned first_word = 0;
     while (matches[first_word] == 0)
         first_word++;
-    if (lowest(first_word, matches[first_word]) != blockIdx.x)
+    if (lowest(first_word, matches[first_word]) != position)
         return;
 
-    for (int64_t i = threadIdx.x; i < width; i += blockDim.x) {
+    const int64_t first_column = blockIdx.x / positions * blockDim.x + threadIdx.x;
+    for (int64_t i = first_column; i < width; i += column_blocks * blockDim.x) {
         const auto add_terms = [&](auto &sum) {
             for (unsigned word = first_word; word < words; word++) {
                 for (unsigned bits = matches[word]; bits != 0; bits &= bits - 1)
@@ -59,11 +62,15 @@ template <class Arithmetic, class Gradient>
 void embedding_grad(const Call &call, Gradient gradient, int64_t first, int64_t count, int64_t most)
 {
     const int64_t width = call.width(0), end = first + count;
-    for (; first < end; first += most)
+    const int threads = threads_for(width);
+    const int64_t column_blocks = least(parts_of(greatest(width, 1), threads), most_column_blocks);
+    for (; first < end; first += most) {
+        const int64_t positions = least(most, end - first);
         call.run<scatter_to_ids<Arithmetic, Gradient>>(
-            {least(most, end - first), threads_for(width)}, gradient,
-            call.floats(0) + first * width, call.pointer<int32_t>(1) + first,
+            {positions * column_blocks, threads}, gradient, call.floats(0) + first * width,
+            call.pointer<int32_t>(1) + first, static_cast<unsigned>(positions),
             call.operands[2].shape[0], width, call.scalars.whole[1], call.pointer<int32_t>(3));
+    }
 }
 
 } // namespace lks::gpu

@@ -76,6 +76,12 @@ struct Floats {
             reinterpret_cast<float *>(data)[i] = value;
     }
 
+    /* The value as this type would store it. */
+    __device__ float rounded(float value) const
+    {
+        return bf16 ? lks_float_from_bits(pack_bf16(value, 0) << 16) : value;
+    }
+
     /* Elements from `first` on. Those at or past `end` are not read, and come as zeros. */
     __device__ Pack load(int64_t first, int64_t end) const
     {
@@ -115,6 +121,17 @@ struct Floats {
             reinterpret_cast<float4 *>(start)[0] = {pack[0], pack[1], pack[2], pack[3]};
             reinterpret_cast<float4 *>(start)[1] = {pack[4], pack[5], pack[6], pack[7]};
         }
+    }
+};
+
+/* A matrix, or some columns of a wider one (NUM-67). */
+struct Columns {
+    Floats start;
+    int64_t stride;
+
+    __device__ Floats row(int64_t index) const
+    {
+        return start + index * stride;
     }
 };
 

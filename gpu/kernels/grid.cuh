@@ -30,6 +30,41 @@ inline Grid a_thread_a_pack(int64_t count)
     return a_thread_each(parts_of(count, pack_size));
 }
 
+constexpr int most_row_threads = 512;
+
+inline Grid a_block_a_row(int64_t rows, int64_t width)
+{
+    return {rows, threads_for(parts_of(width, 2 * pack_size), most_row_threads)};
+}
+
+/* A thread for each pack of a matrix. Each row has whole blocks, so finding one's row takes only a
+ * 32-bit division. */
+struct RowPacks {
+    int64_t rows, width;
+
+    Grid grid() const
+    {
+        const Grid one_row = a_thread_a_pack(width);
+        return {rows * one_row.blocks, one_row.threads};
+    }
+
+    __device__ unsigned blocks_a_row() const
+    {
+        return gridDim.x / static_cast<unsigned>(rows);
+    }
+
+    __device__ int64_t row() const
+    {
+        return blockIdx.x / blocks_a_row();
+    }
+
+    /* At or past `width` if this thread has no pack. */
+    __device__ int64_t first() const
+    {
+        return (int64_t{blockIdx.x % blocks_a_row()} * blockDim.x + threadIdx.x) * pack_size;
+    }
+};
+
 /* Each kernel that is named in a call of run_kernel is on this list from the moment when the
  * library is loaded, for load_kernels. */
 struct ListedKernel {

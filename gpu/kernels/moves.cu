@@ -57,8 +57,8 @@ struct Strided {
 
 Strided strided(const lks_operand &operand)
 {
-    if (is_dense(operand))
-        return {{elements(operand)}, {1}};
+    if (lks_operand_is_dense(&operand))
+        return {{lks_operand_elements(&operand)}, {1}};
     Strided view{};
     for (uint32_t axis = 0; axis < operand.rank; axis++) {
         view.shape[axis] = operand.shape[axis];
@@ -176,7 +176,7 @@ void combine(Call &call)
     const int last = call.op == LKS_OP_CONVERT ? 1 : 2;
     const lks_operand &a = call.operands[0], &b = call.operands[last - 1];
     const int64_t count = call.count(0), size = static_cast<int64_t>(lks_type_bytes(a.type));
-    const bool dense = is_dense(a) && is_dense(b);
+    const bool dense = lks_operand_is_dense(&a) && lks_operand_is_dense(&b);
     const bool copies = call.op == LKS_OP_CONVERT && a.type == call.operands[1].type;
     if (call.measuring())
         return;

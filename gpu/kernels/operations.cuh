@@ -1,11 +1,14 @@
-/* The operations of spec/numerics.md. This folder has what both profiles share: whole kernels, and
- * templates that take a profile's arithmetic. */
+/* The operations of spec/numerics.md and spec/fused.md. This folder has what both profiles share:
+ * whole kernels, and templates that take a profile's arithmetic. */
 #pragma once
 
 #include "call.cuh"
 
 namespace lks::gpu
 {
+
+/* PORT-48 */
+constexpr uint64_t port_features = LKS_FEATURE_FUSED | LKS_FEATURE_BANDWIDTH_BOUND;
 
 /* NUM-17. Throws unless the launch is well formed. True if its operation takes lengths. */
 bool check_launch(const lks_launch &launch);
@@ -20,7 +23,11 @@ void combine(Call &call);
 void random_normal(Call &call);
 void embedding(Call &call);
 void rotary(Call &call);
+void rotary_split(Call &call);
+void rotary_split_grad(Call &call);
+void clip_factor(Call &call);
 void adamw(Call &call);
+void adamw_clipped(Call &call);
 
 /* All the others. */
 void run_exact(Call &call);

@@ -1,6 +1,5 @@
 /* Every kernel against the reference's, at the sizes where the GPU's tiles and packs end. */
-#include "kernels/trial.h"
-#include "simulated.h"
+#include "launching.h"
 #include "sizes.h"
 
 #include <lockstep/operand.h>
@@ -8,83 +7,6 @@
 #include <stdlib.h>
 
 static lks_error error;
-
-static lks_status to_device(void *context, void *const *data, lks_error *unused)
-{
-    (void)unused;
-    const trial *t = context;
-    for (uint32_t i = 0; i < t->launch.operand_count; i++) {
-        if (t->data[i])
-            memcpy(data[i], t->data[i], lks_operand_span_bytes(&t->operands[i]));
-    }
-    return LKS_OK;
-}
-
-static lks_status from_device(void *context, void *const *data, lks_error *unused)
-{
-    (void)unused;
-    const trial *t = context;
-    for (uint32_t i = 0; i < t->launch.operand_count; i++) {
-        if (t->data[i])
-            memcpy(t->data[i], data[i], lks_operand_span_bytes(&t->operands[i]));
-    }
-    return LKS_OK;
-}
-
-/* Bytes that end where their buffer does, so that the simulator sees an overrun. */
-static lks_operand new_bytes(rig *on, lks_memory memory, uint64_t skipped, uint64_t bytes)
-{
-    return part_of(new_tensor(on, memory, LKS_U8, (int64_t)(skipped + bytes), "bytes"),
-                   (int64_t)skipped, (int64_t)bytes, LKS_ACCUMULATE);
-}
-
-/* If `shifted`, every operand starts one element past an aligned address. */
-static void run_on_port(rig *on, trial *t, bool shifted)
-{
-    const lks_port_table *calls = lks_port_functions(on->port);
-    const uint32_t count = t->launch.operand_count;
-    lks_operand operands[LKS_MAX_OPERANDS], device[LKS_MAX_OPERANDS], locked[LKS_MAX_OPERANDS];
-    lks_launch launch = t->launch;
-    uint64_t scratch = 0;
-    ASSERT_OK(calls->scratch_bytes(lks_port_instance(on->port), &launch, &scratch, &error));
-    if (scratch > 0)
-        launch.scratch = new_bytes(on, LKS_MEMORY_DEVICE, shifted, scratch);
-    launch.operands = operands;
-    for (uint32_t i = 0; i < count; i++) {
-        operands[i] = t->operands[i];
-        operands[i].offset = shifted * lks_type_bytes(operands[i].type);
-        const uint64_t bytes = lks_operand_span_bytes(&t->operands[i]);
-        device[i] = new_bytes(on, LKS_MEMORY_DEVICE, operands[i].offset, bytes);
-        locked[i] = new_bytes(on, LKS_MEMORY_LOCKED, 0, bytes);
-        operands[i].buffer = device[i].buffer;
-    }
-    ASSERT_OK(ON(on, host_call, on->compute, to_device, t, locked, count));
-    for (uint32_t i = 0; i < count; i++)
-        ASSERT_OK(ON(on, copy, on->compute, &locked[i], &device[i]));
-    ASSERT_OK(ON(on, launch, on->compute, &launch));
-    for (uint32_t i = 0; i < count; i++)
-        ASSERT_OK(ON(on, copy, on->compute, &device[i], &locked[i]));
-    ASSERT_OK(ON(on, host_call, on->compute, from_device, t, locked, count));
-    const lks_status status = finish(on, on->compute, &error);
-    ck_assert_msg(status == LKS_OK, "seed %d: %s", (int)t->made_from.seed, error.message);
-    for (uint32_t i = 0; i < count; i++) {
-        calls->release(on->device, device[i].buffer);
-        calls->release(on->device, locked[i].buffer);
-    }
-    calls->release(on->device, launch.scratch.buffer);
-}
-
-/* NUM-46: the reference's bits. */
-static void expect_reference(rig *on, trial *t, bool shifted)
-{
-    trial wanted;
-    trial_copy(&wanted, t);
-    trial_run(&wanted, 1, false);
-    run_on_port(on, t, shifted);
-    assert_same_bits(t, &wanted);
-    trial_free(&wanted);
-    trial_free(t);
-}
 
 typedef struct sweep {
     lks_op op;
@@ -173,10 +95,22 @@ static const sweep large[] = {
     {LKS_OP_RMSNORM_GRAD_INPUT, {1, 2, 1544, 0, 0}, NULL},
     {LKS_OP_ROTARY, {2, 2, 70, 0, 64}, NULL},
     {LKS_OP_CROSS_ENTROPY, {1, 3, 0, 8200, 0}, NULL},
+    {LKS_OP_ADAMW_CLIPPED, {1, 1, 2100, 0, 0}, NULL},
+    {LKS_OP_CLIP_FACTOR, {0, 0, 0, 70, 0}, NULL},
+    {LKS_OP_ADD_RMSNORM, {1, 2, 1541, 0, 0}, NULL},
+    {LKS_OP_RMSNORM_GRAD, {2, 5, 1544, 0, 0}, NULL},
+    {LKS_OP_RMSNORM_GRAD, {1, 1, 16390, 0, 0}, NULL},
+    {LKS_OP_ROTARY_SPLIT, {2, 2, 9, 4, 64}, NULL},
+    {LKS_OP_ROTARY_SPLIT_GRAD, {2, 2, 9, 4, 64}, NULL},
+    {LKS_OP_SWIGLU_PACKED, {1, 3, 2100, 0, 0}, NULL},
+    {LKS_OP_SWIGLU_PACKED_GRAD, {1, 3, 2104, 0, 0}, NULL},
+    {LKS_OP_EMBEDDING_GRAD_WEIGHT, {1, 5, 600, 2, 0}, NULL},
+    {LKS_OP_EMBEDDING_GRAD_WEIGHT, {1, 2, 16400, 1, 0}, NULL},
     /* Several tiles, slices of the depth, and panels. */
     {LKS_OP_LINEAR, {1, 35, 37, 34, 0}, NULL},
     {LKS_OP_LINEAR, {1, 2, 6, 170, 0}, NULL},
     {LKS_OP_LINEAR, {1, 3, 2101, 5, 0}, NULL},
+    {LKS_OP_LINEAR, {1, 2, 16384, 3, 0}, NULL}, /* deep enough for truncation to tell */
     {LKS_OP_LINEAR, {1, 7, 5, 9, 0}, "panel=4"},
     {LKS_OP_LINEAR, {1, 2, 5, 9, 0}, "panel=4"},
     {LKS_OP_LINEAR_GRAD_INPUT, {1, 3, 4, 2101, 0}, "panel=4"},
@@ -186,6 +120,8 @@ static const sweep large[] = {
     {LKS_OP_LINEAR_GRAD_WEIGHT, {2, 1100, 3, 2, 0}, NULL},
     {LKS_OP_LINEAR_GRAD_BIAS, {2, 1025, 3, 0, 0}, NULL},
     {LKS_OP_RMSNORM_GRAD_WEIGHT, {1, 1030, 35, 0, 0}, NULL},
+    {LKS_OP_RMSNORM_GRAD, {1, 1030, 3, 0, 0}, NULL},
+    {LKS_OP_LINEAR_GRAD_WEIGHT_SET, {2, 1100, 3, 2, 0}, NULL},
     {LKS_OP_EMBEDDING_GRAD_WEIGHT, {1, 1040, 2, 40, 0}, NULL},
     {LKS_OP_SUM, {2, 8300, 0, 0, 0}, NULL},
     /* Items in several turns, with several panels each. */
@@ -203,8 +139,15 @@ END_TEST
 
 /* NUM-36, NUM-37. Of the six cases, the second and the fifth are all bf16: ragged and aligned, then
  * full and not aligned. */
-static const sizes tiled[] = {{4, 5, 2, 2, 8},    {2, 70, 1, 2, 32},  {1, 140, 1, 1, 40},
-                              {1, 67, 1, 1, 128}, {2, 200, 2, 3, 64}, {4, 257, 1, 2, 96}};
+static const sizes tiled[] = {{4, 5, 2, 2, 8},
+                              {2, 70, 1, 2, 32},
+                              {1, 140, 1, 1, 40},
+                              {1, 260, 1, 2, 64},
+                              {1, 195, 1, 2, 128},
+                              /* The rest are for the long run. */
+                              {2, 1030, 2, 3, 64},
+                              {4, 257, 1, 2, 96},
+                              {2, 1024, 1, 4, 128}};
 
 START_TEST(attention_on_matrix_units)
 {
@@ -306,9 +249,32 @@ static void sum_many_rows(rig *on)
     trial_free(&t);
 }
 
+/* NUM-40. In one pass, the maximum may keep growing, and may stay -infinity for whole threads. */
+static void softmax_of_rising_and_masked_logits(rig *on)
+{
+    enum { WIDTH = 9000 };
+    trial t, wanted;
+    trial_make(&t, (recipe){LKS_OP_CROSS_ENTROPY, LKS_FAST, .size = {1, 3, 0, WIDTH, 0}});
+    for (int i = 0; i < WIDTH; i++) {
+        trial_set(&t, 0, i, (float)i / 32);
+        trial_set(&t, 0, WIDTH + i, i < WIDTH - 3 ? -INFINITY : -300.0F);
+        trial_set(&t, 0, 2 * WIDTH + i, i == 5 ? NAN : -INFINITY);
+    }
+    memcpy(t.data[1], (int32_t[]){WIDTH - 1, WIDTH - 1, 0}, 3 * sizeof(int32_t));
+    trial_copy(&wanted, &t);
+    trial_run_plain(&wanted);
+    run_on_port(on, &t, false);
+    for (int position = 0; position < 2; position++)
+        ck_assert_float_eq_tol(trial_get(&t, 2, position), trial_get(&wanted, 2, position), 1e-5F);
+    ck_assert_float_nan(trial_get(&t, 2, 2));
+    trial_free(&wanted);
+    trial_free(&t);
+}
+
 START_TEST(particular_cases)
 {
-    void (*const bodies[])(rig *) = {move_each_type, break_ties, sum_many_rows};
+    void (*const bodies[])(rig *) = {move_each_type, break_ties, sum_many_rows,
+                                     softmax_of_rising_and_masked_logits};
     run_on_gpus(1, NULL, bodies[_i]);
 }
 END_TEST
@@ -320,6 +286,7 @@ void add_tests(TCase *tests)
     tcase_add_loop_test(tests, each_operation_at_small_and_empty_sizes, LKS_OP_RANDOM_NORMAL,
                         LKS_OP_END);
     tcase_add_loop_test(tests, large_sizes, 0, LKS_COUNT(large));
-    tcase_add_loop_test(tests, attention_on_matrix_units, 0, long_run() ? 2 * LKS_COUNT(tiled) : 8);
-    tcase_add_loop_test(tests, particular_cases, 0, 3);
+    tcase_add_loop_test(tests, attention_on_matrix_units, 0,
+                        long_run() ? 2 * LKS_COUNT(tiled) : 10);
+    tcase_add_loop_test(tests, particular_cases, 0, 4);
 }

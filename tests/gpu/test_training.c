@@ -3,9 +3,11 @@
 #include "simulated.h"
 #include "sizes.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 
-#define RUN "train --model tiny --data text --seq-len 3 --batch 4 --clip 0.5 --json --steps "
+#define TRAIN "train --model tiny --data text --clip 0.5 --json "
+#define RUN TRAIN "--seq-len 3 --batch 4 --steps "
 
 static const char *const layouts[] = {
     "--pp 2 --schedule DualPipeV --offload block --dtype bf16 --port-option device=0",
@@ -52,6 +54,50 @@ START_TEST(fast_numerics_repeats_and_stays_near_exact)
 }
 END_TEST
 
+/* NUM-36, NUM-37, NUM-45. Rows of three tiles and a part, with two query heads to a key head. The
+ * shadow layer judges each launch, the fused ones too. */
+START_TEST(fast_bf16_trains_on_tiled_attention)
+{
+    char config[256], text[512];
+    (void)snprintf(
+        config, sizeof config,
+        "{\"vocab_size\": 128, \"hidden_size\": 16, \"intermediate_size\": 16, "
+        "\"num_hidden_layers\": 1, \"num_attention_heads\": 2, \"num_key_value_heads\": 1, "
+        "\"head_dim\": %d, \"initializer_range\": 0.2}",
+        64 << _i);
+    for (size_t i = 0; i < sizeof text; i++)
+        text[i] = (char)(i + 1 < sizeof text ? 'a' + i * i % 23 : 0);
+    prepare_runs();
+    scratch_text("tiny/config.json", config);
+    scratch_text("text", text);
+    const char *job = "--seq-len 200 --batch 1 --dtype bf16";
+    const json_t *exact = lines_of(run_lockstep(TRAIN "--steps 2 %s", job), 0);
+    const json_t *fast =
+        lines_of(run_lockstep(TRAIN "--steps 2 %s --numerics fast --shadow --port '%s'", job,
+                              gpu_port_path()),
+                 0);
+    ck_assert_double_eq_tol(number_of(fast, 1, "loss") / number_of(exact, 1, "loss"), 1, 0x1p-9);
+    ck_assert_double_eq_tol(number_of(fast, 1, "grad_norm") / number_of(exact, 1, "grad_norm"), 1,
+                            0x1p-7);
+}
+END_TEST
+
+/* PORT-18. NCCL takes the processes for separate machines. */
+START_TEST(processes_on_one_gpu_use_nccl_under_their_own_host_ids)
+{
+    prepare_runs();
+    const json_t *cpu = lines_of(run_lockstep(RUN "1"), 0);
+    ck_assert(setenv("CUDASIM", "devices=1,journals=.,buffer=4096", 1) == 0 &&
+              setenv("NCCL_HOSTID", "rank-%r", 1) == 0);
+    const outcome run = run_lockstep(RUN "1 --transport processes --pp 2 --dp 2 --port '%s' "
+                                         "--port-option device=0",
+                                     gpu_port_path());
+    ck_assert_str_eq(digest_of(lines_of(run, 0)), digest_of(cpu));
+    assert_holds(run.err, "rank 3 communicates through NCCL");
+    ck_assert_ptr_null(strstr(run.err, "declined"));
+}
+END_TEST
+
 START_TEST(with_no_device_it_plans_but_does_not_train)
 {
 #ifdef HAS_CUDA_PORT
@@ -79,5 +125,7 @@ void add_tests(TCase *tests)
     tcase_add_loop_test(tests, exact_numerics_gives_the_digest_of_the_cpu, 0,
                         long_run() ? LKS_COUNT(layouts) : 2);
     tcase_add_test(tests, fast_numerics_repeats_and_stays_near_exact);
+    tcase_add_loop_test(tests, fast_bf16_trains_on_tiled_attention, 0, 2);
+    tcase_add_test(tests, processes_on_one_gpu_use_nccl_under_their_own_host_ids);
     tcase_add_test(tests, with_no_device_it_plans_but_does_not_train);
 }

@@ -7,6 +7,7 @@
  *   Sum         a partial result with add(a, b), for the term a b, and result(replay), where
  *               replay(other) adds all the terms to another kind of sum, should that be needed
  *   exp(x), log(x)
+ *   softmax_stats(x, width, scale), which the whole block calls
  *   Divisor     made from d; divide(x) is x / d */
 #pragma once
 
@@ -90,24 +91,5 @@ template <class Arithmetic> __device__ float dot_rows(Floats a, Floats b, int64_
 struct SoftmaxStats {
     float largest, sum;
 };
-
-template <class Arithmetic>
-__device__ SoftmaxStats softmax_stats(Floats x, int64_t width, float scale)
-{
-    Largest mine = Largest::none();
-    for_my_packs(width, [&](int64_t first) {
-        const Pack pack = x.load(first, width);
-        for (int i = 0; i < pack_size; i++)
-            mine.merge({first + i < width ? pack[i] * scale : -INFINITY});
-    });
-    const float largest = merge_block(mine).value + 0.0F;
-    return {largest, sum_row<Arithmetic>(width, [&](auto &sum, int64_t first) {
-                const Pack pack = x.load(first, width);
-#pragma unroll
-                for (int i = 0; i < pack_size; i++)
-                    sum.add(first + i < width ? Arithmetic::exp(pack[i] * scale - largest) : 0.0F,
-                            1.0F);
-            })};
-}
 
 } // namespace lks::gpu
