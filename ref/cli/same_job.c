@@ -5,7 +5,7 @@
 /* Paths are each machine's own, and are compared by what they hold. The rest change no message
  * between the ranks. */
 static const char own_flags[] = " model data resume schedule offload-dir save save-grads trace "
-                                "port port-option threads timeout json validate shadow ";
+                                "port port-option threads timeout json validate ";
 
 typedef struct description {
     lks_setup *setup;

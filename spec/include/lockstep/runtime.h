@@ -45,8 +45,8 @@ LKS_API void lks_trace_set_step(const lks_port *trace, int32_t rank, int64_t ste
 
 /* The next two also borrow `reference`, normally the port "cpu". */
 
-/* Runs each launch on the reference too, and fails the device with LKS_REJECTED at the first whose
- * results differ: by their bits in exact numerics, and beyond NUM-45 in fast. */
+/* Checks each launch against the reference, and each copy and message against its source, and fails
+ * the device with LKS_REJECTED at the first that is wrong. Every rank of a job has it, or none. */
 LKS_API lks_status lks_layer_shadow(const lks_port *inner, const lks_port *reference,
                                     lks_port **port, lks_error *error);
 /* Runs on the reference the launches that `inner` declines, and all communication if it declines

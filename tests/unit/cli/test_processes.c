@@ -15,7 +15,8 @@ START_TEST(processes_give_the_bits_of_threads)
     prepare_runs();
     scratch_text("two", "0F0,0F1,0B0,0B1\n1F0,1B0,1F1,1B1\n");
     const char *digest = digest_of(lines_of(run_lockstep("train --json " TINY " --steps 2"), 0));
-    const json_t *four = lines_of(run_lockstep(TRAIN " --steps 2 --dp 2 --schedule two"), 0);
+    const json_t *four =
+        lines_of(run_lockstep(TRAIN " --steps 2 --dp 2 --schedule two --shadow"), 0);
     ck_assert_uint_eq(json_array_size(four), 3);
     ck_assert_uint_eq(json_array_size(field_of(four, -1, "peak_bytes")), 4);
     ck_assert_str_eq(digest_of(four), digest);
@@ -42,6 +43,19 @@ START_TEST(a_job_that_is_refused_or_fails_has_one_message)
                                       LKS_BINARY_DIR "/lockstep");
     ck_assert_int_eq(starved.status, 1);
     assert_holds(starved.err, "cannot make the sockets of 40 processes");
+}
+END_TEST
+
+/* PORT-56, CNF-23. Rank 0 gives up on a port that hangs, and rank 1 would wait for ever. */
+START_TEST(a_rank_that_leaves_ends_the_job)
+{
+    ck_assert_int_eq(setenv("NCCL_HOSTID", "rank-%r", 1), 0);
+    const outcome run = run_lockstep(
+        "conform --transport processes --max-ranks 2 --filter numerics/fill --timeout 0.05 "
+        "--port '%s/tests/faulty/faulty.so' --port-option defect=hang",
+        LKS_BINARY_DIR);
+    ck_assert_int_eq(run.status, 1);
+    assert_holds(run.err, "lockstep: rank 0 left the job with status 1\n");
 }
 END_TEST
 
@@ -94,6 +108,7 @@ void add_tests(TCase *tests)
 {
     tcase_add_test(tests, processes_give_the_bits_of_threads);
     tcase_add_test(tests, a_job_that_is_refused_or_fails_has_one_message);
+    tcase_add_test(tests, a_rank_that_leaves_ends_the_job);
     tcase_add_loop_test(tests, a_run_that_is_killed_or_stopped_resumes_to_the_same_bits, 0,
                         sizeof signals / sizeof *signals);
 }
