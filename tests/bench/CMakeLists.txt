@@ -1,6 +1,6 @@
 # The programs of the GPU bundle's benchmark, in build/bench.
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bench)
-add_executable(bench_kernels kernels.c)
+add_executable(bench_kernels kernels.c typical_launch.c)
 set_target_properties(bench_kernels PROPERTIES OUTPUT_NAME kernels)
 target_link_libraries(bench_kernels PRIVATE lockstep m)
 

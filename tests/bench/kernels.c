@@ -1,7 +1,8 @@
 /* Times each operation of a port, in fast bf16 and in exact float32, against the least time that
  * its bytes or its arithmetic need. `ceilings` measures the three rates. */
-#include <lockstep/runtime.h>
+#include "typical_launch.h"
 
+#include <lockstep/runtime.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -16,58 +17,14 @@
     } while (0)
 #define CALL(function, ...) TRY(on->port->function(on->device, __VA_ARGS__, on->error))
 
-/* Rows, positions, the model's width, the MLP's, the vocabulary, the keys' width, a head's width,
- * twice the heads, one, a total's words, and the elements of a weight. */
-static const char axes[] = "RTWFVKDS1LN";
-static const int64_t large[] = {8,   2048, 2048, 5632,           32768,       512,
-                                128, 32,   1,    LKS_WIDE_WORDS, 2048 * 32768};
-static const int64_t small[] = {1, 64, 128, 96, 256, 64, 64, 4, 1, LKS_WIDE_WORDS, 4096};
-
-/* An operand is its access, its contents and its axes, or "-" if it is absent.
- *   access    r, w, + (accumulates), or ~ (accumulates or reads just one row for each position)
- *   contents  x (normal, of the compute type), f (normal float32), p (positive float32), i (ids),
- *             g (gradient or total), s (status) */
-typedef struct kernel {
-    const char *name;
-    lks_op op;
-    const char *operands;
-    const char *products; /* the axes that count its multiplications, if those can bound it */
-    double passes;        /* and a factor: 2 for a matrix product */
-} kernel;
-
-static const kernel kernels[] = {
-    {"fill", LKS_OP_FILL, "wfN", NULL, 0},
-    {"convert", LKS_OP_CONVERT, "rfN wxN", NULL, 0},
-    {"add", LKS_OP_ADD, "rxRTW rxRTW wxRTW", NULL, 0},
-    {"multiply", LKS_OP_MULTIPLY, "rxRTW rxRTW wxRTW", NULL, 0},
-    {"accumulate", LKS_OP_ACCUMULATE, "rgN +gN", NULL, 0},
-    {"random_normal", LKS_OP_RANDOM_NORMAL, "wfN", NULL, 0},
-    {"embedding", LKS_OP_EMBEDDING, "riRT1 ~xVW wxRTW +s1", NULL, 0},
-    {"embedding_grad_weight", LKS_OP_EMBEDDING_GRAD_WEIGHT, "rxRTW riRT1 ~gVW +s1", NULL, 0},
-    {"linear", LKS_OP_LINEAR, "rxRTW rxFW - wxRTF", "RTWF", 2},
-    {"linear_grad_input", LKS_OP_LINEAR_GRAD_INPUT, "rxRTF rxFW wxRTW", "RTWF", 2},
-    {"linear_grad_weight", LKS_OP_LINEAR_GRAD_WEIGHT, "rxRTF rxRTW +gFW +s1", "RTWF", 2},
-    {"linear_grad_bias", LKS_OP_LINEAR_GRAD_BIAS, "rxRTF +gF +s1", NULL, 0},
-    {"rmsnorm", LKS_OP_RMSNORM, "rxRTW rxW wxRTW wpRT1", NULL, 0},
-    {"rmsnorm_grad_input", LKS_OP_RMSNORM_GRAD_INPUT, "rxRTW rxRTW rpRT1 rxW wxRTW", NULL, 0},
-    {"rmsnorm_grad_weight", LKS_OP_RMSNORM_GRAD_WEIGHT, "rxRTW rxRTW rpRT1 +gW +s1", NULL, 0},
-    {"rotary", LKS_OP_ROTARY, "rxRTW rfTD wxRTW", NULL, 0},
-    /* Two products forward and five backward, on the causal half of the scores. */
-    {"attention", LKS_OP_ATTENTION, "rxRTW rxRTK rxRTK wxRTW wpRTS", "RTTW", 2},
-    {"attention_grad", LKS_OP_ATTENTION_GRAD,
-     "rxRTW rxRTW rxRTK rxRTK rxRTW rpRTS wxRTW wxRTK wxRTK", "RTTW", 5},
-    {"swiglu", LKS_OP_SWIGLU, "rxRTF rxRTF wxRTF", NULL, 0},
-    {"swiglu_grad", LKS_OP_SWIGLU_GRAD, "rxRTF rxRTF rxRTF wxRTF wxRTF", NULL, 0},
-    {"cross_entropy", LKS_OP_CROSS_ENTROPY, "rxRTV riRT1 wfRT1 wxRTV +s1", NULL, 0},
-    {"sum", LKS_OP_SUM, "rfRT1 +gL", NULL, 0},
-    {"sum_squares", LKS_OP_SUM_SQUARES, "rgN +gL", NULL, 0},
-    {"adamw", LKS_OP_ADAMW, "rgN +fN +fN +pN", NULL, 0},
-};
+static const model large = {8, 2048, 2048, 5632, 32768, 512, 128, INT64_C(2048) * 32768};
+static const model small = {1, 64, 128, 96, 256, 64, 64, 4096};
 
 typedef struct bench {
     const lks_port_table *port;
     lks_port_state *state;
-    const int64_t *extents;
+    const model *sizes;
+    uint64_t features;
     double least_seconds, bytes_per_s, operations_per_s[2]; /* the last by lks_profile */
     lks_profile profile;
     lks_device *device;
@@ -85,20 +42,7 @@ static double now(void)
     return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
 }
 
-static int64_t extent(const bench *on, char axis)
-{
-    if (axis == 'L' && on->profile == LKS_FAST)
-        return 1;
-    return on->extents[strchr(axes, axis) - axes];
-}
-
-static int64_t volume(const bench *on, const char *names)
-{
-    int64_t count = 1;
-    for (; *names && *names != ' '; names++)
-        count *= extent(on, *names);
-    return count;
-}
+/* ---- Values ---- */
 
 static lks_status finish(const bench *on)
 {
@@ -147,72 +91,42 @@ static lks_status write_ids(void *context, void *const *data, lks_error *error)
     return LKS_OK;
 }
 
-static lks_status fill_contents(bench *on, char contents, lks_operand vector)
+static lks_status fill_with_ids(bench *on, lks_operand vector)
 {
-    const int64_t count = vector.shape[0];
+    int64_t sizes[] = {vector.shape[0], on->sizes->vocabulary};
+    lks_operand staged;
+    TRY(new_vector(on, LKS_MEMORY_LOCKED, LKS_I32, vector.shape[0], &staged));
+    CALL(host_call, on->stream, write_ids, sizes, &staged, 1);
+    TRY(finish(on));
+    CALL(copy, on->stream, &staged, &vector);
+    return LKS_OK;
+}
+
+static lks_status fill_at_random(bench *on, lks_operand vector)
+{
     lks_operand pair[2] = {vector, vector};
-    if (contents == 'i') {
-        int64_t sizes[] = {count, extent(on, 'V')};
-        TRY(new_vector(on, LKS_MEMORY_LOCKED, LKS_I32, count, &pair[0]));
-        CALL(host_call, on->stream, write_ids, sizes, pair, 1);
-        TRY(finish(on));
-        CALL(copy, on->stream, &pair[0], &vector);
-        return LKS_OK;
-    }
-    if (contents != 'x' && contents != 'f') {
-        const lks_scalars value = {{contents == 'p' ? 1 : 1e-3F}, {contents == 'g' ? 1 << 30 : 0}};
-        return apply(on, LKS_OP_FILL, value, pair, 1);
-    }
     if (vector.type != LKS_F32)
-        TRY(new_vector(on, LKS_MEMORY_DEVICE, LKS_F32, count, &pair[0]));
+        TRY(new_vector(on, LKS_MEMORY_DEVICE, LKS_F32, vector.shape[0], &pair[0]));
     TRY(apply(on, LKS_OP_RANDOM_NORMAL, (lks_scalars){{0.25F}, {(int64_t)on->buffer_count}}, pair,
               1));
     pair[0].access = LKS_READ;
     return vector.type == LKS_F32 ? LKS_OK : apply(on, LKS_OP_CONVERT, (lks_scalars){0}, pair, 2);
 }
 
-/* Adds the bytes that one launch must move for it to `traffic`. */
-static lks_status make_operand(bench *on, const char *word, lks_operand *operand, double *traffic)
+static lks_status fill(bench *on, const lks_operand_form *form, lks_operand vector)
 {
-    const bool exact = on->profile == LKS_EXACT;
-    const char access = word[0], contents = word[1], *names = word + 2;
-    const lks_type type = contents == 'i' || contents == 's' ? LKS_I32
-                          : contents == 'g' && exact         ? LKS_I64
-                          : contents == 'x' && !exact        ? LKS_BF16
-                                                             : LKS_F32;
-    TRY(new_vector(on, LKS_MEMORY_DEVICE, type, volume(on, names), operand));
-    TRY(fill_contents(on, contents, *operand));
-    operand->access = access == 'w'                                         ? LKS_WRITE
-                      : access == '+' || (access == '~' && contents == 'g') ? LKS_ACCUMULATE
-                                                                            : LKS_READ;
-    operand->rank = (uint32_t)strcspn(names, " ");
-    for (uint32_t axis = 0; axis < operand->rank; axis++) {
-        operand->shape[axis] = extent(on, names[axis]);
-        operand->strides[axis] = volume(on, names + axis + 1);
-    }
-    *traffic += (double)volume(on, access == '~' ? "RTW" : names) * (double)lks_type_bytes(type) *
-                (operand->access == LKS_ACCUMULATE ? 2 : 1);
-    return LKS_OK;
+    if (is_named(form->shape, "RT1") && vector.type == LKS_I32)
+        return fill_with_ids(on, vector);
+    /* These are moments, scales and sums, of which some must be positive. */
+    const bool is_statistic = form->types == LKS_IS_F32 && !is_named(form->name, "table");
+    if (is_statistic || form->types == LKS_IS_TOTAL || vector.type == LKS_I32)
+        return apply(on, LKS_OP_FILL, (lks_scalars){{1}, {0}}, &vector, 1);
+    if (vector.type == LKS_I64)
+        return apply(on, LKS_OP_FILL, (lks_scalars){{0}, {1 << 30}}, &vector, 1);
+    return fill_at_random(on, vector);
 }
 
-static lks_scalars scalars_of(const bench *on, lks_op op)
-{
-    const int64_t head = extent(on, 'D');
-    switch (op) {
-    case LKS_OP_ADAMW:
-        return (lks_scalars){{1, 1, 0.1F, 0.999F, 1e-3F, 1e-4F, 1, 1e-8F}, {0}};
-    case LKS_OP_ATTENTION:
-    case LKS_OP_ATTENTION_GRAD:
-        return (lks_scalars){{1 / sqrtf((float)head)}, {head}};
-    case LKS_OP_EMBEDDING_GRAD_WEIGHT:
-    case LKS_OP_LINEAR_GRAD_WEIGHT:
-    case LKS_OP_LINEAR_GRAD_BIAS:
-    case LKS_OP_RMSNORM_GRAD_WEIGHT:
-        return (lks_scalars){{0}, {INT64_C(1) << 60, -1}};
-    default:
-        return (lks_scalars){{1e-5F}, {0}};
-    }
-}
+/* ---- Timing ---- */
 
 /* One launch warms up. Then their number doubles until they take long enough. */
 static lks_status time_launch(const bench *on, const lks_launch *launch, double *seconds)
@@ -230,28 +144,42 @@ static lks_status time_launch(const bench *on, const lks_launch *launch, double 
     }
 }
 
-static lks_status measure(bench *on, const kernel *which)
+static lks_status measure(bench *on, lks_op op)
 {
+    const lks_operation *operation = lks_operation_of(op);
     lks_operand operands[LKS_MAX_OPERANDS] = {0};
-    lks_launch launch = {
-        .op = which->op, .scalars = scalars_of(on, which->op), .operands = operands};
+    lks_launch launch = {.op = op,
+                         .scalars = scalars_of(on->sizes, operation),
+                         .operands = operands,
+                         .operand_count = lks_operation_operand_count(operation)};
     double traffic = 0, seconds = 0;
-    for (const char *word = which->operands; *word; word += strspn(word, " ")) {
-        if (*word != '-')
-            TRY(make_operand(on, word, &operands[launch.operand_count], &traffic));
-        launch.operand_count++;
-        word += strcspn(word, " ");
+    for (uint32_t i = 0; i < launch.operand_count; i++) {
+        const lks_operand_form *form = &operation->operands[i];
+        if (is_named(form->name, "bias")) /* Llama has none */
+            continue;
+        operands[i] = operand_of(on->sizes, on->profile, op, form);
+        const int64_t count = lks_operand_elements(&operands[i]);
+        if (count == 0) {
+            (void)snprintf(on->error->message, sizeof on->error->message,
+                           "%s: typical_launch.c has no extents for %s", operation->name,
+                           form->shape);
+            return LKS_BAD_INPUT;
+        }
+        lks_operand vector;
+        TRY(new_vector(on, LKS_MEMORY_DEVICE, operands[i].type, count, &vector));
+        TRY(fill(on, form, vector));
+        operands[i].buffer = vector.buffer;
+        traffic += bytes_moved(on->sizes, form, &operands[i]);
     }
     TRY(prepare(on, &launch));
     TRY(time_launch(on, &launch, &seconds));
     while (on->buffer_count > 0)
         on->port->release(on->device, on->buffers[--on->buffer_count]);
 
-    const double operations =
-        which->products ? which->passes * (double)volume(on, which->products) : 0;
+    const double operations = arithmetic_of(on->sizes, op);
     const double moving = traffic / on->bytes_per_s;
     const double computing = operations / on->operations_per_s[on->profile];
-    printf("| %-21s | %-9s | %10.3f | %9.1f %-7s | %9.0f%% |\n", which->name,
+    printf("| %-22s | %-9s | %10.3f | %9.1f %-7s | %9.0f%% |\n", operation->name,
            on->profile == LKS_FAST ? "fast bf16" : "exact f32", 1e3 * seconds,
            (computing > moving ? operations : traffic) / seconds / 1e9,
            computing > moving ? "GFLOP/s" : "GB/s", 100 * fmax(moving, computing) / seconds);
@@ -262,13 +190,15 @@ static lks_status measure_all(bench *on)
 {
     CALL(stream_open, "compute", &on->stream);
     CALL(event_open, &on->event);
-    puts("| operation             | numerics  |         ms |              rate | of ceiling |\n"
+    puts("| operation              | numerics  |         ms |              rate | of ceiling |\n"
          "|---|---|---|---|---|");
     const lks_profile profiles[] = {LKS_FAST, LKS_EXACT};
     for (size_t p = 0; p < 2; p++) {
         on->profile = profiles[p];
-        for (size_t k = 0; k < sizeof kernels / sizeof *kernels; k++)
-            TRY(measure(on, &kernels[k]));
+        for (int op = 1; op < LKS_OP_END; op++) {
+            if ((lks_operation_of((lks_op)op)->feature & ~on->features) == 0)
+                TRY(measure(on, (lks_op)op));
+        }
     }
     return LKS_OK;
 }
@@ -290,7 +220,7 @@ int main(int argc, char **argv)
         return 2;
     }
     const bool is_large = strcmp(argv[2], "large") == 0;
-    bench on = {.extents = is_large ? large : small,
+    bench on = {.sizes = is_large ? &large : &small,
                 .least_seconds = is_large ? 0.2 : 0,
                 .bytes_per_s = strtod(argv[3], NULL),
                 .operations_per_s = {
@@ -300,6 +230,7 @@ int main(int argc, char **argv)
     lks_status status = lks_port_open(argv[1], NULL, &port, &error);
     if (status == LKS_OK) {
         on.port = lks_port_functions(port);
+        on.features = lks_port_features(port);
         on.state = lks_port_instance(port);
         status = lks_run_threads(1, run_rank, &on, &error);
         lks_port_close(port);
