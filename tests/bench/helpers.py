@@ -45,19 +45,16 @@ def train(
     *,
     microbatches: int = 1,
     compiled: bool = False,
-    bf16: bool = False,
 ) -> None:
     model = open_model(folder)
     if compiled:
         model.compile()
-    if bf16:
-        model.forward = torch.autocast(model.device.type, torch.bfloat16)(model.forward)
     trainer = peer.Trainer(model, {}, fused=True)
     batches = peer.batches(peer.read_rows(TEXT, seq_len), batch)
     for _ in range(steps):
         start = time.perf_counter()
         loss = trainer.backward(next(batches), microbatches)
-        trainer.update()  # which waits for a GPU, since it returns a number
+        trainer.update()
         report(loss=loss, tokens_per_s=batch * seq_len / (time.perf_counter() - start))
     report(
         versions=f"PyTorch {torch.__version__}, transformers {transformers.__version__}",
@@ -100,9 +97,6 @@ if __name__ == "__main__":
             torch.set_num_threads(int(cores))
             sizes = int(steps), int(batch), int(seq_len)
             train(folder, *sizes, microbatches=int(parts), compiled=job != "train")
-        case ["train-on", device, "bf16" | "f32" as dtype, folder, steps, batch, seq_len]:
-            torch.set_default_device(device)
-            train(folder, int(steps), int(batch), int(seq_len), bf16=dtype == "bf16")
         case ["sgemm", cores]:
             sgemm(int(cores))
         case ["copy-model", folder, copy]:

@@ -1,0 +1,1 @@
+"""What the `run` of a GPU bundle does. It uses only the standard library: docs/gpu-bundle.md."""
