@@ -3,6 +3,7 @@
 #include "flags.h"
 
 #include <errno.h>
+#include <lockstep/operations.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -21,14 +22,20 @@ static double step_of(const json_t *event)
     return json_number_value(argument(event, "step"));
 }
 
-/* "step 2, rank 1, in 1B0 model.layers.3: x from linear" */
+static bool is_by(const json_t *event, lks_op op)
+{
+    return strcmp(text_of(argument(event, "by")), lks_op_name(op)) == 0;
+}
+
+/* "step 2, rank 1, in 1B0 model.layers.3: x". It leaves out the operation, which may be fused on
+ * one port and not on another; but a fill is not paired with other writes. */
 static json_t *place_of(const json_t *event)
 {
     const char *span = text_of(argument(event, "in"));
-    return json_sprintf("step %.0f, rank %.0f%s%s: %s from %s", step_of(event),
+    return json_sprintf("step %.0f, rank %.0f%s%s: %s%s", step_of(event),
                         json_number_value(json_object_get(event, "pid")), *span ? ", in " : "",
-                        span, text_of(json_object_get(event, "name")),
-                        text_of(argument(event, "by")));
+                        span, is_by(event, LKS_OP_FILL) ? "the filled " : "",
+                        text_of(json_object_get(event, "name")));
 }
 
 /* For each place, its digests' events in order. NULL if memory ran out. */
@@ -95,16 +102,40 @@ static void consider(parting *first, parting found)
         *first = found;
 }
 
-/* Goes through `mine`, for digests that differ and for work that `theirs` lacks. */
-static int64_t pair_up(json_t *mine, const json_t *theirs, parting *unequal, parting *unpaired)
+static bool has_fused_work(json_t *places)
 {
+    for (void *at = json_object_iter(places); at; at = json_object_iter_next(places, at)) {
+        const json_t *first = json_array_get(json_object_iter_value(at), 0);
+        for (size_t op = 1; op < LKS_OP_END; op++) {
+            if (lks_operation_of((lks_op)op)->feature == LKS_FEATURE_FUSED &&
+                is_by(first, (lks_op)op))
+                return true;
+        }
+    }
+    return false;
+}
+
+/* What has no counterpart when only one of two ports has the fused operations (NUM-72, NUM-74). */
+static bool differs_by_fusing(parting found)
+{
+    return is_by(found.event, LKS_OP_FILL) || is_by(found.event, LKS_OP_CLIP_FACTOR) ||
+           (is_by(found.event, LKS_OP_RMSNORM_GRAD_INPUT) && !found.other);
+}
+
+/* Goes through `mine`, for digests that differ and for work that `theirs` lacks. */
+static int64_t pair_up(json_t *mine, json_t *theirs, parting *unequal, parting *unpaired)
+{
+    const bool one_fuses = has_fused_work(mine) != has_fused_work(theirs);
     int64_t count = 0;
     for (void *at = json_object_iter(mine); at; at = json_object_iter_next(mine, at)) {
         const char *place = json_object_iter_key(at);
         const json_t *events = json_object_iter_value(at), *others = json_object_get(theirs, place);
-        for (size_t i = 0; i < json_array_size(events); i++, count++) {
+        for (size_t i = 0; i < json_array_size(events); i++) {
             const parting found = {json_array_get(events, i), json_array_get(others, i), place, i,
                                    0};
+            if (one_fuses && differs_by_fusing(found))
+                continue;
+            count++;
             if (!found.other)
                 consider(unpaired, found);
             else if (!json_equal(argument(found.event, "digest"), argument(found.other, "digest")))
@@ -121,18 +152,19 @@ static void compare_places(lks_diff *diff, json_t *const places[2])
     (void)pair_up(places[1], places[0], &again, &unpaired[1]);
     diff->compared += unpaired[1].count;
     if (unequal.event)
-        lks_diff_found(diff, text_of(json_object_get(unequal.event, "name")),
-                       "the runs first part at %s (write %zu there): its digest is %s, expected %s",
-                       unequal.place, unequal.occurrence + 1,
-                       text_of(argument(unequal.event, "digest")),
-                       text_of(argument(unequal.other, "digest")));
+        lks_diff_found(
+            diff, text_of(json_object_get(unequal.event, "name")),
+            "the runs first part at %s from %s (write %zu there): its digest is %s, expected %s",
+            unequal.place, text_of(argument(unequal.event, "by")), unequal.occurrence + 1,
+            text_of(argument(unequal.event, "digest")), text_of(argument(unequal.other, "digest")));
     for (int side = 0; side < 2; side++) {
         const parting *alone = &unpaired[side];
         if (alone->event)
             lks_diff_found(diff, text_of(json_object_get(alone->event, "name")),
                            "%lld tensors are only in %s, so its layout or its steps differ; the "
-                           "first is at %s",
-                           (long long)alone->count, diff->paths[side], alone->place);
+                           "first is at %s from %s",
+                           (long long)alone->count, diff->paths[side], alone->place,
+                           text_of(argument(alone->event, "by")));
     }
     diff->differing = unequal.count + unpaired[0].count + unpaired[1].count;
 }

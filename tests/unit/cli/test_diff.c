@@ -105,7 +105,8 @@ START_TEST(traces_name_the_first_tensor_at_which_runs_part)
     train("--pp 2 --trace three.json --steps 3");
     expect("a.json b.json", 0, "equal");
     expect("lr.json three.json", 1, "the runs first part at step 3, rank ");
-    expect("lr.json three.json", 1, "from adamw (write 1 there): its digest is ");
+    expect("lr.json three.json", 1, " from adamw");
+    expect("lr.json three.json", 1, " (write 1 there): its digest is ");
     expect("seed.json a.json", 1, "from random_normal");
     expect("a.json three.json", 1, "are only in three.json, so its layout or its steps differ");
     ck_assert_int_eq(run_shell("printf '\\357\\273\\277' | cat - a.json >marked").status, 0);
