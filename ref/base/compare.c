@@ -6,7 +6,7 @@
 #include <lockstep/operand.h>
 #include <lockstep/scalar.h>
 
-/* ---- NUM-45 ---- */
+/* ---- Spec 1.0 (NUM-58) ---- */
 
 static double launch_error(const lks_launch *launch, double largest, double unit)
 {

@@ -159,8 +159,9 @@ static lks_status scratch_bytes(const lks_port_state *port, const lks_launch *la
     const lks_tolerance_class tolerance = lks_operation_of(launch->op)->tolerance;
     const bool multiplies =
         tolerance == LKS_TOLERANCE_PRODUCT || tolerance == LKS_TOLERANCE_ATTENTION;
+    const int first = launch->op == LKS_OP_ATTENTION_GRAD ? 1 : 0; /* q, in both directions */
     if (launch->profile == LKS_FAST &&
-        !(this_chip->bf16_only && multiplies && launch->operands[1].type == LKS_F32))
+        !(this_chip->bf16_only && multiplies && launch->operands[first].type == LKS_F32))
         return LKS_OK;
     (void)snprintf(error->message, sizeof error->message, "this chip lacks that arithmetic");
     return LKS_UNSUPPORTED;

@@ -1,183 +1,72 @@
 /* A training case: a few steps of a small Llama, in some layout (CNF-12). */
-#include "case_job.h"
-#include "process_group.h"
 #include "seeded.h"
 #include "sizes.h"
+#include "training_run.h"
 
-#include <lockstep/engine.h>
 #include <string.h>
 
-enum { MOST_STEPS = 8192, MOST_ROWS = 256, MOST_POSITIONS = 4096 };
-
-typedef struct training {
-    lks_trial *trial;
-    const lks_target *target;
-    lks_case_job made;
-    int64_t steps, calls, rows, positions;
-    bool evaluates;
-    /* Only rank 0 adds to this, and to the trial's pool. */
-    lks_arrays *results;
-} training;
-
-static training read_training(lks_trial *trial, const lks_target *target, lks_arrays *results)
+static bool is_initialisation(const lks_trial *trial)
 {
-    const json_t *description = trial->what->description;
-    lks_fault *fault = &trial->fault;
-    return (training){.trial = trial,
-                      .target = target,
-                      .steps = lks_field_count(fault, description, "steps", MOST_STEPS, 1),
-                      .calls = lks_field_count(fault, description, "calls", MOST_ROWS, 1),
-                      .rows = lks_field_count(fault, description, "rows", MOST_ROWS, 1),
-                      .positions =
-                          lks_field_count(fault, description, "positions", MOST_POSITIONS, 1),
-                      .evaluates = lks_field_flag(description, "evaluate"),
-                      .results = results};
+    return lks_field_real(trial->what->description, "steps", 1) == 0;
 }
 
-static lks_status append_values(void *context, const float *values, int64_t count, lks_error *error)
-{
-    (void)error;
-    float **next = context;
-    memcpy(*next, values, (size_t)count * sizeof *values);
-    *next += count;
-    return LKS_OK;
-}
-
-static lks_status read_state(const training *t, lks_engine *engine, lks_state state,
-                             const char *prefix, lks_error *error)
-{
-    for (size_t i = 0; i < lks_model_parameter_count(t->made.model); i++) {
-        const lks_parameter *parameter = lks_model_parameter(t->made.model, i);
-        if (state == LKS_STATE_GRADIENT && !lks_job_trains(t->made.job, parameter))
-            continue;
-        float *next = NULL;
-        if (lks_engine_host(engine)->rank == 0) {
-            const lks_array *array =
-                lks_array_add(&t->trial->pool, t->results, LKS_F32, lks_parameter_shape(parameter),
-                              "%s/%s", prefix, lks_parameter_name(parameter, 0));
-            if (!array)
-                return lks_fault_report(&t->trial->fault, error);
-            next = array->data;
-        }
-        LKS_TRY(lks_engine_read(engine, state, parameter, append_values, &next, error));
-    }
-    return LKS_OK;
-}
-
-static void keep_number(const training *t, const lks_engine *engine, int64_t step, const char *name,
-                        float value)
+static void keep_number(const lks_training *t, const lks_engine *engine, int64_t step,
+                        const char *name, float value)
 {
     lks_array *array = lks_engine_host(engine)->rank == 0
-                           ? lks_array_add(&t->trial->pool, t->results, LKS_F32,
+                           ? lks_array_add(&t->trial->pool, t->context, LKS_F32,
                                            lks_vector_shape(1), "step%d/%s", (int)step, name)
                            : NULL;
     if (array)
         lks_array_set(array, 0, value);
 }
 
-/* One schedule call's rows of a step, which is counted from 1. */
-static lks_batch batch_of(const training *t, int64_t step, int64_t call, lks_input inputs[2])
+/* Where the tensors go that only a fast result has (NUM-55), or NULL. The reference's run is exact,
+ * and its digest leaves them out, so it holds them behind its inputs until to_fast_types. */
+static lks_arrays *home_of_later_tensors(const lks_training *t)
 {
-    lks_array *const *given = t->trial->inputs.list.at;
-    const int64_t start = lks_share_start(t->rows, t->calls, call);
-    const int64_t rows = lks_share_start(t->rows, t->calls, call + 1) - start;
-    const int64_t first = (step - 1) * t->rows + start;
-    for (size_t i = 0; i < 2; i++)
-        inputs[i] = (lks_input){given[i]->name, LKS_I32, false, 1,
-                                (const int32_t *)given[i]->data + first * t->positions};
-    return (lks_batch){
-        sizeof(lks_batch), rows, t->positions, (const int64_t *)given[2]->data + first, inputs, 2};
+    lks_trial *trial = t->trial;
+    if (trial->spec == LKS_SPEC_1_0 || !trial->what->in_profile[LKS_CASE_FAST])
+        return NULL;
+    if (trial->by_reference)
+        return &trial->inputs;
+    return trial->profile == LKS_FAST ? t->context : NULL;
 }
 
-static lks_status adamw_of(const training *t, int64_t step, lks_adamw *adamw, lks_error *error)
+/* The context is the arrays that get the results. */
+static lks_status take_steps(const lks_training *t, lks_engine *engine, lks_error *error)
 {
-    const json_t *given = json_object_get(t->trial->what->description, "optimizer");
-    lks_fault fault = {0};
-    const double rate = lks_learning_rate(
-        lks_field_real(given, "lr", 0), lks_field_count(&fault, given, "warmup", MOST_STEPS, 0),
-        (lks_decay)lks_field_choice(&fault, given, "lr_decay", "none|linear|cosine"), t->steps,
-        step);
-    *adamw = (lks_adamw){sizeof *adamw,
-                         step,
-                         rate,
-                         lks_field_real(given, "beta1", 0),
-                         lks_field_real(given, "beta2", 0),
-                         lks_field_real(given, "eps", 0),
-                         lks_field_real(given, "weight_decay", 0),
-                         lks_field_real(given, "clip", 0)};
-    return lks_fault_report(&fault, error);
-}
-
-static lks_status train_step(const training *t, lks_engine *engine, int64_t step,
-                             lks_step_result *result, lks_error *error)
-{
-    lks_input inputs[2];
-    lks_totals totals = {0};
-    lks_adamw adamw;
-    LKS_TRY(adamw_of(t, step, &adamw, error));
-    for (int64_t call = 0; call < t->calls; call++) {
-        const lks_batch batch = batch_of(t, step, call, inputs);
-        LKS_TRY(lks_batch_count(&batch, &totals, error));
-    }
-    LKS_TRY(lks_engine_begin(engine, totals, error));
-    for (int64_t call = 0; call < t->calls; call++) {
-        const lks_batch batch = batch_of(t, step, call, inputs);
-        LKS_TRY(lks_engine_accumulate(engine, &batch, error));
-    }
-    return lks_engine_update(engine, &adamw, result, error);
-}
-
-static lks_status take_steps(const training *t, lks_engine *engine, lks_error *error)
-{
-    /* NUM-45 has no tolerance for the tensors of a bf16 run. */
-    const bool tensors = t->trial->profile == LKS_EXACT || t->trial->what->compute_type == LKS_F32;
-    LKS_TRY(lks_engine_initialize(engine, t->trial->what->seed, error));
+    lks_arrays *later = home_of_later_tensors(t);
+    /* Spec 1.0 has no tolerance for the tensors of a bf16 run. */
+    const bool tensors =
+        later || t->trial->profile == LKS_EXACT || t->trial->what->compute_type == LKS_F32;
+    lks_arrays *results = tensors ? t->context : NULL;
+    if (t->steps == 0)
+        return lks_training_keep(t, engine, LKS_STATE_WEIGHT, 0, t->context, error);
     for (int64_t step = 1; step <= t->steps; step++) {
-        lks_input inputs[2];
-        lks_step_result result = {.size = sizeof result};
-        const lks_batch batch = batch_of(t, step, 0, inputs);
-        if (lks_engine_host(engine)->rank == 0)
-            t->trial->step = step;
-        const lks_status status = t->evaluates ? lks_engine_evaluate(engine, &batch, &result, error)
-                                               : train_step(t, engine, step, &result, error);
-        if (status != LKS_OK) {
-            lks_error_prefix(error, "step %d", (int)step);
-            return status;
-        }
+        lks_step_result result;
+        LKS_TRY(lks_training_step(t, engine, step, &result, error));
         keep_number(t, engine, step, "loss", result.loss);
-        if (step == 1 && tensors && !t->evaluates)
-            LKS_TRY(read_state(t, engine, LKS_STATE_GRADIENT, "step1/gradient", error));
-        if (!t->evaluates)
-            keep_number(t, engine, step, "grad_norm", result.grad_norm);
+        if (t->evaluates)
+            continue;
+        lks_arrays *gradients = step == 1 ? results : later;
+        lks_arrays *weights = step == t->steps ? results : later;
+        if (gradients)
+            LKS_TRY(lks_training_keep(t, engine, LKS_STATE_GRADIENT, step, gradients, error));
+        keep_number(t, engine, step, "grad_norm", result.grad_norm);
+        if (weights)
+            LKS_TRY(lks_training_keep(t, engine, LKS_STATE_WEIGHT, step, weights, error));
     }
-    if (t->steps == 0 || (tensors && !t->evaluates))
-        return read_state(t, engine, LKS_STATE_WEIGHT, "weight", error);
     return LKS_OK;
 }
 
-static lks_status run_rank(const lks_host *host, void *context, lks_error *error)
+static lks_status train(lks_trial *trial, const lks_target *target, lks_arrays *results,
+                        lks_error *error)
 {
-    const training *t = context;
-    lks_engine *engine = NULL;
-    lks_status status = lks_engine_create(t->made.job, t->target->port, host, &engine, error);
-    if (status == LKS_OK)
-        status = take_steps(t, engine, error);
-    lks_engine_free(engine);
-    return status;
+    return lks_training_run(lks_training_read(trial, target, take_steps, results), error);
 }
 
-static lks_status train(training t, lks_error *error)
-{
-    if (t.calls == 0)
-        return lks_fail(error, LKS_BAD_INPUT, "a step needs a schedule call");
-    lks_status status = lks_case_job_make(t.trial, !t.trial->by_reference, &t.made, error);
-    if (status == LKS_OK)
-        status = lks_target_run(t.target, lks_job_ranks(t.made.job), run_rank, &t, NULL, error);
-    lks_case_job_free(&t.made);
-    return status;
-}
-
-static void draw_tokens(training *t)
+static void draw_tokens(const lks_training *t)
 {
     lks_trial *trial = t->trial;
     const json_t *description = trial->what->description;
@@ -207,19 +96,19 @@ static void draw_tokens(training *t)
 
 static lks_status prepare(lks_trial *trial, lks_target *reference, lks_error *error)
 {
-    training t = read_training(trial, reference, &trial->inputs);
+    lks_training t = lks_training_read(trial, reference, take_steps, &trial->inputs);
     if (t.steps == 0)
         return LKS_OK;
     draw_tokens(&t);
     t.steps = 0; /* which leaves only the initial weights */
-    return trial->exported ? train(t, error) : LKS_OK;
+    return trial->exported ? lks_training_run(t, error) : LKS_OK;
 }
 
 /* NUM-44: a fast run repeats bit for bit. */
 static lks_status repeat(lks_trial *trial, const lks_target *target, lks_error *error)
 {
     lks_arrays again = {0};
-    LKS_TRY(train(read_training(trial, target, &again), error));
+    LKS_TRY(train(trial, target, &again, error));
     for (size_t i = 0; i < again.list.count; i++) {
         const lks_array *second = again.list.at[i];
         if (memcmp(second->data, trial->outputs.list.at[i]->data, lks_array_bytes(second)) != 0)
@@ -231,7 +120,7 @@ static lks_status repeat(lks_trial *trial, const lks_target *target, lks_error *
 
 static lks_status run(lks_trial *trial, lks_target *target, lks_error *error)
 {
-    LKS_TRY(train(read_training(trial, target, &trial->outputs), error));
+    LKS_TRY(train(trial, target, &trial->outputs, error));
     LKS_TRY(lks_fault_report(&trial->fault, error));
     const bool repeats = lks_field_flag(trial->what->description, "repeat");
     return repeats && trial->profile == LKS_FAST ? repeat(trial, target, error) : LKS_OK;
@@ -243,14 +132,17 @@ static bool is_number(const lks_array *array)
            lks_path_ends_with(array->name, "/grad_norm");
 }
 
-static bool is_initialisation(const lks_trial *trial)
-{
-    return lks_field_real(trial->what->description, "steps", 1) == 0;
-}
-
 static void to_fast_types(lks_trial *exact)
 {
-    if (exact->what->compute_type == LKS_F32 || is_initialisation(exact))
+    enum { TOKEN_INPUTS = 3 };
+    for (size_t i = TOKEN_INPUTS; i < exact->inputs.list.count; i++) {
+        const lks_array *held = exact->inputs.list.at[i];
+        lks_array *added = LKS_TRIAL_ADD(exact, outputs, held->type, held->shape, "%s", held->name);
+        if (added)
+            *added = *held;
+    }
+    if (exact->spec != LKS_SPEC_1_0 || exact->what->compute_type == LKS_F32 ||
+        is_initialisation(exact))
         return;
     size_t kept = 0;
     for (size_t i = 0; i < exact->outputs.list.count; i++) {
@@ -260,7 +152,7 @@ static void to_fast_types(lks_trial *exact)
     exact->outputs.list.count = kept;
 }
 
-/* NUM-45's rows for runs. Initial weights are the same in both numerics (INI-2). */
+/* NUM-58's rows for runs. Initial weights are the same in both numerics (INI-2). */
 static lks_allowance allowance(const lks_trial *trial, const lks_array *expected)
 {
     lks_allowance allowed = {.by_value = trial->profile == LKS_FAST && !is_initialisation(trial)};
@@ -279,6 +171,7 @@ const lks_case_kind *lks_training_kind(void)
                                        .prepare = prepare,
                                        .run = run,
                                        .to_fast_types = to_fast_types,
-                                       .allowance = allowance};
+                                       .allowance = allowance,
+                                       .judge = lks_training_judge};
     return &kind;
 }

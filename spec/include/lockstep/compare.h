@@ -9,7 +9,7 @@
 extern "C" {
 #endif
 
-/* NUM-45: a run's gradient and weight tensors, relative in the L2 norm. */
+/* NUM-58: a run's gradient and weight tensors, relative in the L2 norm. */
 #define LKS_RUN_TENSOR_TOLERANCE 1e-3
 
 /* Zeroed, it asks for equal bits. Integers are always compared so. */
@@ -19,8 +19,9 @@ typedef struct lks_allowance {
     double norm;               /* or, if not 0, the tensor's may be this times its L2 norm */
 } lks_allowance;
 
-/* For a result of a well-formed launch, whose largest magnitude on the reference is `largest`.
- * `unit` is the scale of the inputs: 1 for those that NUM-45 speaks of. */
+/* The tolerance of spec 1.0 (NUM-58), for a result of a well-formed launch whose largest magnitude
+ * on the reference is `largest`. `unit` is the scale of the inputs: 1 for those that it speaks of.
+ */
 LKS_API lks_allowance lks_launch_allowance(const lks_launch *launch, uint32_t operand,
                                            double largest, double unit);
 

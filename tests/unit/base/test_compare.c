@@ -66,7 +66,7 @@ START_TEST(values_are_compared_by_element_or_by_norm)
 }
 END_TEST
 
-/* NUM-45, for a first operand of [4, 25, 400]. */
+/* NUM-58, for a first operand of [4, 25, 400]. */
 START_TEST(each_launch_has_its_row_of_the_table)
 {
     static const struct {

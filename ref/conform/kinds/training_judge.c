@@ -1,0 +1,213 @@
+/* Judging a fast run step by step (NUM-55 to NUM-57). The reference takes each step from the
+ * weights that the run had before it, so no step's rounding reaches the next one's verdict. */
+#include "sizes.h"
+#include "tolerance/error_model.h"
+#include "training_run.h"
+
+#include <lockstep/host_math.h>
+#include <stdio.h>
+#include <string.h>
+
+/* NUM-56. All are relative. */
+typedef struct step_tolerances {
+    double loss, norm, tensor;
+} step_tolerances;
+
+static step_tolerances tolerances_of(const lks_training *t, uint64_t features)
+{
+    const lks_llama_config *config = &t->made.config;
+    const int64_t widest = lks_max(config->hidden_size, config->intermediate_size);
+    const double terms =
+        (double)lks_max(lks_max(t->rows * t->positions, config->vocab_size), widest);
+    if (t->trial->what->compute_type == LKS_BF16)
+        return (step_tolerances){2 * LKS_BF16_ERROR, 8 * LKS_BF16_ERROR, 64 * LKS_BF16_ERROR};
+    if (features & LKS_FEATURE_TF32)
+        return (step_tolerances){2 * LKS_TF32_ERROR, 64 * LKS_TF32_ERROR, 256 * LKS_TF32_ERROR};
+    const double of_sum = lks_sum_error_of(LKS_F32_ERROR, terms).of_value;
+    return (step_tolerances){2 * of_sum, 32 * of_sum, 128 * of_sum};
+}
+
+/* AdamW's moments for the run's own gradients, and the first moment of their magnitudes. */
+typedef struct moments {
+    double first, second, magnitude;
+} moments;
+
+typedef struct judging {
+    const lks_trial *run;
+    step_tolerances allowed;
+    lks_arrays own; /* the reference's initial weights, and its gradients */
+    int64_t step;
+    moments *moments; /* of every element, parameter after parameter */
+} judging;
+
+static const lks_array *state_in(const lks_training *t, const lks_arrays *arrays, lks_state state,
+                                 int64_t step, const lks_parameter *parameter)
+{
+    char name[256];
+    (void)snprintf(name, sizeof name, "%s/%s", lks_training_state_name(t, state, step).text,
+                   lks_parameter_name(parameter, 0));
+    return lks_array_find(arrays, name);
+}
+
+static const lks_array *weights_before(const lks_training *t, const lks_parameter *parameter)
+{
+    const judging *self = t->context;
+    return state_in(t, self->step == 1 ? &self->own : &self->run->outputs, LKS_STATE_WEIGHT,
+                    self->step - 1, parameter);
+}
+
+static lks_status give_weights(void *context, const lks_parameter *parameter, int64_t first,
+                               int64_t count, float *values, lks_error *error)
+{
+    (void)error;
+    const float *weights = weights_before(context, parameter)->data;
+    memcpy(values, weights + first, (size_t)count * sizeof *values);
+    return LKS_OK;
+}
+
+static double number_in(const judging *self, const char *what)
+{
+    char name[64];
+    (void)snprintf(name, sizeof name, "step%d/%s", (int)self->step, what);
+    return lks_array_value(lks_array_find(&self->run->outputs, name), 0);
+}
+
+static lks_status check_number(const judging *self, const char *what, const char *source,
+                               double expected, double relative, lks_error *error)
+{
+    const double got = number_in(self, what);
+    if (fabs(got - expected) <= relative * fabs(expected))
+        return LKS_OK;
+    return lks_fail(error, LKS_REJECTED,
+                    "step%d/%s is %.9g, but %s %.9g; NUM-56 allows a relative error of %.3g",
+                    (int)self->step, what, got, source, expected, relative);
+}
+
+/* NUM-56 */
+static lks_status check_gradients(const lks_training *t, double norm, lks_error *error)
+{
+    const judging *self = t->context;
+    double squares = 0, elements = 0;
+    for (size_t i = 0; i < lks_model_parameter_count(t->made.model); i++) {
+        const lks_parameter *parameter = lks_model_parameter(t->made.model, i);
+        if (!lks_job_trains(t->made.job, parameter))
+            continue;
+        const lks_array *got =
+            state_in(t, &self->run->outputs, LKS_STATE_GRADIENT, self->step, parameter);
+        const lks_array *expected =
+            state_in(t, &self->own, LKS_STATE_GRADIENT, self->step, parameter);
+        lks_comparison comparison = {.type = LKS_F32,
+                                     .allowed = {.by_value = true, .norm = self->allowed.tensor}};
+        lks_compare_more(&comparison, got->data, expected->data, got->count);
+        /* A tensor whose terms cancel has the error of its terms. */
+        comparison.squared_values = fmax(comparison.squared_values, norm * norm * 0x1p-16);
+        LKS_TRY(
+            lks_compare_verdict(&comparison, got->name, got->shape.extent, got->shape.rank, error));
+        for (int64_t j = 0; j < got->count; j++)
+            squares += lks_array_value(got, j) * lks_array_value(got, j);
+        elements += (double)got->count;
+    }
+    const double of_sum = lks_sum_error_of(LKS_F32_ERROR, elements).of_value;
+    LKS_TRY(
+        check_number(self, "grad_norm", "the step's gradients have", sqrt(squares), of_sum, error));
+    return check_number(self, "grad_norm", "the reference has", norm, self->allowed.norm, error);
+}
+
+/* NUM-57. A weight, after the update of NUM-43 and TRN-6, and the error that it may have. */
+typedef struct updated {
+    double weight, error;
+} updated;
+
+static updated update(const lks_adamw *adamw, double weight, double gradient, moments *of)
+{
+    of->first += (gradient - of->first) * (1 - adamw->beta1);
+    of->magnitude += (fabs(gradient) - of->magnitude) * (1 - adamw->beta1);
+    of->second += (gradient * gradient - of->second) * (1 - adamw->beta2);
+    const double step_size = adamw->lr / (1 - lks_power(adamw->beta1, adamw->step));
+    const double root = sqrt(of->second / (1 - lks_power(adamw->beta2, adamw->step)));
+    const double rate = step_size / (root + adamw->eps);
+    return (updated){weight * (1 - adamw->lr * adamw->weight_decay) - rate * of->first,
+                     8 * LKS_ROUNDOFF * fabs(weight) +
+                         (double)(adamw->step + 1) * LKS_F32_ERROR * rate * of->magnitude};
+}
+
+static lks_status check_update(const lks_training *t, lks_error *error)
+{
+    const judging *self = t->context;
+    lks_adamw adamw;
+    LKS_TRY(lks_training_adamw(t, self->step, &adamw, error));
+    const double clip_factor =
+        adamw.clip > 0 ? fmin(1, adamw.clip / (number_in(self, "grad_norm") + 1e-6)) : 1;
+    moments *next = self->moments;
+    for (size_t i = 0; i < lks_model_parameter_count(t->made.model); i++) {
+        const lks_parameter *parameter = lks_model_parameter(t->made.model, i);
+        const lks_arrays *outputs = &self->run->outputs;
+        const lks_array *before = weights_before(t, parameter);
+        const lks_array *after = state_in(t, outputs, LKS_STATE_WEIGHT, self->step, parameter);
+        const lks_array *gradient = state_in(t, outputs, LKS_STATE_GRADIENT, self->step, parameter);
+        const bool trains = lks_job_trains(t->made.job, parameter);
+        for (int64_t j = 0; j < after->count; j++, next++) {
+            const double was = lks_array_value(before, j), is = lks_array_value(after, j);
+            const updated expected =
+                trains ? update(&adamw, was, lks_array_value(gradient, j) * clip_factor, next)
+                       : (updated){was, 0};
+            if (!(fabs(is - expected.weight) <= expected.error))
+                return lks_fail(error, LKS_REJECTED,
+                                "element %lld of %s changed by %.9g in step %d, but the run's own "
+                                "gradients change it by %.9g; NUM-57 allows an error of %.3g",
+                                (long long)j, after->name, is - was, (int)self->step,
+                                expected.weight - was, expected.error);
+        }
+    }
+    return LKS_OK;
+}
+
+static lks_status judge_steps(const lks_training *t, lks_engine *engine, lks_error *error)
+{
+    judging *self = t->context;
+    self->allowed = tolerances_of(t, self->run->features);
+    LKS_TRY(lks_training_keep(t, engine, LKS_STATE_WEIGHT, 0, &self->own, error));
+    self->moments = LKS_NEW(&t->trial->pool, moments, (size_t)self->own.elements);
+    LKS_TRY(lks_fault_report(&t->trial->fault, error));
+    for (self->step = 1; self->step <= t->steps; self->step++) {
+        lks_step_result result;
+        if (self->step > 1 && !t->evaluates)
+            LKS_TRY(lks_engine_load(engine, LKS_STATE_WEIGHT, give_weights, (void *)t, error));
+        LKS_TRY(lks_training_step(t, engine, self->step, &result, error));
+        LKS_TRY(check_number(self, "loss", "the reference has", result.loss, self->allowed.loss,
+                             error));
+        if (t->evaluates)
+            continue;
+        LKS_TRY(lks_training_keep(t, engine, LKS_STATE_GRADIENT, self->step, &self->own, error));
+        LKS_TRY(check_gradients(t, result.grad_norm, error));
+        LKS_TRY(check_update(t, error));
+    }
+    return LKS_OK;
+}
+
+/* Initial weights are the same in both numerics (INI-2). */
+static lks_status compare_bits(const lks_arrays *got, const lks_arrays *expected, lks_error *error)
+{
+    for (size_t i = 0; i < expected->list.count; i++) {
+        const lks_array *wanted = expected->list.at[i];
+        lks_comparison comparison = {.type = wanted->type};
+        lks_compare_more(&comparison, lks_array_find(got, wanted->name)->data, wanted->data,
+                         wanted->count);
+        LKS_TRY(lks_compare_verdict(&comparison, wanted->name, wanted->shape.extent,
+                                    wanted->shape.rank, error));
+    }
+    return LKS_OK;
+}
+
+lks_status lks_training_judge(lks_trial *trial, lks_trial *expected, lks_target *reference,
+                              lks_error *error)
+{
+    judging self = {.run = trial};
+    const lks_training t = lks_training_read(expected, reference, judge_steps, &self);
+    if (t.steps == 0)
+        return compare_bits(&trial->outputs, &expected->outputs, error);
+    expected->profile = LKS_EXACT;
+    const lks_status status = lks_training_run(t, error);
+    expected->profile = LKS_FAST;
+    return status;
+}
