@@ -10,6 +10,8 @@ enum { DO, GRAD_Q, GRAD_K, GRAD_V, GRAD_O, GRAD_STATS, DQ, DK, DV };
 
 /* A head is padded to a multiple of this, so that its dot products vectorise. */
 enum { LANES = 8 };
+/* A shorter sum always gets its whole tolerance worked out. */
+enum { FEW_TERMS = 128 };
 
 /* One head at one position. */
 typedef struct head {
@@ -135,12 +137,31 @@ static void allow_head(attention *self, int operand, int64_t at, int64_t h, doub
                        double squares)
 {
     const int64_t first = head_index(self, operand, at, h);
-    const double shared = self->finite ? sqrt(squares) : INFINITY;
     for (int64_t i = first; i < first + self->size; i++) {
         const double magnitude = fabsf(lks_expected(self->judgement, operand, i));
-        const bool spread = !self->finite && !isfinite(magnitude);
-        lks_allow(self->judgement, operand, i, spread ? NAN : of_value * magnitude + shared);
+        lks_allow(self->judgement, operand, i,
+                  self->finite ? of_value * magnitude + sqrt(squares) : INFINITY);
     }
+}
+
+/* Whether a head is within the least tolerance that its sums can have, which spares an accurate
+ * port the scores of long rows. The L2 norm of n terms is at least their sum over the root of n. */
+static bool is_plainly_right(const attention *self, int operand, int64_t at, int64_t h,
+                             double terms)
+{
+    if (terms < FEW_TERMS)
+        return false;
+    const int64_t first = head_index(self, operand, at, h);
+    const lks_sum_error of_sum = lks_sum_error_of(self->of_factor, terms);
+    double largest = 0;
+    for (int64_t i = first; i < first + self->size; i++)
+        largest = lks_larger(largest, fabsf(lks_expected(self->judgement, operand, i)));
+    bool right = isfinite(largest);
+    for (int64_t i = first; right && i < first + self->size; i++)
+        right = lks_is_within(self->judgement, operand, i,
+                              of_sum.of_value * fabsf(lks_expected(self->judgement, operand, i)) +
+                                  of_sum.of_terms * largest / sqrt(terms));
+    return right;
 }
 
 static double squared(double x)
@@ -194,6 +215,9 @@ static void bound_query(attention *self, int64_t at, int64_t h)
     const double got =
         lks_got(judgement, STATS, stat) + log((double)lks_got(judgement, STATS, stat + 1));
     read_head(self, &self->q, Q, at, h);
+    if (fabs(got - log_sum) <= self->of_factor + lks_exp_error(fabs(log_sum)) &&
+        is_plainly_right(self, O, at, h, (double)seen))
+        return;
     const double of_log_sum = softmax(self, seen, log_sum);
     if (self->finite && isfinite(log_sum) && !(fabs(got - log_sum) <= of_log_sum)) {
         lks_refuse(judgement, STATS, stat, of_log_sum);
@@ -265,12 +289,19 @@ static void bound_backward(attention *self, int64_t row, int64_t g)
 {
     const int64_t live = lks_live_positions(self->judgement, row);
     const double terms = (double)(live * self->group);
+    bool keys_right = true;
+    for (int64_t at = row * self->positions; at < row * self->positions + live; at++)
+        keys_right = keys_right && is_plainly_right(self, DK, at, g, terms) &&
+                     is_plainly_right(self, DV, at, g, terms);
     double of_value = 0;
-    for (int64_t t = 0; t < live; t++) {
-        for (int64_t h = g * self->group; h < (g + 1) * self->group; h++)
-            of_value = lks_larger(of_value,
-                                  bound_query_gradient(self, row * self->positions + t, h, terms));
+    for (int64_t t = 0, at = row * self->positions; t < live; t++, at++) {
+        for (int64_t h = g * self->group; h < (g + 1) * self->group; h++) {
+            if (!keys_right || !is_plainly_right(self, DQ, at, h, (double)(t + 1)))
+                of_value = lks_larger(of_value, bound_query_gradient(self, at, h, terms));
+        }
     }
+    if (keys_right)
+        return;
     of_value += lks_sum_error_of(self->of_factor, terms).of_value;
     for (int64_t j = 0; j < live; j++) {
         const int64_t at = row * self->positions + j;

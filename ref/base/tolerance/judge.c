@@ -72,23 +72,39 @@ static void count_tipping(lks_judgement *self, int operand, int64_t index, doubl
     self->findings[operand].tipped += lks_got(self, operand, index) != expected;
 }
 
-void lks_allow(lks_judgement *self, int operand, int64_t index, double error)
+static bool may_tip(const lks_judgement *self, int operand, double error)
+{
+    return self->operands[operand].type == LKS_BF16 && error > 0;
+}
+
+/* How far the stored element may be from the expected one. */
+static double allowed_as_stored(const lks_judgement *self, int operand, int64_t index, double error)
+{
+    const double places = bf16_spacing(lks_got(self, operand, index)) +
+                          bf16_spacing(lks_expected(self, operand, index));
+    return error + (may_tip(self, operand, error) ? places / 2 : 0) + 2 * LKS_SMALLEST_NORMAL;
+}
+
+bool lks_is_within(const lks_judgement *self, int operand, int64_t index, double error)
 {
     const float got = lks_got(self, operand, index);
     const float expected = lks_expected(self, operand, index);
-    const bool may_tip = self->operands[operand].type == LKS_BF16 && error > 0;
-    if (may_tip)
-        count_tipping(self, operand, index, error);
     if (got == expected || (isnan(got) && isnan(expected)))
-        return;
-    const double tipping = may_tip ? (bf16_spacing(got) + bf16_spacing(expected)) / 2 : 0;
-    const double allowed = error + tipping + 2 * LKS_SMALLEST_NORMAL;
+        return true;
     /* Whether a sum that is not finite is an infinity or a NaN depends on its order. */
-    const bool right = isfinite(expected)
-                           ? isfinite(got) && !(fabs((double)got - expected) > allowed)
-                           : !isfinite(got) && error != 0;
-    if (!right && error != INFINITY)
-        lks_refuse(self, operand, index, allowed);
+    if (!isfinite(expected))
+        return !isfinite(got) && error != 0;
+    if (!isfinite(got))
+        return error == INFINITY;
+    return !(fabs((double)got - expected) > allowed_as_stored(self, operand, index, error));
+}
+
+void lks_allow(lks_judgement *self, int operand, int64_t index, double error)
+{
+    if (may_tip(self, operand, error))
+        count_tipping(self, operand, index, error);
+    if (!lks_is_within(self, operand, index, error))
+        lks_refuse(self, operand, index, allowed_as_stored(self, operand, index, error));
 }
 
 void lks_allow_range(lks_judgement *self, int operand, int64_t first, int64_t count, double error)

@@ -71,7 +71,9 @@ static inline bool lks_is_live(const lks_judgement *self, int64_t position)
 /* The error of one product of two inputs, on a matrix unit. */
 double lks_product_error(const lks_judgement *self, int first, int second);
 
-/* `error` is what the element may have before it is stored. A NaN allows any finite value. */
+/* `error` is what the element may have before it is stored. A NaN allows any finite value, and an
+ * infinity lets a finite one overflow too. The first only asks, and the others record. */
+bool lks_is_within(const lks_judgement *self, int operand, int64_t index, double error);
 void lks_allow(lks_judgement *self, int operand, int64_t index, double error);
 void lks_allow_range(lks_judgement *self, int operand, int64_t first, int64_t count, double error);
 void lks_allow_only_flushing(lks_judgement *self, int operand);

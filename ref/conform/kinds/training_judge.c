@@ -4,6 +4,7 @@
 #include "tolerance/error_model.h"
 #include "training_run.h"
 
+#include <inttypes.h>
 #include <lockstep/host_math.h>
 #include <stdio.h>
 #include <string.h>
@@ -79,7 +80,7 @@ static lks_status check_number(const judging *self, const char *what, const char
     if (fabs(got - expected) <= relative * fabs(expected))
         return LKS_OK;
     return lks_fail(error, LKS_REJECTED,
-                    "step%d/%s is %.9g, but %s %.9g; NUM-56 allows a relative error of %.3g",
+                    "step%d/%s[0] is %.9g, but %s %.9g; NUM-56 allows a relative error of %.3g",
                     (int)self->step, what, got, source, expected, relative);
 }
 
@@ -153,10 +154,11 @@ static lks_status check_update(const lks_training *t, lks_error *error)
                        : (updated){was, 0};
             if (!(fabs(is - expected.weight) <= expected.error))
                 return lks_fail(error, LKS_REJECTED,
-                                "element %lld of %s changed by %.9g in step %d, but the run's own "
-                                "gradients change it by %.9g; NUM-57 allows an error of %.3g",
-                                (long long)j, after->name, is - was, (int)self->step,
-                                expected.weight - was, expected.error);
+                                "%s[%" PRId64
+                                "] changed by %.9g in step %d, but the run's own gradients change "
+                                "it by %.9g; NUM-57 allows an error of %.3g",
+                                after->name, j, is - was, (int)self->step, expected.weight - was,
+                                expected.error);
         }
     }
     return LKS_OK;
