@@ -85,8 +85,9 @@ static int report_loss(int32_t rank, int how)
     if (WIFSIGNALED(how))
         return lks_complain(128 + WTERMSIG(how), "rank %d was ended by signal %d (%s)", rank,
                             WTERMSIG(how), strsignal(WTERMSIG(how)));
-    return lks_complain(LKS_EXIT_FAILED, "rank %d left the job with status %d", rank,
-                        WEXITSTATUS(how));
+    const int status = WEXITSTATUS(how);
+    return lks_complain(status == LKS_EXIT_OK ? LKS_EXIT_FAILED : status,
+                        "rank %d left the job with status %d", rank, status);
 }
 
 /* `exit_status` is not 0 if the job is lost already. */

@@ -190,8 +190,11 @@ int lks_processes_compare(lks_mpi *mpi, const lks_facts *facts)
     return exit_status;
 }
 
-/* These come first, since the rest of what processes tell each other depends on them. */
-int lks_processes_open(lks_mpi **mpi, const char *command)
+/* ---- Starting ---- */
+
+/* The release and the command are compared first, since all else that processes tell each other
+ * depends on them. */
+static int open_mpi(lks_mpi **mpi, const char *command)
 {
     lks_error error;
     const lks_status status = lks_mpi_open(mpi, &error);
@@ -211,7 +214,7 @@ int lks_processes_run(lks_transport transport, int32_t ranks, const char *comman
     if (transport == LKS_TRANSPORT_PROCESSES)
         return lks_launch_processes(ranks, function, context);
     lks_mpi *mpi = NULL;
-    int exit_status = lks_processes_open(&mpi, command);
+    int exit_status = open_mpi(&mpi, command);
     if (exit_status == LKS_EXIT_OK)
         exit_status = function(mpi, context);
     lks_mpi_close(mpi);

@@ -23,8 +23,7 @@ typedef enum lks_transport {
  * LKS_TRANSPORT_PROCESSES uses `ranks`. */
 int lks_processes_run(lks_transport transport, int32_t ranks, const char *command,
                       lks_process_function function, void *context);
-/* Also checks that all processes run one command of one release. Close `*mpi` in either case. */
-int lks_processes_open(lks_mpi **mpi, const char *command);
+
 /* Whether this process prints for the job. These two take NULL for a job of threads. */
 bool lks_processes_leads(const lks_mpi *mpi);
 /* Turns a run's result into an exit status, with one complaint. */

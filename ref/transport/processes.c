@@ -29,7 +29,7 @@ static void host_abort(void *context, lks_status status, const char *cause)
     (void)clock_gettime(CLOCK_REALTIME, &now);
     pthread_mutex_lock(&self->lock);
     const lks_status before = self->known.failure.fault.status;
-    /* A fuller message is no news: it keeps its date, and travels when the rank returns. */
+    /* A fuller text is the same failure: it keeps its time, and is sent when the rank returns. */
     if (lks_job_fault_offer(&self->known.failure, self->host.rank, status, cause) &&
         (before == LKS_OK || before == LKS_ABORTED)) {
         self->known.time = now.tv_sec * SECOND + now.tv_nsec;
