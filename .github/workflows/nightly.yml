@@ -16,7 +16,11 @@ jobs:
       - uses: actions/checkout@v4
         with:
           fetch-depth: 0
-      - uses: ./.github/actions/prepare
-        with:
-          cache: long
-      - run: .ci/run long
+      - name: Leave the sanitizers room in the address space
+        run: sudo sysctl vm.mmap_rnd_bits=28
+      # The Arm build takes its libraries from Debian's archive.
+      - run: >-
+          docker run --rm --volume "$PWD:/lockstep" --workdir /lockstep
+          --env GIT_CONFIG_COUNT=1 --env GIT_CONFIG_KEY_0=safe.directory
+          --env GIT_CONFIG_VALUE_0=/lockstep --shm-size 1g debian:12
+          .ci/run long

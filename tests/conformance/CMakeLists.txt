@@ -14,7 +14,7 @@ if(CMAKE_BUILD_TYPE STREQUAL "Release")
     COMMAND bash ${CMAKE_CURRENT_SOURCE_DIR}/test_installed.sh ${PROJECT_BINARY_DIR})
   set_tests_properties(conformance.generator conformance.installed PROPERTIES LABELS conformance)
 else()
-  lockstep_add_conformance_tests(conformance PORT cpu QUICK)
+  lockstep_add_conformance_tests(conformance PORT cpu QUICK ARGUMENTS --max-cost 0)
 endif()
 
 add_dependencies(conform.reports lockstep_cli sample sample_fast)
