@@ -72,6 +72,18 @@ COPY(large_copy_drops_its_last_chunk)
     return copy_changed(stream, from, to, whole_chunks, error);
 }
 
+static lks_operand without_a_full_last_chunk(const lks_operand *operand)
+{
+    const uint64_t bytes = bytes_of(operand), chunk = 16 * MIB;
+    return first_bytes(operand, bytes > chunk && bytes % chunk == 0 ? bytes - chunk : bytes);
+}
+
+COPY(full_last_chunk_is_taken_for_empty)
+{
+    (void)device;
+    return copy_changed(stream, from, to, without_a_full_last_chunk, error);
+}
+
 static lks_operand counted_in_float32(const lks_operand *operand)
 {
     const int64_t count = lks_operand_elements(operand);
@@ -135,6 +147,8 @@ const defect *runtime_defects(void)
         {IN_PORT(copy, copy_in_whole_words, "copies", "b[")},
         {IN_PORT(copy, offset_lost_within_the_device, "copies", "b[")},
         {IN_CASES(copy, large_copy_drops_its_last_chunk, "large_copies", "download-bf16-16777217*",
+                  "tensor 1")},
+        {IN_CASES(copy, full_last_chunk_is_taken_for_empty, "large_copies", "upload-bf16-16777216",
                   "tensor 1")},
         {IN_CASES(copy, copy_counts_in_float32, "large_copies", "on_device-u8-1677721*",
                   "element 16777216 ")},

@@ -134,7 +134,7 @@ const defect *soak_defects(void)
         {SOAK(copy, copy_lost_at_2_to_16, "copies_on_device", "tensor 6")},
         {SOAK(copy, copied_bytes_counted_in_32_bits, "bytes_copied", "tensor 2")},
         {SOAK(host_call, host_call_runs_twice_at_2_to_14, "host_calls", "ran 2 times")},
-        {SOAK(launch, full_queue_drops_launches, "deep_queue-1100", "tensor 1")},
+        {SOAK(launch, full_queue_drops_launches, "deep_queue-5000", "tensor 1")},
         {SOAK(event_record, event_counts_in_16_bits, "one_event_recorded_again", "PORT-11")},
         {SOAK(stream_wait, wait_ignored_at_2_to_12, "ping_pong-events2", "tensor 0")},
         {SOAK(event_open, events_share_1024_slots, "old_event", "PORT-11")},

@@ -75,7 +75,9 @@ static void add_boundaries(generator *g, move_id id, size_t t)
     /* The engine has no large tensor of int32, and moves little within the host. */
     if (types[t] == LKS_I32 || ((id == ON_HOST || id == HOST_CALL) && types[t] != LKS_U8))
         return;
-    add_move(g, id, types[t], 16 * MIB + 1, (variant){ranks_for(id, 2), true});
+    add_move(g, id, types[t], 16 * MIB + 1,
+             (variant){ranks_for(id, 2), true,
+                       .quick = types[t] == (move_of(id)->sums ? LKS_F32 : LKS_U8)});
     if (types[t] == (move_of(id)->communicates ? LKS_F32 : LKS_U8))
         add_move(g, id, types[t], part_of(id, 2, 16 * MIB - 1), (variant){ranks_for(id, 2)});
 }
@@ -149,8 +151,12 @@ static void add_sizes(generator *g, move_id id)
     if (id == ON_HOST || id == HOST_CALL)
         return;
     const lks_type type = move_of(id)->sums ? LKS_F32 : LKS_BF16;
-    const int64_t elements = 260 * MIB / (int64_t)lks_type_bytes(type);
-    add_move(g, id, type, part_of(id, 2, elements) + 1031, (variant){ranks_for(id, 2), true});
+    const int64_t in_a_mib = MIB / (int64_t)lks_type_bytes(type);
+    const int ranks = ranks_for(id, 2);
+    add_move(g, id, type, part_of(id, 2, 260 * in_a_mib) + 1031, (variant){ranks, true});
+    /* Whole chunks, whatever their size, so that the last one is not taken for an empty tail. */
+    add_move(g, id, type, 32 * in_a_mib, (variant){ranks, .sampled = true});
+    add_move(g, id, type, part_of(id, 2, 256 * in_a_mib), (variant){ranks, .sampled = true});
 }
 
 /* Groups of many transfers, where a library splits the group or runs out of slots. */

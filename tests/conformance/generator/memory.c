@@ -17,11 +17,14 @@ static void add_far_offsets(generator *g, move_id id)
     const move *m = move_of(id);
     const int ranks = m->communicates ? 2 : 1;
     for (int64_t count = 1027; count < 2 * MIB; count *= 1100) {
+        /* In bytes, an offset that is counted in elements overflows too. */
+        const lks_type type = count < MIB && !m->sums ? LKS_U8 : LKS_F32;
         json_t *workload = new_workload(ranks);
-        add_far_tensors(workload, m->from_memory, LKS_F32, count * (m->from_whole ? ranks : 1));
-        add_far_tensors(workload, m->to_memory, LKS_F32, count * (m->to_whole ? ranks : 1));
+        add_far_tensors(workload, m->from_memory, type, count * (m->from_whole ? ranks : 1));
+        add_far_tensors(workload, m->to_memory, type, count * (m->to_whole ? ranks : 1));
         add_script(workload, "begin; %s f[0,3] t[3,3,1]; repeat x3", m->action);
-        add_workload(g, workload, 0, m->rules, "offsets-%s-%" PRId64, m->name, count);
+        add_workload(g, workload, count < MIB ? QUICK : 0, m->rules, "offsets-%s-%" PRId64, m->name,
+                     count);
     }
     /* The boundary lies within the tensor. */
     for (int power = 31; power <= 32; power++) {

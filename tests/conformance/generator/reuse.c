@@ -95,7 +95,8 @@ static void add_ordering(generator *g, move_id id, int64_t bytes)
                "record; wait s2; %s f0 t1 s2; record s2; reach; fill t0 s1; check f1; "
                "record s1; wait; %s f0 t1; check f1",
                m->action, m->action);
-    add_workload(g, workload, 0, "PORT-10 PORT-11", "%s-%" PRId64, m->name, bytes);
+    add_workload(g, workload, bytes == sizes[2] ? QUICK : 0, "PORT-10 PORT-11", "%s-%" PRId64,
+                 m->name, bytes);
 }
 
 /* A sharded step: gradients are reduced, and weights gathered, each on its own stream and
@@ -115,6 +116,17 @@ static void add_mesh(generator *g, int64_t count, int rounds)
     add_workload(g, workload, 0, "PORT-20 PORT-18", "three_communicators-%" PRId64, count);
 }
 
+static void add_many_communicators(generator *g)
+{
+    json_t *workload = new_workload(2);
+    append(workload, "tensors", "{'count':1021,'times':2}");
+    for (int i = 0; i < 18; i++) {
+        append(workload, "communicators", "[]");
+        add_script(workload, "fill t0; all_reduce c%d; transfer f0 t1 d1 c%d; check f1", i, i);
+    }
+    add_workload(g, workload, 0, "PORT-18 PORT-20", "many_communicators");
+}
+
 void make_reuse_cases(generator *g)
 {
     begin_section(g, "port/reuse");
@@ -132,4 +144,5 @@ void make_reuse_cases(generator *g)
     }
     add_mesh(g, 37, 300);
     add_mesh(g, 600011, 3);
+    add_many_communicators(g);
 }

@@ -82,13 +82,14 @@ static void add_events(generator *g)
 /* Queues that grow past any ring's length before their first piece runs. */
 static void add_deep_queues(generator *g)
 {
-    static const int depths[] = {1100, PAST_2_16};
+    enum { PIECES = 7 }; /* of a round */
+    static const int depths[] = {5000, PAST_2_16};
     for (size_t i = 0; i < LKS_COUNT(depths); i++) {
         json_t *workload = with_tensors(1, "", "{'count':5,'times':2}");
         add_script(workload,
                    "add t1; record; reach; hold; begin; fill t0; fill t1; add t1; check f1; "
                    "repeat x%d; record; pending",
-                   depths[i]);
+                   depths[i] / PIECES);
         add_workload(g, workload, i == 0 ? QUICK : 0, "PORT-10", "deep_queue-%d", depths[i]);
     }
     json_t *workload = with_tensors(2, "", "{'count':5,'times':2}");
@@ -97,9 +98,9 @@ static void add_deep_queues(generator *g)
     add_workload(g, workload, 0, "PORT-10 PORT-20", "deep_queue-communication");
 
     /* One stream is held, and all the others wait for it through each other. */
-    workload = with_tensors(1, "'streams':36,'events':36", "{'count':257,'times':36}");
-    add_script(workload, "hold; fill; begin; record s[0,35] e[0,35]; wait s[1,35] e[0,35]; "
-                         "copy f[0,35] t[1,35] s[1,35]; repeat x35; record s35 e35; pending e35");
+    workload = with_tensors(1, "'streams':30,'events':30", "{'count':257,'times':30}");
+    add_script(workload, "hold; fill; begin; record s[0,29] e[0,29]; wait s[1,29] e[0,29]; "
+                         "copy f[0,29] t[1,29] s[1,29]; repeat x29; record s29 e29; pending e29");
     add_workload(g, workload, QUICK, "PORT-11", "chain_of_streams");
 
     /* No stream may share a queue with the held one. */

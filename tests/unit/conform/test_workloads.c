@@ -1,10 +1,10 @@
 /* Workloads and repeated training runs: what they accept, and what they say of a port that is
  * wrong. tests/faulty has the defects that only the committed, large cases find. */
 #include "allocation.h"
+#include "flawed.h"
 #include "kinds/patterns.h"
 #include "sizes.h"
-#include "testing.h"
-#include "trial.h"
+#include "suite.h"
 
 #include <lockstep/scalar.h>
 #include <stdio.h>
@@ -133,6 +133,34 @@ START_TEST(float_patterns_sum_exactly_and_have_training_s_values)
     }
     ck_assert_int_eq(wrong, 0);
     ck_assert(small > COUNT / 20 && large > COUNT / 20 && precise > COUNT / 2);
+}
+END_TEST
+
+/* CNF-44: a script with a race of its own would refuse a right port. The sizes of a script differ,
+ * but not its order, so a short test takes the small ones. */
+START_TEST(the_committed_scripts_have_no_races)
+{
+    static const char *const sections[] = {"port/reuse", "port/large_ordering", "port/soak"};
+    lks_conform_options options = options_for(sections[_i]);
+    options.max_cost = long_run() ? 0 : 60000000;
+    lks_suite *suite = NULL;
+    lks_port *cpu = NULL, *validated = NULL;
+    ASSERT_OK(lks_suite_open(&options, &suite, &error));
+    ASSERT_OK(lks_suite_select(suite, &error));
+    ASSERT_OK(lks_port_open("cpu", NULL, &cpu, &error));
+    ASSERT_OK(lks_layer_validate(cpu, &validated, &error));
+    ck_assert_uint_gt(suite->cases.count, 0);
+    for (size_t i = 0; i < suite->cases.count; i++) {
+        lks_target target = {.port = validated};
+        lks_trial trial;
+        lks_trial_start(&trial, &suite->cases.at[i], LKS_EXACT);
+        const lks_status status = lks_trial_run(&trial, &target, NULL, &error);
+        ck_assert_msg(status == LKS_OK, "%s: %s", trial.what->name, error.message);
+        lks_trial_free(&trial);
+    }
+    lks_port_close(validated);
+    lks_port_close(cpu);
+    lks_report_free(&suite->report);
 }
 END_TEST
 
@@ -278,6 +306,7 @@ void add_tests(TCase *tests)
     tcase_add_loop_test(tests, a_right_port_passes, 0, LKS_COUNT(right_workloads));
     tcase_add_loop_test(tests, a_bad_workload_is_refused, 0, LKS_COUNT(bad_workloads));
     tcase_add_test(tests, float_patterns_sum_exactly_and_have_training_s_values);
+    tcase_add_loop_test(tests, the_committed_scripts_have_no_races, 0, 3);
     tcase_add_test(tests, a_failure_names_the_step_and_the_element);
     tcase_add_test(tests, a_host_function_runs_once);
     tcase_add_test(tests, a_small_device_is_not_one_that_leaks);
