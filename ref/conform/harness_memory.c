@@ -176,8 +176,8 @@ lks_status lks_harness_allocate(lks_harness *harness, lks_error *error)
     harness->sent = lks_pool_take(&harness->pool, (size_t)largest, 1);
     if (!harness->sent)
         return lks_fail_memory(error);
-    /* A half for each way. */
-    harness->staging.used = 2 * (uint64_t)lks_round_up(largest, GUARD_BYTES);
+    /* A half for each way, with room to keep a chunk's alignment. */
+    harness->staging.used = 2 * (uint64_t)lks_round_up(largest + GUARD_BYTES, GUARD_BYTES);
     return grow(harness, &harness->staging, LKS_MEMORY_LOCKED, error);
 }
 
@@ -308,7 +308,8 @@ static lks_status travel(lks_harness *harness, lks_chunk *chunk, bool back, lks_
     lks_stream *stream = harness->stream;
     if (chunk->memory != LKS_MEMORY_DEVICE)
         return LKS_HARNESS_CALL(harness, host_call, error, stream, function, chunk, &there, 1);
-    const uint64_t offset = back ? harness->staging.used / 2 : 0;
+    const uint64_t offset =
+        (back ? harness->staging.used / 2 : 0) + chunk->bytes.start % GUARD_BYTES;
     const lks_operand filled = bytes_of(&harness->staging, offset, count, true);
     const lks_operand read = bytes_of(&harness->staging, offset, count, false);
     if (back) {

@@ -193,7 +193,7 @@ static uint64_t draw_integer(recipe values, lks_type type, const site *at, uint6
 void lks_seeded_fill(lks_fault *fault, lks_array *array, const json_t *description, uint64_t seed)
 {
     const recipe values = (recipe)lks_field_choice(fault, description, "values", RECIPES);
-    if (!array || values == ZEROS)
+    if (!array || (values == ZEROS && !json_object_get(description, "mean")))
         return;
     const uint32_t rank = array->shape.rank, last = rank ? rank - 1 : 0;
     const uint32_t axis = (uint32_t)lks_field_count(fault, description, "axis", last, last);

@@ -17,7 +17,8 @@ typedef struct call {
 typedef enum shows_in {
     BOTH,     /* exact and fast numerics */
     ROUNDING, /* exact numerics, and fast numerics must let it pass */
-    EXACT     /* it breaks a rule that only exact numerics has */
+    EXACT,    /* it breaks a rule that only exact numerics has */
+    FAST      /* only its fast kernel is wrong */
 } shows_in;
 
 typedef struct defect {
@@ -35,6 +36,9 @@ typedef struct defect {
 /* Each list ends with a defect that has no name. Those of the engine wrap what a right engine
  * issues, and must be found by whole runs alone. */
 const defect *kernel_defects(void);
+const defect *rounding_defects(void);
+const defect *size_defects(void);
+const defect *value_defects(void);
 const defect *runtime_defects(void);
 const defect *communication_defects(void);
 const defect *memory_defects(void);

@@ -2,6 +2,7 @@
 
 #include "cpu_device.h"
 #include "cpu_port.h"
+#include "plain.h"
 #include "sizes.h"
 
 #include <lockstep/operand.h>
@@ -18,8 +19,9 @@ static _Thread_local bool updated, in_weight_pass;
 const defect *defect_at(int index)
 {
     const defect *const lists[] = {
-        kernel_defects(), runtime_defects(), communication_defects(),
-        memory_defects(), soak_defects(),    engine_defects(),
+        kernel_defects(), rounding_defects(), size_defects(),
+        value_defects(),  runtime_defects(),  communication_defects(),
+        memory_defects(), soak_defects(),     engine_defects(),
     };
     for (size_t list = 0; list < LKS_COUNT(lists); list++) {
         for (const defect *one = lists[list]; one->name; one++) {
@@ -39,8 +41,9 @@ bool has_updated(void)
 
 void run_right(call *c)
 {
-    void *scratch = malloc(lks_kernel_scratch_bytes(&c->launch, 1) + 1);
-    lks_kernel_run(&c->launch, c->data, scratch, &(lks_workers){.count = 1}, false);
+    const lks_arithmetic *math = lks_plain_arithmetic(c->launch.profile);
+    void *scratch = malloc(lks_plain_scratch_bytes(&c->launch, math) + 1);
+    lks_plain_run(&c->launch, c->data, scratch, math);
     free(scratch);
 }
 

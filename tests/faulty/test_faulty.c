@@ -49,7 +49,7 @@ static void expect_caught(const defect *one, bool of_an_engine)
 {
     char setting[128];
     (void)snprintf(setting, sizeof setting, "defect=%s", one->name);
-    for (int fast = 0; fast < (one->shows == EXACT ? 1 : 2); fast++) {
+    for (int fast = one->shows == FAST; fast < (one->shows == EXACT ? 1 : 2); fast++) {
         const bool passes = fast && one->shows == ROUNDING;
         lks_conform_options options = options_for(one->filter ? &one->filter : &one->section, fast);
         options.port = FAULTY_PORT;

@@ -7,7 +7,13 @@
 #include <lockstep/operations.h>
 #include <math.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
+
+static bool set(json_t *object, const char *key, json_t *value)
+{
+    return json_object_set_new(object, key, value) == 0;
+}
 
 /* ---- Values ---- */
 
@@ -64,23 +70,26 @@ static int64_t extent_of(const lks_launch *launch, char letter)
     return 0;
 }
 
-static json_t *describe_values(const lks_launch *launch, uint32_t i)
+static bool describe_values(json_t *operand, const lks_launch *launch, uint32_t i)
 {
     const lks_operand_form *form = &lks_operation_of(launch->op)->operands[i];
     if (form->types == LKS_IS_ANY && !lks_type_is_float(launch->operands[i].type))
-        return json_pack("{ss}", "values", "bits");
+        return set(operand, "values", json_string("bits"));
     const struct training_values *row = training_values;
     while (row->operand &&
            (strcmp(row->operand, form->name) != 0 || (row->op && row->op != launch->op)))
         row++;
-    if (strcmp(row->values, "aligned") == 0)
-        return json_pack("{ss ss* si sI}", "values", row->values, "scale", row->scale, "axis", 1,
-                         "bound", (json_int_t)launch->scalars.whole[0]);
+    bool made = set(operand, "values", json_string(row->values));
+    made &= !row->scale || set(operand, "scale", json_string(row->scale));
+    made &= !row->mean || set(operand, "mean", json_string(row->mean));
+    made &= !row->positive || set(operand, "positive", json_true());
+    if (strcmp(row->values, "aligned") == 0) {
+        made &= set(operand, "axis", json_integer(1));
+        made &= set(operand, "bound", json_integer(launch->scalars.whole[0]));
+    }
     if (form->types == LKS_IS_I32 && strcmp(row->values, "zeros") != 0)
-        return json_pack("{ss sI}", "values", row->values, "bound",
-                         (json_int_t)extent_of(launch, 'V'));
-    return json_pack("{ss ss* ss* so*}", "values", row->values, "scale", row->scale, "mean",
-                     row->mean, "positive", row->positive ? json_true() : NULL);
+        made &= set(operand, "bound", json_integer(extent_of(launch, 'V')));
+    return made;
 }
 
 /* ---- Periods ---- */
@@ -117,8 +126,6 @@ static bool is_attention(const lks_launch *launch)
 
 static int64_t longest_row(const lks_launch *launch)
 {
-    if (!launch->lengths)
-        return INT64_MAX;
     int64_t longest = 0;
     for (int64_t row = 0; row < launch->operands[0].shape[0]; row++)
         longest = lks_max(longest, launch->lengths[row]);
@@ -135,8 +142,8 @@ static int64_t shortened(const lks_launch *launch, char letter, int64_t extent, 
         }
     }
     /* Where only padding would repeat, the positions need not be independent. */
-    if (letter == 'T' && longest_row(launch) <= count)
-        return lks_min(extent, lks_max(longest_row(launch), 1) + 1);
+    if (letter == 'T' && launch->lengths)
+        extent = lks_min(extent, longest_row(launch) + 1);
     if (letter != '=' && letter != 'n' && !strchr(independent_axes(launch->op), letter))
         return extent;
     if (is_attention(launch) && letter != 'R') {
@@ -201,8 +208,8 @@ static void choose_core(const lks_launch *launch, lks_operand *core)
     static const struct {
         int64_t period;
         double elements, multiply_adds;
-    } choices[] = {{65521, 0x1p19, 0x1p24}, {4093, 0x1p19, 0x1p24}, {509, 0x1p19, 0x1p24},
-                   {127, 0x1p19, 0x1p24},   {61, 0x1p19, 0x1p24},   {31, 0x1p19, 0x1p24},
+    } choices[] = {{65521, 0x1p17, 0x1p22}, {4093, 0x1p17, 0x1p22}, {509, 0x1p17, 0x1p22},
+                   {127, 0x1p17, 0x1p22},   {61, 0x1p17, 0x1p22},   {31, 0x1p17, 0x1p22},
                    {11, 0x1p22, 0x1p27},    {3, 0x1p24, 0x1p32},    {1, INFINITY, INFINITY}};
     bool dense = true;
     for (uint32_t i = 0; i < launch->operand_count; i++) {
@@ -233,11 +240,6 @@ static json_t *list_of(const int64_t *numbers, size_t count)
     return list;
 }
 
-static bool set(json_t *object, const char *key, json_t *value)
-{
-    return json_object_set_new(object, key, value) == 0;
-}
-
 static json_t *describe_operand(const lks_launch *launch, const lks_operand *core, uint32_t i)
 {
     static const char *const accesses[] = {"", "read", "write", "accumulate"};
@@ -260,7 +262,7 @@ static json_t *describe_operand(const lks_launch *launch, const lks_operand *cor
     if (made && lks_operand_elements(&core[i]) != lks_operand_elements(operand))
         made = set(described, "period", list_of(core[i].shape, operand->rank));
     if (made && operand->access != LKS_WRITE)
-        made = json_object_update_new(described, describe_values(launch, i)) == 0;
+        made = describe_values(described, launch, i);
     if (!made)
         json_decref(described);
     return made ? described : NULL;
@@ -284,10 +286,32 @@ static bool describe_scalars(json_t *description, const lks_launch *launch)
     return made;
 }
 
+static json_t *describe(const lks_launch *launch)
+{
+    const lks_operation *operation = lks_operation_of(launch->op);
+    lks_operand core[LKS_MAX_OPERANDS];
+    choose_core(launch, core);
+    json_t *description = json_pack("{ss ss sI}", "kind", "kernel", "op", operation->name, "cost",
+                                    (json_int_t)cost_of(launch));
+    bool made = description && describe_scalars(description, launch);
+    if (made && launch->lengths && core[0].shape[0] > 0)
+        made = set(description, "lengths", list_of(launch->lengths, (size_t)core[0].shape[0]));
+    if (made && launch->op == LKS_OP_RANDOM_NORMAL && launch->operands[0].shape[0] > 1 << 25)
+        made = set(description, "sampled", json_true());
+    made = made && set(description, "operands", json_array());
+    for (uint32_t i = 0; made && i < launch->operand_count; i++)
+        made = json_array_append_new(json_object_get(description, "operands"),
+                                     describe_operand(launch, core, i)) == 0;
+    if (made && lks_kernel_describe_needs(description))
+        return description;
+    json_decref(description);
+    return NULL;
+}
+
 json_t *lks_kernel_describe(const lks_launch *given)
 {
     const lks_operation *operation = lks_operation_of(given->op);
-    lks_operand operands[LKS_MAX_OPERANDS], core[LKS_MAX_OPERANDS];
+    lks_operand operands[LKS_MAX_OPERANDS];
     lks_launch launch = *given;
     launch.operands = operands;
     if (!(operation->flags & LKS_TAKES_LENGTHS))
@@ -298,22 +322,18 @@ json_t *lks_kernel_describe(const lks_launch *given)
         if (*operation->operands[i].shape == 'n')
             operands[i] = lks_operand_dense(operands[i].type, operands[i].access, &count, 1);
     }
-    choose_core(&launch, core);
-    json_t *description = json_pack("{ss ss sI}", "kind", "kernel", "op", operation->name, "cost",
-                                    (json_int_t)cost_of(&launch));
-    bool made = description && describe_scalars(description, &launch);
-    if (made && launch.lengths && core[0].shape[0] > 0)
-        made = set(description, "lengths", list_of(launch.lengths, (size_t)core[0].shape[0]));
-    if (made && launch.op == LKS_OP_RANDOM_NORMAL && operands[0].shape[0] > 1 << 25)
-        made = set(description, "sampled", json_true());
-    made = made && set(description, "operands", json_array());
-    for (uint32_t i = 0; made && i < launch.operand_count; i++)
-        made = json_array_append_new(json_object_get(description, "operands"),
-                                     describe_operand(&launch, core, i)) == 0;
-    if (made && lks_kernel_describe_needs(description))
-        return description;
-    json_decref(description);
-    return NULL;
+    if (launch.op != LKS_OP_RMSNORM_GRAD || elements_of(&launch, false) <= 0x1p24)
+        return describe(&launch);
+    /* It sums along every axis, so it can repeat only if few of its positions are live. */
+    const int64_t *shape = operands[0].shape;
+    int64_t *lengths = calloc((size_t)shape[0], sizeof *lengths);
+    const int64_t most = shape[0] * shape[2] > 1 << 15 ? 2 : 60;
+    for (int64_t row = 0; lengths && row < shape[0]; row++)
+        lengths[row] = lks_min(launch.lengths ? launch.lengths[row] : shape[1], most);
+    launch.lengths = lengths;
+    json_t *description = lengths ? describe(&launch) : NULL;
+    free(lengths);
+    return description;
 }
 
 bool lks_kernel_describe_needs(json_t *description)

@@ -103,8 +103,10 @@ static void fill_in(issuer *self, lks_arrays *outputs, uint32_t i, lks_array *co
     one->scalars = &launch->scalars;
     if (lks_operand_elements(&whole) == core->count)
         return;
-    const bool takes_lengths = lks_operation_of(launch->op)->flags & LKS_TAKES_LENGTHS;
-    if (takes_lengths && whole.rank == 3 && core->shape.extent[1] < whole.shape[1])
+    /* The dx of RMSNORM_GRAD ignores the lengths (NUM-66), so it repeats to the end of each row. */
+    const bool padded = (lks_operation_of(launch->op)->flags & LKS_TAKES_LENGTHS) &&
+                        launch->op != LKS_OP_RMSNORM_GRAD;
+    if (padded && whole.rank == 3 && core->shape.extent[1] < whole.shape[1])
         one->repeats.lengths = launch->lengths;
     if (launch->op == LKS_OP_SUM_SQUARES) {
         one->contents = lks_stretched_contents(&one->repeats);

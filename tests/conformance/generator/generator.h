@@ -15,6 +15,8 @@ typedef struct generator {
     const char *section;
     FILE *file;
     json_t *seen; /* the section's names and descriptions, as keys */
+    /* The section's lines as the folder had them, by name. NULL if every digest is computed. */
+    json_t *stored;
     size_t count;
 } generator;
 
@@ -49,6 +51,10 @@ void make_kernel_cases(generator *g);
 void make_move_cases(generator *g);
 /* For convert, add and multiply, in the section that is open. */
 void add_strided_cases(generator *g, const char *op);
+void make_fused_cases(generator *g);
+void make_gigabyte_cases(generator *g);
+/* The sizes and values of real models, for the operation after which the open section is named. */
+void add_real_cases(generator *g);
 void make_training_cases(generator *g);
 void make_long_training_cases(generator *g);
 void make_layout_cases(generator *g);

@@ -191,5 +191,6 @@ void make_kernel_cases(generator *g)
             add_kernel(g, op, e, (choice){"ordinary", BF16, turn % 2 == 1}, 0);
             add_kernel(g, op, e, (choice){"cancelling", F32}, 0);
         }
+        add_real_cases(g);
     }
 }

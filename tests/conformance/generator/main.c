@@ -1,5 +1,9 @@
-/* make_cases FOLDER: writes suite.json and a file for each section there. */
+/* make_cases [--all] FOLDER: writes suite.json and a file for each section there. The plain kernels
+ * compute the digests. A case with a cost keeps the one that the folder has for the same
+ * description, unless --all is given. */
 #include "generator.h"
+
+#include "kinds/kernel_describe.h"
 
 #include <ctype.h>
 #include <lockstep/scalar.h>
@@ -86,6 +90,19 @@ static FILE *create(const generator *g, const char *name, const char *suffix)
     return file;
 }
 
+static void read_stored(generator *g, const char *section)
+{
+    char path[TEXT_BYTES];
+    (void)snprintf(path, sizeof path, "%s/%s.jsonl", g->folder, section);
+    json_object_clear(g->stored);
+    FILE *file = fopen(path, "r");
+    if (!file)
+        return;
+    for (json_t *line; (line = json_loadf(file, JSON_DISABLE_EOF_CHECK, NULL));)
+        json_object_set_new(g->stored, lks_field_text(line, "name", ""), line);
+    (void)fclose(file);
+}
+
 void begin_section(generator *g, const char *section)
 {
     require(!g->file || fclose(g->file) == 0, "a section", "cannot be written");
@@ -93,6 +110,8 @@ void begin_section(generator *g, const char *section)
     json_t *name = json_string(section);
     json_array_append_new(g->sections, name);
     g->section = json_string_value(name);
+    if (g->stored)
+        read_stored(g, section);
     g->file = create(g, section, ".jsonl");
 }
 
@@ -101,6 +120,16 @@ static bool is_new(generator *g, const char *key)
     const bool seen = json_object_get(g->seen, key);
     json_object_set_new(g->seen, key, json_true());
     return !seen;
+}
+
+/* Gives a dear case its stored digest, if nothing else in its line has changed. */
+static bool keep_digest(const generator *g, json_t *line, const char *name)
+{
+    json_t *stored = json_object_get(g->stored, name);
+    if (!json_object_get(line, "cost") || !json_object_get(stored, "digest"))
+        return false;
+    json_object_set(line, "digest", json_object_get(stored, "digest"));
+    return json_equal(line, stored);
 }
 
 static void add_digest(generator *g, json_t *line, const char *name)
@@ -122,6 +151,8 @@ static void add_digest(generator *g, json_t *line, const char *name)
 void add_case(generator *g, json_t *description, unsigned flags, const char *rules,
               const char *format, ...)
 {
+    if (strcmp(lks_field_text(description, "kind", ""), "kernel") == 0)
+        require(lks_kernel_describe_needs(description), g->section, "out of memory");
     char *key = json_dumps(description, JSON_COMPACT | JSON_SORT_KEYS);
     const bool fresh = is_new(g, key);
     free(key);
@@ -148,7 +179,8 @@ void add_case(generator *g, json_t *description, unsigned flags, const char *rul
     if (!json_object_get(description, "question"))
         extend(line, "{'seed':%d}", (int)(lks_random_key(0, name) % 1000000));
     json_object_update_new(line, description);
-    add_digest(g, line, name);
+    if (!keep_digest(g, line, name))
+        add_digest(g, line, name);
     (void)json_dumpf(line, g->file, JSON_COMPACT | JSON_REAL_PRECISION(15));
     (void)fputc('\n', g->file);
     json_decref(line);
@@ -157,11 +189,16 @@ void add_case(generator *g, json_t *description, unsigned flags, const char *rul
 
 int main(int argc, char **argv)
 {
-    require(argc == 2, "usage", "make_cases FOLDER");
-    generator g = {.folder = argv[1], .sections = json_array(), .seen = json_object()};
+    const bool all = argc == 3 && strcmp(argv[1], "--all") == 0;
+    require(argc == 2 || all, "usage", "make_cases [--all] FOLDER");
+    generator g = {.folder = argv[argc - 1],
+                   .sections = json_array(),
+                   .seen = json_object(),
+                   .stored = all ? NULL : json_object()};
     lks_error error;
     lks_port *cpu = NULL;
-    require(lks_port_open("cpu", NULL, &cpu, &error) == LKS_OK, "cpu", error.message);
+    const lks_port_options options = {sizeof options, 1, (const char *[]){"kernels=plain"}, 1};
+    require(lks_port_open("cpu", &options, &cpu, &error) == LKS_OK, "cpu", error.message);
     g.reference.port = cpu;
     /* What others rest on comes first, so that the first failure is nearest to its cause. */
     make_port_cases(&g);
@@ -169,6 +206,8 @@ int main(int argc, char **argv)
     make_workload_cases(&g);
     make_move_cases(&g);
     make_kernel_cases(&g);
+    make_fused_cases(&g);
+    make_gigabyte_cases(&g);
     make_training_cases(&g);
     make_long_training_cases(&g);
     make_layout_cases(&g);
@@ -182,6 +221,7 @@ int main(int argc, char **argv)
     (void)printf("%zu cases in %zu sections\n", g.count, json_array_size(g.sections));
     json_decref(index);
     json_decref(g.seen);
+    json_decref(g.stored);
     lks_harness_close(&g.reference.harness, false);
     lks_port_close(cpu);
     return EXIT_SUCCESS;

@@ -172,10 +172,14 @@ void make_move_cases(generator *g)
                                    {"f32", "f32", "special", "NUM-24 NUM-2", EXACT},
                                    {"i64", "i64", "bits", "NUM-24", EXACT}};
     make_fills(g);
+    add_real_cases(g);
     begin_section(g, "numerics/convert");
     add_pairings(g, "convert", conversions, LKS_COUNT(conversions));
     add_strided_cases(g, "convert");
+    add_real_cases(g);
     begin_section(g, "numerics/accumulate");
     add_pairings(g, "accumulate", sums, LKS_COUNT(sums));
+    add_real_cases(g);
     make_random(g);
+    add_real_cases(g);
 }

@@ -1,0 +1,168 @@
+/* Cases that are large along several axes at once, where a library changes to another kernel. */
+#include "sized.h"
+
+static const variant with_bias = {"bias", .other_options = true};
+static const variant backwards = {"back", .fields = "{'whole':[1]}"};
+/* With small heads, only large q and k give single keys weight among thousands. */
+#define PEAKED "peaked", "{'q':{'scale':2},'k':{'scale':1.5}}"
+static const variant peaked = {PEAKED};
+/* Bounding a fast gradient takes far longer than computing it. */
+static const variant peaked_exact = {PEAKED, .profiles = EXACT};
+static const variant peaked_fast = {PEAKED, .profiles = FAST};
+/* Every element is seeded, where a long vector would be mostly zeros (CNF-35). */
+static const variant dense = {"dense", "{'gradient':{'period':null}}"};
+
+/* clang-format off */
+/* Rows x positions x inputs x outputs, for the product and for both its gradients. */
+static const sized products[] = {
+    {0, "1x128x128x128", BOTH_TYPES},
+    {0, "1x129x131x133", BOTH_TYPES, RAGGED},
+    {0, "2x128x256x256", BOTH_TYPES},
+    {0, "2x132x264x280", BOTH_TYPES, RAGGED, &counted},
+    {0, "1x256x576x192", BOTH_TYPES},
+    {0, "2x256x512x512", BOTH_TYPES},
+    {0, "1x521x515x523", BOTH_TYPES, ALL_LIVE, &counted},
+    {0, "1x1024x1024x1024", BF16, .flags = NOT_FUSED},
+    {0, "1x1040x1032x1048", BF16, ALL_LIVE, &counted, NOT_FUSED},
+    {0, "1x1027x1031x1029", F32, .flags = NOT_FUSED},
+    /* One axis of a model, and whole tiles along the others. */
+    {0, "1x128x4096x128", BOTH_TYPES},
+    {0, "1x128x128x4096", BOTH_TYPES},
+    {0, "1x4096x128x128", BOTH_TYPES},
+    {0, "1x136x16392x136", BF16, ALL_LIVE, &counted},
+    {0, "1x136x136x16392", BF16, ALL_LIVE, &counted},
+    {0, "2x8200x136x136", BF16, ALL_LIVE, &counted},
+    {0, "1x129x8195x131", F32, ALL_LIVE, &counted},
+    {0, "1x129x131x8195", F32, ALL_LIVE, &counted},
+    {0, "2x4099x129x131", F32, RAGGED, &counted},
+    {0, "1x33x64x128256", BF16, .flags = NOT_FUSED},
+    {0, "1x66000x64x40", BF16, .flags = NOT_FUSED},
+    /* Whole weights. */
+    {0, "1x9x576x1536", BOTH_TYPES},
+    {0, "1x8x2048x2048", BOTH_TYPES},
+    {0, "1x3x4096x4096", BOTH_TYPES},
+    {0, "1x2x4099x4107", F32},
+    {0, "1x2x4096x14336", BF16, .flags = NOT_FUSED},
+    {0, "1x2x14336x4096", BF16, .flags = NOT_FUSED},
+    /* Many rows, each with its length. */
+    {0, "1030x5x24x16", BOTH_TYPES, RAGGED},
+    {0, "67x1027x8x3", BF16, RAGGED, &counted}};
+
+/* Rows x positions x key heads x heads to each x head size, for attention and its gradient. */
+static const sized attentions[] = {
+    /* The heads of published models. */
+    {0, "2x67x3x3x64", BOTH_TYPES, RAGGED}, {0, "1x67x2x7x64", BOTH_TYPES},
+    {0, "1x35x8x4x64", BOTH_TYPES}, {0, "1x35x32x1x80", BOTH_TYPES},
+    {0, "1x35x32x1x96", BOTH_TYPES}, {0, "1x35x32x1x128", BOTH_TYPES},
+    {0, "2x35x8x4x128", BOTH_TYPES, RAGGED}, {0, "1x19x8x3x128", BOTH_TYPES},
+    {0, "1x19x8x5x128", BOTH_TYPES}, {0, "1x19x2x6x128", BOTH_TYPES},
+    {0, "1x19x4x7x128", BOTH_TYPES}, {0, "1x19x8x8x128", BOTH_TYPES},
+    {0, "1x19x8x12x128", BOTH_TYPES}, {0, "2x19x8x16x128", BOTH_TYPES, RAGGED},
+    {0, "1x35x8x2x256", BOTH_TYPES}, {0, "1x35x1x8x256", BOTH_TYPES},
+    {0, "1x19x2x32x64", BOTH_TYPES}, {0, "1x19x1x71x64", BOTH_TYPES},
+    {0, "1x9x130x1x64", BOTH_TYPES},
+    /* Groups, over several tiles of positions. */
+    {0, "1x256x2x4x128", BOTH_TYPES}, {0, "1x133x2x16x64", BOTH_TYPES},
+    {0, "1x520x2x8x32", BF16}, {0, "1x1030x2x4x16", BOTH_TYPES, RAGGED, &peaked},
+    /* Lengths. */
+    {0, "1x512x1x1x128", BOTH_TYPES}, {0, "5x515x1x2x64", BOTH_TYPES, RAGGED},
+    {0, "1x1024x1x1x64", BOTH_TYPES}, {0, "1x1031x1x1x128", BF16},
+    {0, "1x2048x1x1x64", BF16}, {0, "1x2053x1x1x32", F32, ALL_LIVE, &peaked},
+    {0, "1x4096x1x1x16", F32, ALL_LIVE, &peaked}, {0, "1x4168x1x1x64", BF16},
+    {0, "1x8261x1x1x8", F32, ALL_LIVE, &peaked}, {0, "1x8192x1x1x16", BF16, ALL_LIVE, &peaked},
+    /* Whole operands of a long context, of which little is live. */
+    {0, "2x8192x2x4x128", BOTH_TYPES, SHORT}, {0, "2x32768x1x2x128", BF16, SHORT},
+    {0, "2x65545x1x1x64", F32, SHORT},
+    {0, "1030x5x1x2x16", BOTH_TYPES, RAGGED}, {0, "260x2x260x1x8", BF16}};
+
+static const int head_sizes[] = {32, 40, 48, 64, 72, 80, 96, 112, 128, 160, 192, 256};
+
+/* Rows x positions x width, for the operations that take any width. */
+static const sized activations[] = {
+    {0, "2x131x4096", BOTH_TYPES, RAGGED},
+    {0, "1x1030x1027", BOTH_TYPES},
+    {0, "1x259x16392", BF16, .flags = NOT_FUSED},
+    {0, "2x2051x4104", BF16, RAGGED, NULL, NOT_FUSED},
+    {0, "1x4101x4099", F32, .flags = NOT_FUSED},
+    {0, "1030x5x24", BOTH_TYPES, RAGGED},
+    {0, "3x22000x72", BF16, RAGGED, NULL, NOT_FUSED}};
+
+static const sized others[] = {
+    {LKS_OP_FILL, "16781321", I64 | U8 | BOTH_TYPES},
+    {LKS_OP_CONVERT, "16781321", I64 | U8 | WIDENED | BOTH_TYPES},
+    {LKS_OP_CONVERT, "65545", I64 | U8 | WIDENED},
+    {LKS_OP_CONVERT, "4099x4104", BF16},
+    {LKS_OP_ACCUMULATE, "65545", I64}, {LKS_OP_ACCUMULATE, "16781321", I64},
+    {LKS_OP_EMBEDDING, "2x1030x576x49152", BOTH_TYPES, RAGGED},
+    {LKS_OP_EMBEDDING, "1x4100x4104x1031", BOTH_TYPES},
+    {LKS_OP_EMBEDDING, "1x259x264x128256", BF16},
+    {LKS_OP_EMBEDDING, "1030x5x24x1031", BOTH_TYPES, RAGGED},
+    {LKS_OP_EMBEDDING_GRAD_WEIGHT, "2x1030x576x32000", BOTH_TYPES, RAGGED},
+    {LKS_OP_EMBEDDING_GRAD_WEIGHT, "1x2051x4104x259", BF16},
+    {LKS_OP_EMBEDDING_GRAD_WEIGHT, "2x4099x136x128256", BF16, ALL_LIVE, &counted},
+    {LKS_OP_EMBEDDING_GRAD_WEIGHT, "1030x5x24x1031", BOTH_TYPES, RAGGED},
+    {LKS_OP_LINEAR, "1x136x136x4104", BOTH_TYPES, ALL_LIVE, &with_bias},
+    {LKS_OP_LINEAR, "1x264x3584x520", BF16, ALL_LIVE, &with_bias},
+    {LKS_OP_LINEAR, "1x5x16392x24", BOTH_TYPES, ALL_LIVE, &with_bias},
+    {LKS_OP_LINEAR, "1x3x8x151939", BOTH_TYPES, ALL_LIVE, &with_bias},
+    {LKS_OP_LINEAR, "1x65545x8x24", BOTH_TYPES, ALL_LIVE, &with_bias},
+    {LKS_OP_ROTARY, "2x35x128x128", BOTH_TYPES}, {LKS_OP_ROTARY, "1x4100x33x128", BOTH_TYPES},
+    {LKS_OP_ROTARY, "2x35x128x128", BOTH_TYPES, ALL_LIVE, &backwards},
+    {LKS_OP_ROTARY, "2x32777x1x64", BOTH_TYPES, ALL_LIVE, &backwards},
+    {LKS_OP_ROTARY, "1x131080x1x64", BF16},
+    {LKS_OP_ATTENTION, "1x32837x1x1x8", BF16, ALL_LIVE, &peaked},
+    {LKS_OP_ATTENTION_GRAD, "1x32837x1x1x8", BF16, ALL_LIVE, &peaked_exact},
+    {LKS_OP_ATTENTION_GRAD, "1x16453x1x1x8", BF16, ALL_LIVE, &peaked_fast},
+    {LKS_OP_CROSS_ENTROPY, "2x259x32000", BOTH_TYPES, RAGGED},
+    {LKS_OP_CROSS_ENTROPY, "1x133x128256", BF16}, {LKS_OP_CROSS_ENTROPY, "2x4100x1027", F32, RAGGED},
+    {LKS_OP_CROSS_ENTROPY, "1030x5x24", BOTH_TYPES, RAGGED},
+    {LKS_OP_SUM, "1030x67", F32, RAGGED, &counted},
+    {LKS_OP_SUM_SQUARES, "1049608", F32, ALL_LIVE, &dense},
+    {LKS_OP_SUM_SQUARES, "16781321", F32, ALL_LIVE, &dense}};
+/* clang-format on */
+
+static void add_for(generator *g, lks_op op, const sized *rows, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        sized row = rows[i];
+        row.op = op;
+        add_sized(g, row);
+    }
+}
+
+/* Each head size over whole tiles of positions, and with a partial one. */
+static void add_head_size(generator *g, int head_size)
+{
+    char whole[32], partial[32], rotated[32];
+    (void)snprintf(whole, sizeof whole, "1x128x1x2x%d", head_size);
+    (void)snprintf(partial, sizeof partial, "2x133x1x1x%d", head_size);
+    (void)snprintf(rotated, sizeof rotated, "2x35x5x%d", head_size);
+    const sized rows[] = {{0, whole, BOTH_TYPES}, {0, partial, BOTH_TYPES, RAGGED}};
+    add_for(g, LKS_OP_ATTENTION, rows, LKS_COUNT(rows));
+    add_for(g, LKS_OP_ATTENTION_GRAD, rows, LKS_COUNT(rows));
+    add_for(g, LKS_OP_ROTARY_SPLIT, rows, LKS_COUNT(rows));
+    add_for(g, LKS_OP_ROTARY_SPLIT_GRAD, rows, LKS_COUNT(rows));
+    add_sized(g, (sized){LKS_OP_ROTARY, rotated, BOTH_TYPES});
+    add_sized(g, (sized){LKS_OP_ROTARY, rotated, BOTH_TYPES, ALL_LIVE, &backwards});
+}
+
+void add_joint_sizes(generator *g)
+{
+    static const lks_op of_any_width[] = {
+        LKS_OP_ADD,     LKS_OP_MULTIPLY,           LKS_OP_LINEAR_GRAD_BIAS,
+        LKS_OP_RMSNORM, LKS_OP_RMSNORM_GRAD_INPUT, LKS_OP_RMSNORM_GRAD_WEIGHT,
+        LKS_OP_SWIGLU,  LKS_OP_SWIGLU_GRAD};
+    for (size_t i = 0; i < LKS_COUNT(head_sizes); i++)
+        add_head_size(g, head_sizes[i]);
+    for (size_t i = 0; i < LKS_COUNT(of_any_width); i++)
+        add_for(g, of_any_width[i], activations, LKS_COUNT(activations));
+    add_for(g, LKS_OP_LINEAR, products, LKS_COUNT(products));
+    add_for(g, LKS_OP_LINEAR_GRAD_INPUT, products, LKS_COUNT(products));
+    add_for(g, LKS_OP_LINEAR_GRAD_WEIGHT, products, LKS_COUNT(products));
+    add_for(g, LKS_OP_ATTENTION, attentions, LKS_COUNT(attentions));
+    add_for(g, LKS_OP_ATTENTION_GRAD, attentions, LKS_COUNT(attentions));
+    enum { PUBLISHED_HEADS = 19 };
+    add_for(g, LKS_OP_ROTARY_SPLIT, attentions, PUBLISHED_HEADS);
+    add_for(g, LKS_OP_ROTARY_SPLIT_GRAD, attentions, PUBLISHED_HEADS);
+    add_sized_rows(g, others, LKS_COUNT(others));
+}

@@ -1,0 +1,61 @@
+/* Kernel cases that start from a launch of a given size, with values as training has them. */
+#ifndef LKS_GENERATOR_SIZED_H
+#define LKS_GENERATOR_SIZED_H
+
+#include "generator.h"
+
+/* The type of the operands that may be bf16. Those of any type may also be the last three: a
+ * conversion reads I64 or WIDENED, which is bf16, into float32. */
+enum { F32 = 1, BF16 = 2, BOTH_TYPES = F32 | BF16, I64 = 4, U8 = 8, WIDENED = 16 };
+
+/* The row lengths: none; of every sort; or a few positions each. */
+typedef enum liveness { ALL_LIVE, RAGGED, SHORT } liveness;
+
+/* What a case changes in the description of its launch. */
+typedef struct variant {
+    const char *name;
+    /* JSON with keys for some operands, or under "*" for all float inputs. Giving `values` drops
+     * the rest of the old recipe, and a null drops its key. */
+    const char *operands;
+    const char *fields; /* JSON for the case itself */
+    const char *rules;
+    unsigned profiles;  /* 0 for both */
+    bool other_options; /* optional operands are there if usually absent, and the reverse */
+} variant;
+
+/* Beside the flags of add_case: a size too dear to give a fused operation as well. */
+enum { NOT_FUSED = 1 << 10 };
+
+typedef struct sized {
+    lks_op op;
+    /* Extents parted by "x", in the order that `axes_of` in sized.c gives. */
+    const char *size;
+    unsigned types; /* a case for each */
+    liveness lengths;
+    const variant *changed; /* or NULL */
+    unsigned flags;
+} sized;
+
+/* Adds the cases if their operation is that of the open section, or is the main part of
+ * that fused operation and has the same axes. */
+void add_sized(generator *g, sized row);
+/* Adds them whatever the section. */
+void add_sized_anywhere(generator *g, sized row);
+void add_sized_rows(generator *g, const sized *rows, size_t count);
+
+/* The operation after which the open section is named. */
+lks_op section_op(const generator *g);
+
+/* The size of the operation in the quick suite. */
+const char *real_size(lks_op op);
+
+/* Whole numbers, whose sums are exact: one term too few or too many shows at any depth. */
+extern const variant counted;
+
+/* Each adds to the open section. */
+void add_swept_sizes(generator *g);
+void add_joint_sizes(generator *g);
+void add_training_values(generator *g);
+void add_memory_cases(generator *g);
+
+#endif

@@ -1,0 +1,77 @@
+/* The recipes of seeded inputs (CNF-50). The fixtures' digests hold all of them still; these hold
+ * them to the spec's example, and to what the cases rely on. */
+#include "seeded.h"
+#include "sizes.h"
+#include "testing.h"
+
+#include <math.h>
+
+static lks_fault fault;
+static lks_pool pool = {.fault = &fault};
+
+static const lks_array *seeded(const char *recipe, int64_t bound, int64_t count)
+{
+    lks_arrays arrays = {0};
+    const lks_type type = recipe[0] == 't' ? LKS_I32 : LKS_F32;
+    lks_array *array = lks_array_add(&pool, &arrays, type, lks_vector_shape(count), "x");
+    json_t *description = json_pack("{ss sI}", "values", recipe, "bound", (json_int_t)bound);
+    lks_seeded_fill(&fault, array, description, 7);
+    json_decref(description);
+    ck_assert_int_eq(fault.status, LKS_OK);
+    return array;
+}
+
+static const struct {
+    const char *recipe;
+    int64_t bound;
+    double elements[4];
+} examples[] = {
+    {"ordinary", 0, {-1.12961054, 1.23853421, -0.8788715, 1.29432237}},
+    {"normal", 0, {0.511072278, -0.893770695, 1.35498476, -0.037430454}},
+    {"counts", 0, {2, 2, 2, -2}},
+    {"aligned", 2, {0.0647541881, 0.156847239, 0.604116559, -1.14285517}},
+    {"tokens", 128256, {128255, 43, 128255, 101}},
+};
+
+START_TEST(a_recipe_gives_the_spec_s_example)
+{
+    const lks_array *x = seeded(examples[_i].recipe, examples[_i].bound, 4);
+    for (int64_t i = 0; i < 4; i++)
+        ck_assert_float_eq((float)lks_array_value(x, i), (float)examples[_i].elements[i]);
+    lks_pool_free(&pool);
+}
+END_TEST
+
+/* The elements whose magnitude is from `least` to `most`. */
+static int64_t count_within(const lks_array *x, double least, double most)
+{
+    int64_t count = 0;
+    for (int64_t i = 0; i < x->count; i++)
+        count += fabs(lks_array_value(x, i)) >= least && fabs(lks_array_value(x, i)) <= most;
+    return count;
+}
+
+START_TEST(recipes_reach_what_they_aim_at)
+{
+    enum { COUNT = 5000 };
+    const lks_array *edges = seeded("edges", 0, COUNT), *peaked = seeded("peaked", 0, COUNT);
+    for (const int64_t *at = (const int64_t[]){0, 4095, 4096, COUNT - 1, -1}; *at >= 0; at++)
+        ck_assert(lks_array_value(edges, *at) != 0 && lks_array_value(peaked, *at) > 6);
+    ck_assert_int_gt(count_within(edges, 0, 0), COUNT - 150);
+    const int64_t outliers = count_within(seeded("outliers", 0, COUNT), 4, 256);
+    ck_assert(outliers > 20 && outliers < 60);
+    const lks_array *wide = seeded("wide", 0, COUNT);
+    ck_assert(count_within(wide, 65505, INFINITY) > 100 && count_within(wide, 0, 0x1p-25) > 100);
+    const lks_array *targets = seeded("targets", 128256, COUNT);
+    ck_assert_int_eq(count_within(targets, 0, 128255), COUNT);
+    ck_assert(count_within(targets, 0, 0) > 100 && count_within(targets, 65536, 65536) > 50);
+    ck_assert_int_gt(count_within(targets, -LKS_IGNORED_LABEL, -LKS_IGNORED_LABEL), 400);
+    lks_pool_free(&pool);
+}
+END_TEST
+
+void add_tests(TCase *tests)
+{
+    tcase_add_loop_test(tests, a_recipe_gives_the_spec_s_example, 0, LKS_COUNT(examples));
+    tcase_add_test(tests, recipes_reach_what_they_aim_at);
+}
