@@ -126,14 +126,14 @@ def try_device(options: Options) -> str:
 
 
 def run(given: argparse.Namespace) -> int:
-    spec, cases = read_export(given.export)
+    header, cases = read_export(given.export)
     check_folder(given.results)
     options = Options(
         given.export, given.device, given.backend, given.imports, given.timeout, given.verbose
     )
     cases = [case for case in cases if declaration.in_chapters(case)]
     device = " with ".join([given.device, *given.imports])
-    declared = declaration.declare(spec, device, try_device(options), cases)
+    declared = declaration.declare(header, device, try_device(options), cases)
     selected = [
         case
         for case in cases

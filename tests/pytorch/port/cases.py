@@ -30,8 +30,8 @@ class BadInput(Exception):
     """The user's to put right."""
 
 
-def read_export(folder: Path) -> tuple[str, list[Case]]:
-    """The spec's version, and the cases."""
+def read_export(folder: Path) -> tuple[dict[str, Any], list[Case]]:
+    """What the results repeat of the export's header, and the cases."""
     try:
         header = json.loads((folder / "export.json").read_text(encoding="utf-8-sig"))
         if header["format"] != FORMAT:
@@ -41,7 +41,7 @@ def read_export(folder: Path) -> tuple[str, list[Case]]:
         for case in cases:
             if lacking := [key for key in KEYS if key not in case]:
                 raise ValueError(f"a case has no {lacking[0]}")
-        return header["spec"], cases
+        return {"spec": header["spec"], "selection": header.get("selection", {})}, cases
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise BadInput(
             f"{folder} is not a whole export ({error}): run `lockstep fixtures export DIR`"

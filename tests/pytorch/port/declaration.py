@@ -53,10 +53,12 @@ def in_chapters(case: Case) -> bool:
     )
 
 
-def declare(spec: str, device: str, backend: str, cases: Sequence[Case]) -> dict[str, Any]:
+def declare(
+    header: dict[str, Any], device: str, backend: str, cases: Sequence[Case]
+) -> dict[str, Any]:
     return {
         "format": FORMAT,
-        "spec": spec,
+        **header,
         "name": f"PyTorch {torch.__version__}",
         "device": f"{device}, {backend}",
         "profiles": ["fast"],

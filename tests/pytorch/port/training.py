@@ -126,21 +126,21 @@ class Trainer:
 
 
 def train(case: Case, inputs: Tensors, rank: Rank) -> Tensors:
-    trainer, evaluate = Trainer(case, inputs, rank), case.get("evaluate", False)
-    tensors_wanted = case.get("dtype", "f32") == "f32" and not evaluate
+    """Every step's gradients and weights, so that each step can be judged alone (NUM-55)."""
+    trainer, steps = Trainer(case, inputs, rank), case.get("steps", 1)
     results: Tensors = {}
-    for step in range(1, case.get("steps", 1) + 1):
-        results[f"step{step}/loss"] = trainer.run_schedule(step, evaluate)
-        if evaluate:
+    for step in range(1, steps + 1):
+        results[f"step{step}/loss"] = trainer.run_schedule(step, case.get("evaluate", False))
+        if case.get("evaluate"):
             continue
         trainer.sum_tied_gradients()
         for name, parameter in trainer.named_once().items():
-            if step == 1 and tensors_wanted and parameter.requires_grad:
-                results[f"step1/gradient/{name}"] = whole(parameter.grad)
+            if parameter.requires_grad:
+                results[f"step{step}/gradient/{name}"] = whole(parameter.grad)
         norm = results[f"step{step}/grad_norm"] = trainer.gradient_norm()
         trainer.update(step, norm)
-    if tensors_wanted:
-        results |= {f"weight/{name}": whole(p) for name, p in trainer.named_once().items()}
+        prefix = f"step{step}/weight" if step < steps else "weight"
+        results |= {f"{prefix}/{name}": whole(p) for name, p in trainer.named_once().items()}
     return results
 
 
