@@ -37,6 +37,14 @@ static uint64_t uploaded_bytes(const lks_setup *setup, const lks_usage *usage)
     return usage->uploaded_bytes + (one_step ? usage->pinned_bytes : 0);
 }
 
+/* What a GPU holds beside the plan: an allowance, not a measurement. The CUDA context with its
+ * libraries comes first, and NCCL's buffers join it where there are other ranks. */
+static uint64_t gpu_reserve(const lks_setup *setup)
+{
+    const uint64_t gib = (uint64_t)1 << 30;
+    return lks_job_ranks(setup->job) > 1 ? 3 * gib : gib;
+}
+
 static void print_json(const lks_setup *setup)
 {
     json_t *report = json_pack("{s:I}", "parameters", (json_int_t)count_parameters(setup->model));
@@ -54,12 +62,19 @@ static void print_json(const lks_setup *setup)
         append(report, "reduce_scatters", amount(usage->reduce_scatters));
         append(report, "all_reduces", amount(usage->all_reduces));
         append(report, "sends", amount(usage->sends));
+        append(report, "launches", amount(usage->launches));
+        append(report, "operand_bytes", amount(usage->operand_bytes));
+        append(report, "flops", amount(usage->flops));
     }
     int32_t rank = 0;
-    if (setup->options.device_memory)
-        (void)json_object_set_new(
-            report, "fits",
-            json_boolean(lks_memory_highest_peak(setup, &rank) <= setup->options.device_memory));
+    const uint64_t peak = lks_memory_highest_peak(setup, &rank);
+    const uint64_t limit = setup->options.device_memory;
+    (void)json_object_set_new(report, "gpu_reserve_bytes", amount(gpu_reserve(setup)));
+    if (limit) {
+        (void)json_object_set_new(report, "fits", json_boolean(peak <= limit));
+        (void)json_object_set_new(report, "fits_gpu",
+                                  json_boolean(peak + gpu_reserve(setup) <= limit));
+    }
     lks_print_json(report);
 }
 
@@ -67,9 +82,10 @@ static bool alike(const lks_usage *a, const lks_usage *b)
 {
     return memcmp(a->by_kind, b->by_kind, sizeof a->by_kind) == 0 &&
            a->sent_bytes == b->sent_bytes && a->uploaded_bytes == b->uploaded_bytes &&
-           strcmp(a->peak_place, b->peak_place) == 0;
+           a->flops == b->flops && strcmp(a->peak_place, b->peak_place) == 0;
 }
 
+/* The launches are the first rank's: its replicas leave the norm to it. */
 static void print_ranks(const lks_usage *usage, int32_t first, int32_t last)
 {
     if (first == last)
@@ -83,6 +99,8 @@ static void print_ranks(const lks_usage *usage, int32_t first, int32_t last)
     for (int kind = 0; kind < LKS_KIND_COUNT; kind++)
         (void)printf("%13s", lks_size_format(usage->by_kind[kind]).text);
     (void)putchar('\n');
+    (void)printf("  a step has %" PRIu64 " launches, %s of operands and %.3g FLOP of products\n",
+                 usage->launches, lks_size_format(usage->operand_bytes).text, (double)usage->flops);
     if (usage->sent_bytes)
         (void)printf("  a step sends %s: %" PRIu64 " all-gathers, %" PRIu64
                      " reduce-scatters, %" PRIu64 " all-reduces, %" PRIu64 " sends\n",
@@ -91,6 +109,24 @@ static void print_ranks(const lks_usage *usage, int32_t first, int32_t last)
     if (usage->uploaded_bytes)
         (void)printf("  a step uploads %s of weights\n",
                      lks_size_format(usage->uploaded_bytes).text);
+}
+
+static void print_verdict(const lks_setup *setup)
+{
+    int32_t rank = 0;
+    const uint64_t peak = lks_memory_highest_peak(setup, &rank), reserve = gpu_reserve(setup);
+    const uint64_t limit = setup->options.device_memory;
+    (void)printf("\nThe plan leaves out the CUDA context and NCCL's buffers. Allowing %s for them, "
+                 "a GPU needs %s.\n",
+                 lks_size_format(reserve).text, lks_size_format(peak + reserve).text);
+    if (peak > limit)
+        return;
+    if (peak + reserve <= limit)
+        (void)printf("It fits in %s, with %s to spare on a GPU.\n", lks_size_format(limit).text,
+                     lks_size_format(limit - peak - reserve).text);
+    else
+        (void)printf("It fits in %s, with %s to spare, but not on a GPU of that size.\n",
+                     lks_size_format(limit).text, lks_size_format(limit - peak).text);
 }
 
 static void print_text(const lks_setup *setup)
@@ -108,12 +144,7 @@ static void print_text(const lks_setup *setup)
             end++;
         print_ranks(usage, first, end - 1);
     }
-    int32_t rank = 0;
-    const uint64_t peak = lks_memory_highest_peak(setup, &rank);
-    if (peak <= options->device_memory)
-        (void)printf("\nIt fits in %s, with %s to spare.\n",
-                     lks_size_format(options->device_memory).text,
-                     lks_size_format(options->device_memory - peak).text);
+    print_verdict(setup);
 }
 
 static int write_picture(const lks_setup *setup)

@@ -64,7 +64,7 @@ lks_status lks_batch_count(const lks_batch *batch, lks_totals *totals, lks_error
     for (size_t i = 0; i < whole.input_count && !labels; i++)
         labels = strcmp(whole.inputs[i].name, LKS_LABELS) == 0 ? &whole.inputs[i] : NULL;
     for (int64_t row = 0; row < whole.rows; row++) {
-        const int64_t length = whole.lengths ? whole.lengths[row] : whole.positions;
+        const int64_t length = lks_batch_length(&whole, row);
         totals->labelled += count_labelled(&whole, labels, row, length);
         totals->blocks += lks_ceil_div(length, LKS_BLOCK_POSITIONS);
     }

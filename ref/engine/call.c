@@ -3,18 +3,34 @@
 
 #include <stdlib.h>
 
-/* Follow it with forget_program, whatever it returns. */
-static lks_status write_program(lks_schedule_call *call, lks_engine *engine,
-                                lks_call_request request, lks_error *error)
+/* The batch's shape, which outlives the caller's. */
+static lks_batch copy_shape(lks_pool *pool, lks_batch batch)
 {
+    lks_input *inputs = LKS_NEW(pool, lks_input, batch.input_count);
+    for (size_t i = 0; inputs && i < batch.input_count; i++) {
+        inputs[i] = batch.inputs[i];
+        inputs[i].name = lks_pool_print(pool, "%s", inputs[i].name);
+        inputs[i].data = NULL;
+    }
+    batch.inputs = inputs;
+    if (batch.lengths)
+        batch.lengths = lks_pool_copy(pool, batch.lengths, (size_t)batch.rows, sizeof(int64_t));
+    return batch;
+}
+
+static lks_status write_program(lks_schedule_call *call, lks_error *error)
+{
+    lks_engine *engine = call->engine;
     lks_program *program = &call->program;
-    *call =
-        (lks_schedule_call){.engine = engine, .request = request, .training = !request.evaluation};
+    const lks_call_kind kind = call->request.kind;
     lks_driver_begin(&engine->driver, program);
-    lks_residency_begin(&call->residency, engine, program, call->training, request.whole_stages);
+    call->request.batch = copy_shape(&program->pool, call->request.batch);
+    call->reads_input = LKS_NEW(&program->pool, bool, call->request.batch.input_count);
+    call->input_rows = LKS_NEW(&program->pool, char *, call->request.batch.input_count);
+    lks_residency_begin(&call->residency, engine, program, kind);
     LKS_TRY(lks_fault_report(&program->fault, error));
-    call->sums = lks_sums_of(engine, program, call->training);
-    if (!call->training || engine->calls == 0) {
+    call->sums = lks_sums_of(engine, program, kind.training);
+    if (!kind.training || kind.starts_step) {
         lks_program_zero(program, LKS_ON_COMPUTE, call->sums.totals);
         lks_program_zero(program, LKS_ON_COMPUTE, call->sums.status);
     }
@@ -22,15 +38,36 @@ static lks_status write_program(lks_schedule_call *call, lks_engine *engine,
     lks_execute_row(call);
     LKS_TRY(lks_fault_report(&program->fault, error));
     lks_residency_end(&call->residency);
-    if (!call->training)
-        lks_sums_collect(engine, program, call->sums, request.evaluation);
+    if (!kind.training)
+        lks_sums_collect(engine, program, call->sums);
     return lks_program_finish(program, error);
 }
 
-static void forget_program(lks_schedule_call *call)
+static lks_status write_call(lks_engine *engine, const lks_call_request *request,
+                             lks_schedule_call **call, lks_error *error)
 {
-    lks_free_shapes(call);
-    lks_program_free(&call->program);
+    *call = calloc(1, sizeof **call);
+    if (!*call)
+        return lks_fail_memory(error);
+    (*call)->engine = engine;
+    (*call)->request = *request;
+    const lks_status status = write_program(*call, error);
+    if (status != LKS_OK) {
+        lks_call_free(*call);
+        *call = NULL;
+    }
+    return status;
+}
+
+/* The engine owns the call. */
+static lks_status find_or_write(lks_engine *engine, const lks_call_request *request,
+                                lks_schedule_call **call, lks_error *error)
+{
+    *call = lks_find_call(engine, request);
+    if (*call)
+        return LKS_OK;
+    LKS_TRY(write_call(engine, request, call, error));
+    return lks_keep_call(engine, *call, error);
 }
 
 /* What a rank says of its program. */
@@ -45,12 +82,12 @@ static lks_status compare_with_full(const lks_schedule_call *call, proposal *min
     const uint64_t needed = call->program.arena_bytes[LKS_MEMORY_DEVICE];
     if (!call->ragged || needed <= call->engine->driver.arena_bytes[LKS_MEMORY_DEVICE])
         return LKS_OK;
-    lks_schedule_call full;
+    lks_schedule_call *full = NULL;
     lks_call_request request = call->request;
     request.padded = true;
-    const lks_status status = write_program(&full, call->engine, request, error);
-    mine->wants_padding = status == LKS_OK && needed > full.program.arena_bytes[LKS_MEMORY_DEVICE];
-    forget_program(&full);
+    const lks_status status = write_call(call->engine, &request, &full, error);
+    mine->wants_padding = full && needed > full->program.arena_bytes[LKS_MEMORY_DEVICE];
+    lks_call_free(full);
     return status == LKS_BAD_INPUT ? LKS_OK : status; /* a model may refuse the full shape */
 }
 
@@ -99,28 +136,30 @@ static lks_status agree(const lks_engine *engine, proposal *mine, bool *alike, l
 }
 
 /* Writes the program until all ranks accept it, which takes three tries at most. */
-static lks_status settle(lks_schedule_call *call, lks_engine *engine, lks_call_request request,
+static lks_status settle(lks_engine *engine, lks_call_request request, lks_schedule_call **call,
                          lks_error *error)
 {
     for (;;) {
         proposal mine = {0};
         bool alike = true;
-        lks_status status = write_program(call, engine, request, error);
+        lks_status status = find_or_write(engine, &request, call, error);
         if (status == LKS_OK)
-            status = inspect(call, &mine, error);
+            status = inspect(*call, &mine, error);
         mine.refuses = status == LKS_BAD_INPUT;
-        LKS_TRY(mine.refuses ? LKS_OK : status);
+        if (status != LKS_OK && (!mine.refuses || engine->driver.failed))
+            return status;
         LKS_TRY(agree(engine, &mine, &alike, error));
         engine->signature = mine.signature;
         if (alike && !mine.wants_padding)
             return LKS_OK;
-        if (request.whole_stages && !mine.wants_padding)
+        if (request.kind.whole_stages && !mine.wants_padding)
             return lks_fail(error, LKS_BAD_INPUT,
                             "ranks that share shards ran segments in different orders: a runner "
                             "must choose alike on all of them");
-        request.whole_stages = request.whole_stages || !mine.wants_padding;
-        request.padded = request.padded || mine.wants_padding;
-        forget_program(call);
+        if (mine.wants_padding)
+            request.padded = true;
+        else
+            request.kind.whole_stages = true;
     }
 }
 
@@ -135,28 +174,41 @@ static size_t count_preloaded(const lks_engine *engine, const lks_preloads *want
     return count;
 }
 
-lks_status lks_run_call(lks_engine *engine, lks_call_request request, lks_usage *traffic,
+static lks_status queue(lks_schedule_call *call, const lks_batch *batch, lks_usage *counts,
                         lks_error *error)
 {
-    lks_schedule_call call;
-    request.whole_stages = engine->always_whole_stages;
-    lks_status status = settle(&call, engine, request, error);
-    if (status == LKS_OK && call.request.whole_stages && engine->driver.host->rank == 0)
+    lks_engine *engine = call->engine;
+    lks_driver *driver = &engine->driver;
+    const lks_call_kind kind = call->request.kind;
+    if (kind.whole_stages && driver->host->rank == 0)
         lks_log_write(&engine->job->config.log, LKS_LOG_WARNING,
                       "modules take different paths on ranks that share shards, so this call "
                       "gathers whole stages at once. The results are right, but it needs more "
                       "memory");
-    if (status == LKS_OK)
-        status = lks_driver_run(&engine->driver, &call.program,
-                                count_preloaded(engine, &call.residency.first_uploads), error);
-    else if (status != LKS_BAD_INPUT)
-        lks_driver_check(&engine->driver, status, error);
-    if (status == LKS_OK) {
-        lks_program_count_traffic(&call.program, traffic);
-        traffic->uploaded_bytes += call.residency.uploaded_bytes;
-        engine->preloads = call.residency.first_uploads;
-        engine->preloads.left_by = call.training ? 0 : engine->driver.runs;
-    }
-    forget_program(&call);
-    return status;
+    if (!driver->planning)
+        LKS_TRY(lks_take_host_data(call, batch, error));
+    const size_t preloaded = count_preloaded(engine, &call->residency.first_uploads);
+    LKS_TRY(lks_driver_queue(driver, &call->program, preloaded, error));
+    call->last_run = driver->runs;
+    lks_program_count(&call->program, counts);
+    counts->uploaded_bytes += call->residency.uploaded_bytes;
+    engine->preloads = call->residency.first_uploads;
+    engine->preloads.left_by = kind.training ? 0 : driver->runs;
+    return lks_trim_calls(engine, error);
+}
+
+lks_status lks_run_call(lks_engine *engine, lks_call_request request, lks_usage *counts,
+                        lks_error *error)
+{
+    lks_driver *driver = &engine->driver;
+    lks_schedule_call *call = NULL;
+    /* The latest program keeps the device busy meanwhile. */
+    if (driver->runs > 0)
+        LKS_TRY(lks_driver_wait(driver, driver->runs - 1, error));
+    request.kind.whole_stages = engine->always_whole_stages;
+    const lks_status status = settle(engine, request, &call, error);
+    if (status == LKS_BAD_INPUT)
+        return status;
+    LKS_TRY(lks_driver_check(driver, status, error));
+    return lks_driver_check(driver, queue(call, &request.batch, counts, error), error);
 }

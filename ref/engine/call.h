@@ -1,4 +1,4 @@
-/* One schedule call, while its program is being written. */
+/* One schedule call: its program, and what that was written from. */
 #ifndef LKS_ENGINE_CALL_H
 #define LKS_ENGINE_CALL_H
 
@@ -19,26 +19,35 @@ typedef struct lks_microbatch {
     uint32_t *slots; /* for each storage of the recording; 0 until it has one */
 } lks_microbatch;
 
+/* All that a call's program depends on, beside the job. */
 typedef struct lks_call_request {
-    const lks_batch *batch;
+    lks_batch batch;
     lks_totals totals;
-    lks_readout *evaluation; /* where an evaluation's sums go; NULL in training */
-    /* Set only when the program has to be written again. */
-    bool padded;       /* every microbatch has the batch's positions (SHD-13) */
-    bool whole_stages; /* SHD-8 */
+    lks_call_kind kind;
+    bool padded; /* every microbatch has the batch's positions (SHD-13) */
 } lks_call_request;
+
+typedef struct lks_call_constant {
+    const lks_storage *storage;
+    lks_shape shape;
+    float *values; /* NULL until the call first runs */
+} lks_call_constant;
 
 typedef struct lks_schedule_call {
     lks_engine *engine;
-    lks_call_request request;
-    bool training;
-    bool ragged; /* some microbatch is shorter than the batch */
+    lks_call_request request; /* with a batch of its own, which has no data */
+    int64_t first_row, rows;  /* of the batch, that are this rank's */
+    bool ragged;              /* some microbatch is shorter than the batch */
     lks_program program;
     lks_residency residency;
     lks_sums sums;
     lks_microbatch *microbatches;
     LKS_LIST(lks_shaped *) shapes;
     bool *warned; /* for each group */
+    bool *reads_input;
+    char **input_rows; /* for each input that it reads: the rank's rows, in the latest run */
+    LKS_LIST(lks_call_constant) constants;
+    uint64_t last_run; /* by the driver's count, or 0 */
 } lks_schedule_call;
 
 static inline bool lks_call_ok(const lks_schedule_call *call)
@@ -46,13 +55,26 @@ static inline bool lks_call_ok(const lks_schedule_call *call)
     return call->program.fault.status == LKS_OK;
 }
 
-/* call.c: writes the program, agrees on it with the other ranks, and runs it. */
-lks_status lks_run_call(lks_engine *engine, lks_call_request request, lks_usage *traffic,
+/* call.c: finds or writes the program, agrees on it with the other ranks, and queues it. */
+lks_status lks_run_call(lks_engine *engine, lks_call_request request, lks_usage *counts,
                         lks_error *error);
+
+/* kept_calls.c. A kept call that can be run for the request, or NULL. */
+lks_schedule_call *lks_find_call(lks_engine *engine, const lks_call_request *request);
+/* Takes the call, whatever it returns. */
+lks_status lks_keep_call(lks_engine *engine, lks_schedule_call *call, lks_error *error);
+/* Frees those that are not worth keeping, once they have run. */
+lks_status lks_trim_calls(lks_engine *engine, lks_error *error);
+void lks_call_free(lks_schedule_call *call);
 
 /* microbatch.c: splits the rank's rows, and records each new shape. */
 void lks_split_batch(lks_schedule_call *call);
-void lks_free_shapes(lks_schedule_call *call);
+
+/* staging.c. An input or a constant, in locked memory. */
+lks_ref lks_stage(lks_schedule_call *call, const lks_microbatch *microbatch,
+                  const lks_storage *storage);
+/* Before each run: copies the batch's data, and fills the constants that are not yet filled. */
+lks_status lks_take_host_data(lks_schedule_call *call, const lks_batch *batch, lks_error *error);
 
 /* emit.c: turning what was recorded into commands. */
 void lks_emit_node(lks_schedule_call *call, lks_microbatch *microbatch, lks_pass *pass, size_t unit,

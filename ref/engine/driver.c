@@ -23,8 +23,13 @@ lks_status lks_driver_open(lks_driver *driver, const lks_job *job, const lks_por
 
 void lks_driver_close(lks_driver *driver)
 {
+    lks_error ignored; /* the abort flag has it */
+    if (!driver->failed)
+        (void)lks_driver_wait(driver, driver->runs, &ignored);
     if (driver->device)
         driver->table->device_close(driver->device);
+    for (size_t i = 0; i < LKS_MOST_QUEUED_RUNS; i++)
+        free(driver->queue[i].signals);
     lks_pool_free(&driver->pool);
 }
 
@@ -122,6 +127,7 @@ static lks_status grow_arena(lks_driver *driver, lks_memory memory, uint64_t byt
 {
     if (bytes <= driver->arena_bytes[memory])
         return LKS_OK;
+    LKS_TRY(lks_driver_wait(driver, driver->runs, error)); /* PORT-8 */
     if (driver->arenas[memory])
         driver->table->release(driver->device, driver->arenas[memory]);
     driver->arenas[memory] = NULL;
@@ -129,39 +135,48 @@ static lks_status grow_arena(lks_driver *driver, lks_memory memory, uint64_t byt
     return driver->table->allocate(driver->device, memory, bytes, &driver->arenas[memory], error);
 }
 
-static lks_status run(lks_driver *driver, const lks_program *program, size_t preloaded,
-                      lks_error *error)
+static lks_status queue(lks_driver *driver, const lks_program *program, size_t preloaded,
+                        lks_error *error)
 {
     const bool grows =
         program->arena_bytes[LKS_MEMORY_DEVICE] > driver->arena_bytes[LKS_MEMORY_DEVICE];
     if (program->commands.count == 0)
         return LKS_OK;
-    driver->runs++;
+    if (driver->runs - driver->finished_runs == LKS_MOST_QUEUED_RUNS)
+        LKS_TRY(lks_await_oldest(driver, error));
     if (grows || driver->planning)
         LKS_TRY(measure(driver, program, grows, error));
     for (size_t memory = 0; memory < LKS_ARENAS; memory++)
         LKS_TRY(grow_arena(driver, (lks_memory)memory, program->arena_bytes[memory], error));
-    return lks_issue(driver, program, grows ? 0 : preloaded, error);
+    LKS_TRY(lks_issue(driver, program, grows ? 0 : preloaded, error));
+    return program->must_finish ? lks_driver_wait(driver, driver->runs, error) : LKS_OK;
 }
 
-lks_status lks_driver_run(lks_driver *driver, const lks_program *program, size_t preloaded,
-                          lks_error *error)
+lks_status lks_driver_queue(lks_driver *driver, const lks_program *program, size_t preloaded,
+                            lks_error *error)
 {
-    return lks_driver_check(driver, run(driver, program, preloaded, error), error);
+    return lks_driver_check(driver, queue(driver, program, preloaded, error), error);
 }
 
-lks_status lks_driver_submit(lks_driver *driver, lks_program *program, lks_usage *usage,
-                             lks_error *error)
+lks_status lks_driver_start(lks_driver *driver, lks_program *program, lks_error *error)
 {
-    lks_status status = lks_program_finish(program, error);
+    LKS_TRY(lks_driver_check(driver, lks_program_finish(program, error), error));
+    LKS_TRY(lks_driver_check(driver, lks_driver_admit(driver, program, error), error));
+    return lks_driver_queue(driver, program, 0, error);
+}
+
+lks_status lks_driver_wait(lks_driver *driver, uint64_t run, lks_error *error)
+{
+    while (driver->finished_runs < run)
+        LKS_TRY(lks_driver_check(driver, lks_await_oldest(driver, error), error));
+    return LKS_OK;
+}
+
+lks_status lks_driver_submit(lks_driver *driver, lks_program *program, lks_error *error)
+{
+    lks_status status = lks_driver_start(driver, program, error);
     if (status == LKS_OK)
-        status = lks_driver_admit(driver, program, error);
-    if (status == LKS_OK)
-        status = run(driver, program, 0, error);
-    if (status == LKS_OK && usage)
-        lks_program_count_traffic(program, usage);
-    /* Stop the device first: what is queued there points into the program. */
-    lks_driver_check(driver, status, error);
-    lks_program_free(program);
+        status = lks_driver_wait(driver, driver->runs, error);
+    lks_program_free(program); /* a failure has stopped the device, which pointed into it */
     return status;
 }

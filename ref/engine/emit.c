@@ -4,83 +4,14 @@
 #include "sizes.h"
 
 #include <lockstep/operand.h>
-#include <string.h>
 
-static lks_ref new_slot(lks_schedule_call *call, lks_memory memory, const lks_storage *storage)
+static lks_ref new_slot(lks_schedule_call *call, const lks_storage *storage)
 {
-    return lks_slot_new(&call->program, memory, LKS_KIND_ACTIVATIONS, storage->type,
+    return lks_slot_new(&call->program, LKS_MEMORY_DEVICE, LKS_KIND_ACTIVATIONS, storage->type,
                         storage->elements, storage->name);
 }
 
-/* ---- Inputs and constants ---- */
-
-typedef struct input_rows {
-    const lks_batch *batch;
-    const lks_input *input;
-    const lks_microbatch *microbatch;
-} input_rows;
-
-static lks_status copy_rows(void *context, void *const *data, lks_error *error)
-{
-    (void)error;
-    const input_rows *rows = context;
-    const lks_microbatch *microbatch = rows->microbatch;
-    const bool single = rows->input->per_sequence;
-    const size_t position_bytes = (size_t)rows->input->width * lks_type_bytes(rows->input->type);
-    const size_t from_bytes = position_bytes * (size_t)(single ? 1 : rows->batch->positions);
-    const size_t to_bytes = position_bytes * (size_t)(single ? 1 : microbatch->positions);
-    const char *from = (const char *)rows->input->data + (size_t)microbatch->first_row * from_bytes;
-    char *to = data[0];
-    for (int64_t row = 0; row < microbatch->rows; row++, from += from_bytes, to += to_bytes) {
-        const size_t live = microbatch->lengths && !single
-                                ? position_bytes * (size_t)microbatch->lengths[row]
-                                : to_bytes;
-        memcpy(to, from, live);
-        memset(to + live, 0, to_bytes - live);
-    }
-    return LKS_OK;
-}
-
-typedef struct constant {
-    const lks_storage *storage;
-    lks_shape shape;
-} constant;
-
-static lks_status fill_constant(void *context, void *const *data, lks_error *error)
-{
-    (void)error;
-    const constant *wanted = context;
-    wanted->storage->fill(wanted->storage->fill_state, wanted->shape, data[0]);
-    return LKS_OK;
-}
-
-static lks_shape shape_of(const lks_operand *operand)
-{
-    lks_shape shape = {.rank = operand->rank};
-    memcpy(shape.extent, operand->shape, sizeof shape.extent);
-    return shape;
-}
-
-/* An input or a constant, in locked memory. */
-static lks_ref stage(lks_schedule_call *call, const lks_microbatch *microbatch,
-                     const lks_storage *storage)
-{
-    const lks_ref staged = lks_ref_with(new_slot(call, LKS_MEMORY_LOCKED, storage), LKS_WRITE);
-    if (storage->kind == LKS_STORAGE_INPUT) {
-        const input_rows rows = {call->request.batch, &call->request.batch->inputs[storage->index],
-                                 microbatch};
-        lks_program_host_call(&call->program, LKS_ON_COMPUTE, copy_rows, &rows, sizeof rows,
-                              &staged, 1);
-    } else {
-        const lks_view *view = &microbatch->shaped->recording.views.at[storage->index];
-        const constant wanted = {storage, shape_of(&view->operand)};
-        lks_program_host_call(&call->program, LKS_ON_COMPUTE, fill_constant, &wanted, sizeof wanted,
-                              &staged, 1);
-    }
-    return staged;
-}
-
-/* On the compute stream, where they do not queue behind prefetched weights. */
+/* An input or a constant. On the compute stream, they do not queue behind prefetched weights. */
 static lks_ref upload(lks_schedule_call *call, const lks_microbatch *microbatch,
                       const lks_storage *storage)
 {
@@ -88,8 +19,8 @@ static lks_ref upload(lks_schedule_call *call, const lks_microbatch *microbatch,
         lks_globs_match(call->engine->job->offload.host_inputs, storage->name))
         lks_fault_set(&call->program.fault, LKS_BAD_INPUT,
                       "a launch reads the input %s, which is to stay on the host", storage->name);
-    const lks_ref ref = new_slot(call, LKS_MEMORY_DEVICE, storage);
-    lks_program_copy(&call->program, LKS_ON_COMPUTE, stage(call, microbatch, storage), ref);
+    const lks_ref ref = new_slot(call, storage);
+    lks_program_copy(&call->program, LKS_ON_COMPUTE, lks_stage(call, microbatch, storage), ref);
     return ref;
 }
 
@@ -137,7 +68,7 @@ static lks_ref locate(const emitting *at, uint32_t id)
         if (!*slot)
             *slot = storage->kind == LKS_STORAGE_INPUT
                         ? upload(at->call, at->microbatch, storage).slot
-                        : new_slot(at->call, LKS_MEMORY_DEVICE, storage).slot;
+                        : new_slot(at->call, storage).slot;
         return (lks_ref){.slot = *slot};
     }
 }
@@ -173,10 +104,19 @@ static const int64_t *lengths_of(const emitting *at, const lks_node *node)
 static void emit_launch(const emitting *at, const lks_node *node)
 {
     lks_ref refs[LKS_MAX_OPERANDS];
-    for (uint32_t i = 0; i < node->count; i++)
+    lks_command command = {.label = node->module->name,
+                           .launch = {node->op, node->scalars, lengths_of(at, node)}};
+    for (uint32_t i = 0; i < node->count; i++) {
+        const lks_storage *storage = &at->recording->storages.at[node->operands[i].storage];
         refs[i] = view_from(at, &node->operands[i], locate(at, node->operands[i].storage));
-    const lks_command command = {.label = node->module->name,
-                                 .launch = {node->op, node->scalars, lengths_of(at, node)}};
+        /* NUM-74 */
+        if (storage->kind == LKS_STORAGE_GRADIENT &&
+            lks_pass_overwrites(&at->call->residency, storage->index, storage->elements,
+                                node->op == LKS_OP_LINEAR_GRAD_WEIGHT)) {
+            command.launch.op = LKS_OP_LINEAR_GRAD_WEIGHT_SET;
+            refs[i].operand.access = LKS_WRITE;
+        }
+    }
     lks_program_launch(&at->call->program, command, refs, node->count);
 }
 
@@ -207,9 +147,10 @@ static void emit_host_work(const emitting *at, const lks_node *node)
         const lks_node_operand *operand = &node->operands[i];
         const lks_storage *storage = &at->recording->storages.at[operand->storage];
         const lks_operand *view = &at->recording->views.at[operand->view].operand;
-        work.tensors[i] = (lks_host_tensor){NULL, view->type, shape_of(view)};
+        work.tensors[i] = (lks_host_tensor){
+            NULL, view->type, lks_view_shape(&at->recording->views.at[operand->view])};
         if (storage->kind == LKS_STORAGE_INPUT) {
-            on_host[i] = view_from(at, operand, stage(at->call, at->microbatch, storage));
+            on_host[i] = view_from(at, operand, lks_stage(at->call, at->microbatch, storage));
         } else if (storage->kind != LKS_STORAGE_NONE) {
             on_device[i] = view_from(at, operand, locate(at, operand->storage));
             on_host[i] = lks_slot_new(program, LKS_MEMORY_LOCKED, LKS_KIND_BUFFERS, view->type,
@@ -219,6 +160,7 @@ static void emit_host_work(const emitting *at, const lks_node *node)
                 lks_program_copy(program, LKS_ON_COMPUTE, on_device[i], on_host[i]);
         }
     }
+    program->must_finish = true;
     lks_program_host_call(program, LKS_ON_COMPUTE, run_host_work, &work, sizeof work, on_host,
                           node->count);
     for (uint32_t i = 0; i < node->count; i++) {
@@ -269,7 +211,7 @@ void lks_emit_transfer(lks_schedule_call *call, const lks_action *action, const 
         const lks_storage *storage = &recording->storages.at[boundary->storages[i]];
         uint32_t *slot = &microbatch->slots[boundary->storages[i]];
         if (!sends)
-            *slot = new_slot(call, LKS_MEMORY_DEVICE, storage).slot;
+            *slot = new_slot(call, storage).slot;
         refs[i] = (lks_ref){*slot, lks_operand_dense(storage->type, sends ? LKS_READ : LKS_WRITE,
                                                      &storage->elements, 1)};
         refs[i].operand.name = storage->name;

@@ -1,6 +1,5 @@
 /* Making and freeing one rank's engine. */
-#include "rank.h"
-#include "recording.h"
+#include "call.h"
 #include "sizes.h"
 
 #include <stdlib.h>
@@ -29,6 +28,13 @@ static lks_status open_group(lks_engine *engine, const lks_group *group, lks_loc
             .file = offloaded && job->offload.directory ? &engine->file : NULL};
         LKS_TRY(lks_home_open(&local->homes[state], &engine->driver, error));
     }
+    if (engine->spends_memory && job->config.compute_type != LKS_F32) {
+        local->rounded = (lks_home){.name = group->name,
+                                    .type = job->config.compute_type,
+                                    .count = group->shard,
+                                    .kind = LKS_KIND_GATHERED};
+        LKS_TRY(lks_home_open(&local->rounded, &engine->driver, error));
+    }
     return lks_fault_report(&engine->fault, error);
 }
 
@@ -55,6 +61,9 @@ static lks_status set_up(lks_engine *engine, const lks_port *port, const lks_hos
 {
     const lks_job *job = engine->job;
     LKS_TRY(lks_driver_open(&engine->driver, job, port, host, planning, error));
+    const uint64_t features = lks_port_features(port);
+    engine->fuses = features & LKS_FEATURE_FUSED;
+    engine->spends_memory = job->has_spare_memory && (features & LKS_FEATURE_BANDWIDTH_BOUND);
     if (job->offload.directory && !planning)
         LKS_TRY(lks_offload_file_open(&engine->file, job->offload.directory, error));
     engine->local_groups = LKS_NEW(&engine->pool, lks_local_group, job->groups.count);
@@ -87,6 +96,7 @@ lks_status lks_engine_open(const lks_job *job, const lks_port *port, const lks_h
     made->job = job;
     made->place = lks_job_place(job, host->rank);
     made->file.descriptor = -1;
+    made->readout.first_flagged = -1; /* which is all that a plan sees */
     const lks_status status =
         lks_driver_check(&made->driver, set_up(made, port, host, planning, error), error);
     if (status == LKS_OK)
@@ -107,6 +117,9 @@ void lks_engine_free(lks_engine *engine)
     if (!engine)
         return;
     lks_driver_close(&engine->driver);
+    for (size_t c = 0; c < engine->kept.count; c++)
+        lks_call_free(engine->kept.at[c]);
+    lks_program_free(&engine->update);
     lks_offload_file_close(&engine->file);
     lks_pool_free(&engine->pool);
     free(engine);
@@ -124,15 +137,18 @@ lks_status lks_engine_ready(const lks_engine *engine, bool needs_weights, lks_er
     return LKS_OK;
 }
 
-void lks_engine_publish(lks_engine *engine, const lks_usage *traffic)
+void lks_engine_publish(lks_engine *engine, const lks_usage *counts)
 {
     lks_usage *usage = &engine->driver.usage;
-    usage->uploaded_bytes = traffic->uploaded_bytes + (engine->pins_used ? 0 : usage->pinned_bytes);
-    usage->sent_bytes = traffic->sent_bytes;
-    usage->all_gathers = traffic->all_gathers;
-    usage->reduce_scatters = traffic->reduce_scatters;
-    usage->all_reduces = traffic->all_reduces;
-    usage->sends = traffic->sends;
+    usage->uploaded_bytes = counts->uploaded_bytes + (engine->pins_used ? 0 : usage->pinned_bytes);
+    usage->sent_bytes = counts->sent_bytes;
+    usage->all_gathers = counts->all_gathers;
+    usage->reduce_scatters = counts->reduce_scatters;
+    usage->all_reduces = counts->all_reduces;
+    usage->sends = counts->sends;
+    usage->launches = counts->launches;
+    usage->operand_bytes = counts->operand_bytes;
+    usage->flops = counts->flops;
     engine->pins_used = true;
 }
 

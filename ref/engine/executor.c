@@ -135,6 +135,7 @@ void lks_run_advance(lks_run *run, uint32_t which)
                           &nodes->at[s]);
     }
     lks_program_span(&call->program, LKS_DO_END_SEGMENT, NULL);
+    lks_pass_end_segment(&call->residency, &at->pass, unit);
     if (at->done < at->segments)
         return;
     lks_pass_end(&call->residency, &at->pass);
@@ -188,7 +189,7 @@ static void issue_compute(lks_run *run, const lks_action *action)
         at->part = action->part_count > 0 ? &action->parts[c] : action;
         at->pass = (lks_pass){at->part->stage, at->part->kind,
                               LKS_NEW(&scratch, lks_group_use, job->groups.count)};
-        if (!at->pass.uses || (!call->training && has_backward_only(at->part->kind)))
+        if (!at->pass.uses || (!call->request.kind.training && has_backward_only(at->part->kind)))
             continue;
         at->segments = job->stage_start[at->part->stage + 1] - job->stage_start[at->part->stage];
         count_gradients_due(run, at);
@@ -210,7 +211,7 @@ void lks_execute_row(lks_schedule_call *call)
         const size_t first = call->program.commands.count;
         run.current = run.next++;
         const lks_action *action = &run.row[run.current];
-        if (!call->training && has_backward_only(action->kind))
+        if (!call->request.kind.training && has_backward_only(action->kind))
             continue;
         if (action->kind <= LKS_ACTION_OVERLAP_F_B)
             issue_compute(&run, action);

@@ -1,5 +1,6 @@
-/* Spending a memory limit on an offloaded job (OFF-6): first on enough prefetch to hide uploads,
- * then on pins, which save them, and what is left on deeper prefetch. Every choice is planned. */
+/* Spending a memory limit. An offloaded job (OFF-6) spends it first on enough prefetch to hide
+ * uploads, then on pins, which save them, and what is left on deeper prefetch. Every choice is
+ * planned. */
 #include "layout.h"
 #include "recording.h"
 
@@ -141,9 +142,21 @@ static void log_choice(const lks_job *job)
                   job->groups.count, pinned < job->groups.count ? names.message : "");
 }
 
+/* SHD-14 */
+static lks_status spend_if_it_fits(fitting *fit, lks_error *error)
+{
+    fit->job->has_spare_memory = true;
+    const lks_status status = replan(fit, error);
+    fit->job->has_spare_memory = status == LKS_OK && fit->fits;
+    return status;
+}
+
 lks_status lks_job_fit(lks_job *job, const lks_port *port, const lks_batch *batch, lks_error *error)
 {
-    if (job->offload.level == LKS_OFFLOAD_NONE || job->config.device_memory == 0)
+    const bool offloaded = job->offload.level != LKS_OFFLOAD_NONE;
+    const bool would_spend =
+        lks_job_may_spend_memory(job) && (lks_port_features(port) & LKS_FEATURE_BANDWIDTH_BOUND);
+    if (job->config.device_memory == 0 || !(offloaded || would_spend))
         return LKS_OK;
     lks_pool pool = {0};
     fitting fit = {.job = job,
@@ -151,8 +164,10 @@ lks_status lks_job_fit(lks_job *job, const lks_port *port, const lks_batch *batc
                    .batch = batch,
                    .spare = LKS_NEW(&pool, int64_t, (size_t)job->pipeline_ranks),
                    .pins = LKS_NEW(&pool, size_t, job->groups.count)};
-    const lks_status status = fit.spare && fit.pins ? choose(&fit, error) : lks_fail_memory(error);
-    if (status == LKS_OK && fit.fits)
+    lks_status status = fit.spare && fit.pins ? LKS_OK : lks_fail_memory(error);
+    if (status == LKS_OK)
+        status = offloaded ? choose(&fit, error) : spend_if_it_fits(&fit, error);
+    if (status == LKS_OK && offloaded && fit.fits)
         log_choice(job);
     lks_pool_free(&pool);
     return status;

@@ -190,7 +190,7 @@ static void check_reshard(lks_job *job, int32_t reshard)
                       job->config.shards);
 }
 
-static lks_group *group_of(grouping *g, key k)
+static lks_group *group_of(grouping *g, key k, size_t unit)
 {
     lks_job *job = g->job;
     for (size_t i = g->group_keys.count; i-- > 0;) {
@@ -198,6 +198,7 @@ static lks_group *group_of(grouping *g, key k)
             return &job->groups.at[i];
     }
     const lks_group group = {.on_stage = LKS_NEW(&job->pool, bool, (size_t)job->stages),
+                             .first_unit = unit,
                              .reshard = reshard_of(job, k)};
     if (!group.on_stage || !LKS_PUSH(&job->pool, &g->group_keys, &k) ||
         !LKS_PUSH(&job->pool, &job->groups, &group))
@@ -216,7 +217,7 @@ static void gather_members(grouping *g, size_t u)
         const bool is_new = g->parameter_keys[p].kind == KEY_NONE;
         if (is_new)
             g->parameter_keys[p] = key_of_parameter(g, parameter);
-        lks_group *group = group_of(g, g->parameter_keys[p]);
+        lks_group *group = group_of(g, g->parameter_keys[p], u);
         if (!group)
             return;
         group->on_stage[g->unit_keys[u].stage] = true;
@@ -229,12 +230,16 @@ static void gather_members(grouping *g, size_t u)
 /* Places the members that train, or those that do not, from `end` on, and gives the new end. */
 static int64_t place_members(lks_job *job, const lks_group *group, bool trains, int64_t end)
 {
+    const lks_parameter *previous = NULL;
     for (size_t m = 0; m < group->members.count && end <= LKS_MAX_ELEMENTS; m++) {
         const lks_parameter *parameter = group->members.at[m];
         if (job->trains[parameter->index] != trains)
             continue;
         job->memberships[parameter->index].offset = end;
         end += lks_round_up(parameter->elements, LKS_GROUP_ALIGNMENT);
+        if (previous && previous->elements % LKS_GROUP_ALIGNMENT == 0)
+            job->following[previous->index] = parameter;
+        previous = parameter;
     }
     return end;
 }

@@ -105,8 +105,10 @@ static void add_host_move(lks_program *program, lks_home *home, int64_t first, l
     lks_ref own = own_range(program, home, first, staging.operand.shape[0]);
     const host_move move = {home->file, home->file_offset + own.operand.offset,
                             lks_operand_span_bytes(&own.operand), stores};
-    if (home->file)
+    if (home->file) {
         own.operand.type = LKS_NO_TYPE;
+        program->must_finish = true;
+    }
     const lks_ref refs[] = {lks_ref_with(staging, stores ? LKS_READ : LKS_WRITE),
                             lks_ref_with(own, stores ? LKS_WRITE : LKS_READ)};
     lks_program_host_call(program, LKS_ON_DISK, move_on_host, &move, sizeof move, refs, 2);
@@ -155,6 +157,11 @@ lks_ref lks_home_room(lks_program *program, lks_home *home, int64_t first, int64
         return own_range(program, home, first, count);
     const lks_memory_kind kind = home->kind == LKS_KIND_WEIGHTS ? LKS_KIND_GATHERED : home->kind;
     return lks_slot_new(program, memory, kind, home->type, count, home->name);
+}
+
+lks_ref lks_home_whole(lks_program *program, lks_home *home)
+{
+    return own_range(program, home, 0, home->count);
 }
 
 lks_ref lks_home_read(lks_program *program, lks_home *home, int64_t first, int64_t count,

@@ -40,7 +40,9 @@ bool lks_home_on_device(const lks_home *home);
  * there. Fetched weights count as gathered. */
 lks_ref lks_home_room(lks_program *program, lks_home *home, int64_t first, int64_t count,
                       lks_memory memory);
-/* Such room, holding the elements. */
+/* All of a home that is on the device. */
+lks_ref lks_home_whole(lks_program *program, lks_home *home);
+/* Room as above, holding the elements. */
 lks_ref lks_home_read(lks_program *program, lks_home *home, int64_t first, int64_t count,
                       lks_memory memory);
 /* Stores `values` from element `first` on, unless they are the home itself. */

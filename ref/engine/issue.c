@@ -1,4 +1,4 @@
-/* Handing a program's commands to the port, and waiting for the end. */
+/* Handing a program's commands to the port, and waiting for the end of a run. */
 #include "driver.h"
 
 #include <stdlib.h>
@@ -9,23 +9,30 @@ typedef struct issuing {
     lks_driver *driver;
     const lks_program *program;
     size_t preloaded;
-    lks_event **signals; /* for each command that has one */
-    size_t events_used;
-    size_t current; /* the command at hand, for a message */
+    lks_queued_run *run;
+    lks_event *start; /* where the runs before have ended, if they may not have yet */
+    bool has_work[LKS_STREAM_COUNT];
     /* A span opens after the waits of its first work, so that a trace shows waiting as a gap. */
     const char *unopened[DEEPEST_SPAN];
     size_t unopened_count;
 } issuing;
 
+static lks_queued_run *run_at(lks_driver *driver, uint64_t number)
+{
+    return &driver->queue[number % LKS_MOST_QUEUED_RUNS];
+}
+
 static lks_status open_streams(lks_driver *driver, const lks_program *program, lks_error *error)
 {
     static const char *const names[LKS_STREAM_COUNT] = {"compute", "gather",   "reduce", "transfer",
                                                         "upload",  "download", "disk"};
-    for (size_t c = 0; c < program->commands.count; c++) {
-        const lks_stream_id id = program->commands.at[c].stream;
-        if (!driver->streams[id])
+    bool needed[LKS_STREAM_COUNT] = {[LKS_ON_COMPUTE] = true};
+    for (size_t c = 0; c < program->commands.count; c++)
+        needed[program->commands.at[c].stream] = true;
+    for (size_t s = 0; s < LKS_STREAM_COUNT; s++) {
+        if (needed[s] && !driver->streams[s])
             LKS_TRY(
-                driver->table->stream_open(driver->device, names[id], &driver->streams[id], error));
+                driver->table->stream_open(driver->device, names[s], &driver->streams[s], error));
     }
     return LKS_OK;
 }
@@ -33,12 +40,13 @@ static lks_status open_streams(lks_driver *driver, const lks_program *program, l
 static lks_status record_event(issuing *at, lks_stream *stream, lks_event **event, lks_error *error)
 {
     lks_driver *driver = at->driver;
-    if (at->events_used == driver->events.count) {
+    lks_queued_run *run = at->run;
+    if (run->events_used == run->events.count) {
         LKS_TRY(driver->table->event_open(driver->device, event, error));
-        if (!LKS_PUSH(&driver->pool, &driver->events, event))
+        if (!LKS_PUSH(&driver->pool, &run->events, event))
             return lks_fail_memory(error);
     }
-    *event = driver->events.at[at->events_used++];
+    *event = run->events.at[run->events_used++];
     return driver->table->event_record(driver->device, stream, *event, error);
 }
 
@@ -56,13 +64,40 @@ static lks_status await_event(const lks_driver *driver, lks_event *event, lks_er
     return status;
 }
 
-static lks_status issue_waits(const issuing *at, const lks_command *command, lks_error *error)
+/* Runs share the arenas, so each begins after all of the one before: compute waits for that run's
+ * other streams, and they wait for compute. */
+static lks_status follow_previous_run(issuing *at, lks_error *error)
+{
+    lks_driver *driver = at->driver;
+    lks_stream *compute = driver->streams[LKS_ON_COMPUTE];
+    const lks_queued_run *previous = run_at(driver, driver->runs);
+    for (size_t s = 0; s < LKS_STREAM_COUNT; s++) {
+        if (previous->program->outlasts_compute[s])
+            LKS_TRY(driver->table->stream_wait(driver->device, compute, previous->ends[s], error));
+    }
+    return record_event(at, compute, &at->start, error);
+}
+
+/* A command that waits for another of its run follows the run's start already. */
+static bool must_wait_for_start(const issuing *at, const lks_command *command)
+{
+    bool must = at->start && command->stream != LKS_ON_COMPUTE && !at->has_work[command->stream];
+    for (size_t s = 0; s < LKS_STREAM_COUNT; s++)
+        must = must && command->waits[s] == 0;
+    return must;
+}
+
+static lks_status issue_waits(issuing *at, const lks_command *command, lks_error *error)
 {
     const lks_driver *driver = at->driver;
+    if (must_wait_for_start(at, command))
+        LKS_TRY(driver->table->stream_wait(driver->device, driver->streams[command->stream],
+                                           at->start, error));
+    at->has_work[command->stream] = true;
     for (size_t s = 0; s < LKS_STREAM_COUNT; s++) {
         if (command->waits[s] == 0)
             continue;
-        lks_event *event = at->signals[command->waits[s] - 1];
+        lks_event *event = at->run->signals[command->waits[s] - 1];
         /* OFF-4 */
         if (driver->job->offload.wait_for_compute && command->stream == LKS_ON_UPLOAD &&
             s == LKS_ON_COMPUTE)
@@ -162,71 +197,108 @@ static lks_status issue_command(issuing *at, const lks_command *command, lks_err
 }
 
 /* The host waits for these in turn. Outside a row, a time-out counts from command to command. */
-static bool marks_progress(const issuing *at, const lks_command *command)
+static bool marks_progress(const lks_driver *driver, const lks_command *command)
 {
     return command->kind == LKS_DO_END_ACTION ||
-           (command->action == LKS_NOWHERE && at->driver->job->config.timeout_ms > 0);
+           (command->action == LKS_NOWHERE && driver->job->config.timeout_ms > 0);
 }
 
-static lks_status issue_all(issuing *at, lks_error *error)
+/* Leaves in `*issued` how many commands it got through. */
+static lks_status issue_all(issuing *at, size_t *issued, lks_error *error)
 {
     lks_driver *driver = at->driver;
-    const lks_command *commands = at->program->commands.at;
-    const size_t count = at->program->commands.count;
-    lks_event *ends[LKS_STREAM_COUNT] = {0};
     LKS_TRY(open_streams(driver, at->program, error));
-    for (at->current = 0; at->current < count; at->current++) {
-        const lks_command *command = &commands[at->current];
+    if (driver->finished_runs < driver->runs)
+        LKS_TRY(follow_previous_run(at, error));
+    for (; *issued < at->program->commands.count; ++*issued) {
+        const lks_command *command = &at->program->commands.at[*issued];
         LKS_TRY(issue_command(at, command, error));
-        if (command->signals || marks_progress(at, command))
-            LKS_TRY(record_event(at, driver->streams[command->stream], &at->signals[at->current],
+        if (command->signals || marks_progress(driver, command))
+            LKS_TRY(record_event(at, driver->streams[command->stream], &at->run->signals[*issued],
                                  error));
     }
     for (size_t s = 0; s < LKS_STREAM_COUNT; s++) {
-        if (driver->streams[s])
-            LKS_TRY(record_event(at, driver->streams[s], &ends[s], error));
-    }
-    /* Action by action, so that the first that does not end is the one that failed. */
-    for (at->current = 0; at->current < count; at->current++) {
-        if (marks_progress(at, &commands[at->current]))
-            LKS_TRY(await_event(driver, at->signals[at->current], error));
-    }
-    for (size_t s = 0; s < LKS_STREAM_COUNT; s++) {
-        if (ends[s])
-            LKS_TRY(await_event(driver, ends[s], error));
+        at->run->ends[s] = NULL;
+        if (s == LKS_ON_COMPUTE || at->program->outlasts_compute[s])
+            LKS_TRY(record_event(at, driver->streams[s], &at->run->ends[s], error));
     }
     return LKS_OK;
 }
 
-/* A device that has failed refuses the next call too, which may be many actions further on. */
-static size_t failed_action(const issuing *at)
+static bool has_failed(const lks_driver *driver, lks_event *event)
 {
-    const lks_driver *driver = at->driver;
-    const lks_command *commands = at->program->commands.at;
-    for (size_t c = 0; c < at->current; c++) {
-        lks_error ignored;
-        if (commands[c].kind != LKS_DO_END_ACTION)
-            continue;
-        const lks_status status =
-            driver->table->event_wait(driver->device, at->signals[c], 0, &ignored);
-        if (status != LKS_OK && status != LKS_TIMED_OUT)
-            return commands[c].action;
+    lks_error ignored;
+    const lks_status status = driver->table->event_wait(driver->device, event, 0, &ignored);
+    return status != LKS_OK && status != LKS_TIMED_OUT;
+}
+
+/* A failure was noticed at a command of run `last`. But a device that has failed refuses the next
+ * call too, which may be many actions, or some runs, further on. */
+static size_t failed_action(lks_driver *driver, uint64_t last, size_t command)
+{
+    for (uint64_t number = driver->finished_runs + 1; number <= last; number++) {
+        const lks_queued_run *run = run_at(driver, number);
+        const lks_command *commands = run->program->commands.at;
+        const size_t count = number < last ? run->program->commands.count : command;
+        for (size_t c = 0; c < count; c++) {
+            if (commands[c].kind == LKS_DO_END_ACTION && has_failed(driver, run->signals[c]))
+                return commands[c].action;
+        }
+        if (number < last && has_failed(driver, run->ends[LKS_ON_COMPUTE]))
+            return LKS_NOWHERE;
     }
-    return at->current < at->program->commands.count ? commands[at->current].action : LKS_NOWHERE;
+    const lks_program *program = run_at(driver, last)->program;
+    return command < program->commands.count ? program->commands.at[command].action : LKS_NOWHERE;
+}
+
+/* EXE-6 */
+static lks_status blame(lks_driver *driver, lks_status status, uint64_t run, size_t command,
+                        lks_error *error)
+{
+    if (status != LKS_OK && status != LKS_ABORTED)
+        lks_blame_action(driver->job, driver->host->rank, failed_action(driver, run, command),
+                         error);
+    return status;
 }
 
 lks_status lks_issue(lks_driver *driver, const lks_program *program, size_t preloaded,
                      lks_error *error)
 {
-    issuing at = {.driver = driver,
-                  .program = program,
-                  .preloaded = preloaded,
-                  .signals = calloc(program->commands.count, sizeof(lks_event *))};
-    if (!at.signals)
+    lks_queued_run *run = run_at(driver, driver->runs + 1);
+    issuing at = {.driver = driver, .program = program, .preloaded = preloaded, .run = run};
+    size_t issued = 0;
+    free(run->signals);
+    run->signals = calloc(program->commands.count, sizeof(lks_event *));
+    run->program = program;
+    run->events_used = 0;
+    if (!run->signals)
         return lks_fail_memory(error);
-    const lks_status status = issue_all(&at, error);
-    if (status != LKS_OK && status != LKS_ABORTED)
-        lks_blame_action(driver->job, driver->host->rank, failed_action(&at), error);
-    free(at.signals);
-    return status;
+    const lks_status status = issue_all(&at, &issued, error);
+    driver->runs++;
+    return blame(driver, status, driver->runs, issued, error);
+}
+
+/* Action by action, so that the first that does not end is the one that failed. */
+static lks_status await_run(const lks_driver *driver, const lks_queued_run *run, size_t *reached,
+                            lks_error *error)
+{
+    for (; *reached < run->program->commands.count; ++*reached) {
+        if (marks_progress(driver, &run->program->commands.at[*reached]))
+            LKS_TRY(await_event(driver, run->signals[*reached], error));
+    }
+    for (size_t s = 0; s < LKS_STREAM_COUNT; s++) {
+        if (run->ends[s])
+            LKS_TRY(await_event(driver, run->ends[s], error));
+    }
+    return LKS_OK;
+}
+
+lks_status lks_await_oldest(lks_driver *driver, lks_error *error)
+{
+    const uint64_t oldest = driver->finished_runs + 1;
+    size_t reached = 0;
+    const lks_status status = await_run(driver, run_at(driver, oldest), &reached, error);
+    LKS_TRY(blame(driver, status, oldest, reached, error));
+    driver->finished_runs = oldest;
+    return LKS_OK;
 }

@@ -61,6 +61,19 @@ static lks_status read_offload(lks_job *job, lks_error *error)
     return lks_fault_report(&job->fault, error);
 }
 
+static bool row_splits_backward(const lks_schedule *schedule, int32_t rank)
+{
+    size_t count = 0;
+    const lks_action *row = lks_schedule_row(schedule, rank, &count);
+    bool splits = false;
+    for (const lks_action *action = row; action < row + count; action++) {
+        splits = splits || action->kind == LKS_ACTION_I;
+        for (uint32_t part = 0; part < action->part_count; part++)
+            splits = splits || action->parts[part].kind == LKS_ACTION_I;
+    }
+    return splits;
+}
+
 static lks_status read_schedule(lks_job *job, lks_error *error)
 {
     lks_schedule *alone = NULL;
@@ -73,6 +86,8 @@ static lks_status read_schedule(lks_job *job, lks_error *error)
     job->pipeline_ranks = lks_schedule_ranks(job->schedule);
     job->stages = lks_schedule_stages(job->schedule);
     job->microbatches = lks_schedule_microbatches(job->schedule);
+    for (int32_t rank = 0; rank < job->pipeline_ranks && !job->splits_backward; rank++)
+        job->splits_backward = row_splits_backward(job->schedule, rank);
     const int64_t mesh[] = {job->pipeline_ranks, job->config.replicas, job->config.shards};
     if ((uint64_t)lks_element_count(mesh, 3) > MOST_RANKS)
         return lks_fail(error, LKS_BAD_INPUT, "a job can have at most %d ranks", MOST_RANKS);
@@ -113,6 +128,12 @@ static void budget_prefetch(lks_job *job)
         is_open ? lks_max(elements / job->pipeline_ranks / MODEL_SHARE, LEAST_BUDGET) : INT64_MAX;
 }
 
+bool lks_job_may_spend_memory(const lks_job *job)
+{
+    return job->config.profile == LKS_FAST && !job->config.evaluate_only &&
+           job->offload.level == LKS_OFFLOAD_NONE && job->config.recompute == LKS_RECOMPUTE_NONE;
+}
+
 static lks_status lay_out(lks_job *job, const lks_job_config *given, lks_error *error)
 {
     lks_job_config *config = &job->config;
@@ -132,6 +153,8 @@ static lks_status lay_out(lks_job *job, const lks_job_config *given, lks_error *
         lks_pool_copy(&job->pool, config->runners, config->runner_count, sizeof(lks_runner));
     job->trains = LKS_NEW(&job->pool, bool, job->model->parameters.count);
     job->memberships = LKS_NEW(&job->pool, lks_membership, job->model->parameters.count);
+    job->following = LKS_NEW(&job->pool, const lks_parameter *, job->model->parameters.count);
+    job->has_spare_memory = lks_job_may_spend_memory(job) && config->device_memory == 0;
     void (*const passes[])(lks_job *) = {freeze, lks_split_stages, lks_make_groups, lks_choose_pins,
                                          budget_prefetch};
     for (size_t i = 0; i < LKS_COUNT(passes) && job->fault.status == LKS_OK; i++)

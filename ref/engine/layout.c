@@ -96,6 +96,19 @@ void lks_split_stages(lks_job *job)
     }
 }
 
+bool lks_group_is_held(const lks_group *group)
+{
+    return group->reshard == LKS_RESHARD_NO || group->reshard == LKS_RESHARD_DEFAULT;
+}
+
+bool lks_group_spans_stages(const lks_job *job, const lks_group *group)
+{
+    int32_t stages = 0;
+    for (int32_t stage = 0; stage < job->stages; stage++)
+        stages += group->on_stage[stage];
+    return stages > 1;
+}
+
 bool lks_group_on_rank(const lks_job *job, const lks_group *group, int32_t pipeline_rank)
 {
     for (int32_t stage = 0; stage < job->stages; stage++) {

@@ -18,9 +18,10 @@ typedef struct lks_group {
     LKS_LIST(const lks_parameter *) members;
     LKS_LIST(const lks_module *) modules; /* that the user grouped, if any */
     bool *on_stage;
-    int64_t shard;   /* elements a rank */
-    int64_t trained; /* elements, from the group's start, that have a gradient */
-    int32_t reshard; /* LKS_RESHARD_DEFAULT here means: from UNSHARD to RESHARD */
+    size_t first_unit; /* that uses it */
+    int64_t shard;     /* elements a rank */
+    int64_t trained;   /* elements, from the group's start, that have a gradient */
+    int32_t reshard;   /* LKS_RESHARD_DEFAULT here means: from UNSHARD to RESHARD */
     bool pinned;
 } lks_group;
 
@@ -38,12 +39,15 @@ struct lks_job {
     lks_schedule *schedule;     /* lowered */
     int32_t pipeline_ranks, stages, microbatches;
     size_t *stage_start; /* stage s runs the units from stage_start[s] up to stage_start[s + 1] */
-    bool *trains;        /* for each parameter, as is the next */
+    bool *trains;        /* for each parameter, as are the next two */
     lks_membership *memberships;
-    LKS_LIST(lks_group) groups; /* in the order in which they first run */
-    int32_t prefetch;           /* groups fetched ahead of their use */
-    int64_t prefetch_budget;    /* elements of the groups in use and on their way (OFF-2) */
-    bool pins_chosen;           /* by the user, so that lks_job_fit leaves them */
+    const lks_parameter **following; /* the next in its group, if no padding lies between */
+    LKS_LIST(lks_group) groups;      /* in the order in which they first run */
+    int32_t prefetch;                /* groups fetched ahead of their use */
+    int64_t prefetch_budget;         /* elements of the groups in use and on their way (OFF-2) */
+    bool splits_backward;            /* the schedule has an I */
+    bool has_spare_memory;           /* SHD-14 */
+    bool pins_chosen;                /* by the user, so that lks_job_fit leaves them */
 };
 
 /* A rank's place in the mesh. */
@@ -66,6 +70,12 @@ void lks_split_stages(lks_job *job);
 void lks_make_groups(lks_job *job);
 void lks_choose_pins(lks_job *job);
 
+/* Whether the config lets the engine trade memory for speed, where there is room (SHD-14). */
+bool lks_job_may_spend_memory(const lks_job *job);
+
+/* Its whole weights outlast a pass (SHD-5). */
+bool lks_group_is_held(const lks_group *group);
+bool lks_group_spans_stages(const lks_job *job, const lks_group *group);
 bool lks_group_on_rank(const lks_job *job, const lks_group *group, int32_t pipeline_rank);
 /* The first pipeline rank that holds the group: the one that counts it in the norm. */
 int32_t lks_group_first_rank(const lks_job *job, const lks_group *group);

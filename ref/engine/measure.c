@@ -1,4 +1,4 @@
-/* What a finished program sends and holds. */
+/* What a finished program computes, sends and holds. */
 #include "program.h"
 #include "sizes.h"
 
@@ -10,7 +10,8 @@ static uint64_t ref_bytes(const lks_program *program, const lks_command *command
     return lks_operand_span_bytes(&program->refs.at[command->first_ref + which].operand);
 }
 
-/* A collective's label names its kind and its group. Transfers count by action, not by size. */
+/* A collective's label names its kind and its group. Transfers count by action, and
+ * all-reduces not by size, since shards may train different numbers of elements. */
 uint64_t lks_program_signature(const lks_program *program)
 {
     uint64_t hash = 1;
@@ -20,8 +21,9 @@ uint64_t lks_program_signature(const lks_program *program)
             hash = lks_mix(hash, command->action);
         if (command->kind != LKS_DO_COLLECTIVE)
             continue;
-        hash =
-            lks_mix(lks_mix(hash, command->communication.comm->id), ref_bytes(program, command, 0));
+        hash = lks_mix(hash, command->communication.comm->id);
+        if (command->communication.collective != LKS_ALL_REDUCE)
+            hash = lks_mix(hash, ref_bytes(program, command, 0));
         for (const char *letter = command->label; *letter; letter++)
             hash = lks_mix(hash, (uint64_t)*letter);
     }
@@ -45,10 +47,46 @@ static void count_collective(const lks_program *program, const lks_command *comm
     }
 }
 
-void lks_program_count_traffic(const lks_program *program, lks_usage *usage)
+/* Two for each multiply-add. Attention has two causal products, and its gradient five. */
+static uint64_t flops_of(lks_op op, const lks_ref *refs)
+{
+    const lks_operand *first = &refs[0].operand;
+    const uint64_t elements = (uint64_t)lks_operand_elements(first);
+    switch (op) {
+    case LKS_OP_LINEAR:
+        return 2 * elements * (uint64_t)refs[1].operand.shape[0];
+    case LKS_OP_LINEAR_GRAD_INPUT:
+        return 2 * elements * (uint64_t)refs[1].operand.shape[1];
+    case LKS_OP_LINEAR_GRAD_WEIGHT:
+    case LKS_OP_LINEAR_GRAD_WEIGHT_SET:
+        return 2 * elements * (uint64_t)refs[1].operand.shape[2];
+    case LKS_OP_ATTENTION:
+        return 2 * elements * (uint64_t)(first->shape[1] + 1);
+    case LKS_OP_ATTENTION_GRAD:
+        return 5 * elements * (uint64_t)(first->shape[1] + 1);
+    default:
+        return 0;
+    }
+}
+
+/* SHD-15. The last ref is the scratch. */
+static void count_launch(const lks_program *program, const lks_command *command, lks_usage *usage)
+{
+    const lks_ref *refs = &program->refs.at[command->first_ref];
+    usage->launches++;
+    usage->flops += flops_of(command->launch.op, refs);
+    for (uint32_t i = 0; i + 1 < command->ref_count; i++) {
+        const uint64_t passes = refs[i].operand.access == LKS_ACCUMULATE ? 2 : 1;
+        usage->operand_bytes += passes * ref_bytes(program, command, i);
+    }
+}
+
+void lks_program_count(const lks_program *program, lks_usage *usage)
 {
     for (size_t c = 0; c < program->commands.count; c++) {
         const lks_command *command = &program->commands.at[c];
+        if (command->kind == LKS_DO_LAUNCH)
+            count_launch(program, command, usage);
         if (command->kind == LKS_DO_COLLECTIVE)
             count_collective(program, command, usage);
         for (uint32_t i = 0; command->kind == LKS_DO_TRANSFER && i < command->ref_count; i++) {

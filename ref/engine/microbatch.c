@@ -30,20 +30,23 @@ static lks_shaped *record_shape(lks_schedule_call *call, int64_t rows, int64_t p
     if (!shaped || !LKS_PUSH(pool, &call->shapes, &shaped))
         return NULL;
     const int64_t pipelines = (int64_t)job->config.replicas * job->config.shards;
-    const int64_t most_rows =
-        lks_ceil_div(call->request.batch->rows, pipelines * job->microbatches);
+    const int64_t most_rows = lks_ceil_div(call->request.batch.rows, pipelines * job->microbatches);
     const lks_recording_request request = {.model = job->model,
-                                           .batch = call->request.batch,
+                                           .batch = &call->request.batch,
                                            .rows = rows,
                                            .positions = positions,
                                            .largest_microbatch =
-                                               most_rows * call->request.batch->positions,
+                                               most_rows * call->request.batch.positions,
                                            .profile = job->config.profile,
                                            .compute_type = job->config.compute_type,
-                                           .training = call->training,
+                                           .training = call->request.kind.training,
                                            .trains = job->trains,
                                            .totals = call->request.totals,
-                                           .recompute = job->config.recompute};
+                                           .recompute = job->config.recompute,
+                                           .fuses = call->engine->fuses,
+                                           .splits_backward = job->splits_backward,
+                                           .large_chunks = call->engine->spends_memory,
+                                           .following = job->following};
     lks_error error;
     const lks_status status = lks_record(&request, &shaped->recording, &error);
     if (status != LKS_OK) {
@@ -52,7 +55,7 @@ static lks_shaped *record_shape(lks_schedule_call *call, int64_t rows, int64_t p
     }
     shaped->constants = LKS_NEW(pool, lks_ref, shaped->recording.storages.count);
     for (size_t g = 0; g < job->groups.count && !call->engine->driver.planning; g++) {
-        if (call->engine->local_groups[g].group && !call->request.whole_stages &&
+        if (call->engine->local_groups[g].group && !call->request.kind.whole_stages &&
             !call->request.padded)
             warn_of_skipped(call, &shaped->recording, g);
     }
@@ -72,12 +75,12 @@ static lks_shaped *shape_for(lks_schedule_call *call, int64_t rows, int64_t posi
 /* Pads only to the microbatch's own longest row. One with nothing live has no rows at all. */
 static void measure_rows(lks_schedule_call *call, lks_microbatch *microbatch)
 {
-    const lks_batch *batch = call->request.batch;
+    const lks_batch *batch = &call->request.batch;
     const int64_t *lengths = batch->lengths ? batch->lengths + microbatch->first_row : NULL;
     int64_t longest = 0, shortest = batch->positions;
     for (int64_t row = 0; row < microbatch->rows; row++) {
-        longest = lks_max(longest, lengths ? lengths[row] : batch->positions);
-        shortest = lks_min(shortest, lengths ? lengths[row] : batch->positions);
+        longest = lks_max(longest, lks_batch_length(batch, microbatch->first_row + row));
+        shortest = lks_min(shortest, lks_batch_length(batch, microbatch->first_row + row));
     }
     if (call->request.padded && microbatch->rows > 0)
         longest = batch->positions;
@@ -91,25 +94,18 @@ void lks_split_batch(lks_schedule_call *call)
 {
     const lks_job *job = call->engine->job;
     lks_pool *pool = &call->program.pool;
-    int64_t first = 0, rows = 0;
-    lks_job_rows(job, call->engine->place, call->request.batch->rows, &first, &rows);
+    lks_job_rows(job, call->engine->place, call->request.batch.rows, &call->first_row, &call->rows);
     call->microbatches = LKS_NEW(pool, lks_microbatch, (size_t)job->microbatches);
     call->warned = LKS_NEW(pool, bool, job->groups.count);
     for (int32_t m = 0; m < job->microbatches && lks_call_ok(call); m++) {
         lks_microbatch *microbatch = &call->microbatches[m];
-        const int64_t start = lks_share_start(rows, job->microbatches, m);
-        microbatch->first_row = first + start;
-        microbatch->rows = lks_share_start(rows, job->microbatches, m + 1) - start;
+        const int64_t start = lks_share_start(call->rows, job->microbatches, m);
+        microbatch->first_row = call->first_row + start;
+        microbatch->rows = lks_share_start(call->rows, job->microbatches, m + 1) - start;
         measure_rows(call, microbatch);
         microbatch->shaped = shape_for(call, microbatch->rows, microbatch->positions);
         if (microbatch->shaped)
             microbatch->slots =
                 LKS_NEW(pool, uint32_t, microbatch->shaped->recording.storages.count);
     }
-}
-
-void lks_free_shapes(lks_schedule_call *call)
-{
-    for (size_t i = 0; i < call->shapes.count; i++)
-        lks_recording_free(&call->shapes.at[i]->recording);
 }

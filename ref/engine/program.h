@@ -114,7 +114,10 @@ typedef struct lks_program {
     LKS_LIST(lks_slot) slots;
     LKS_LIST(lks_ref) refs;
     LKS_LIST(lks_command) commands;
-    uint64_t arena_bytes[LKS_ARENAS]; /* set by lks_program_finish */
+    bool must_finish; /* before its engine call returns: it runs a user's work, or uses a file */
+    /* Filled in by lks_program_finish. */
+    uint64_t arena_bytes[LKS_ARENAS];
+    bool outlasts_compute[LKS_STREAM_COUNT]; /* compute does not wait for the stream's last work */
 } lks_program;
 
 /* ---- Writing (program.c) ---- */
@@ -171,8 +174,8 @@ void lks_derive_waits(lks_program *program);                   /* waits.c */
 
 /* Equal on two ranks if they communicate in the same order. */
 uint64_t lks_program_signature(const lks_program *program);
-/* Adds the program's communication to the counts. */
-void lks_program_count_traffic(const lks_program *program, lks_usage *usage);
+/* Adds the program's launches and communication to the counts. */
+void lks_program_count(const lks_program *program, lks_usage *usage);
 /* The device memory in use at each command. Give the lasting memory in the first sample. */
 void lks_program_sample_memory(const lks_program *program, lks_memory_sample *samples);
 void lks_program_describe_place(const lks_program *program, size_t command, char *text,

@@ -10,6 +10,7 @@ enum { LKS_STATE_COUNT = 4 };
 typedef struct lks_local_group {
     const lks_group *group; /* NULL if no stage of this rank uses the group */
     lks_home homes[LKS_STATE_COUNT];
+    lks_home rounded;       /* the weights in bf16, if its count is not 0 (SHD-14) */
     const lks_comm *copies; /* the ranks with this same shard: replicas, and tied stages */
     const lks_comm *slices; /* the ranks that regather it after a partial reshard */
     uint64_t weight_bytes;  /* without padding */
@@ -22,6 +23,21 @@ typedef struct lks_preloads {
     uint64_t left_by; /* the driver's count of runs when they were left in the arena, or 0 */
 } lks_preloads;
 
+/* Enough for a step's first call, two in its middle, its last, and two evaluations. */
+enum { LKS_MOST_KEPT_CALLS = 6 };
+
+/* The most recently used comes first. */
+typedef struct lks_kept_calls {
+    struct lks_schedule_call *at[LKS_MOST_KEPT_CALLS];
+    size_t count;
+} lks_kept_calls;
+
+/* A step's or an evaluation's sums, on the host. */
+typedef struct lks_readout {
+    double loss, squared_norm;
+    int64_t first_flagged; /* status word, or -1 */
+} lks_readout;
+
 struct lks_engine {
     lks_pool pool;
     lks_fault fault;
@@ -31,7 +47,12 @@ struct lks_engine {
     lks_offload_file file;
     const lks_comm *world, *pipeline, *shards;
     lks_local_group *local_groups; /* for each group */
+    bool fuses, spends_memory;     /* NUM-72, SHD-14 */
     lks_home totals, status;
+    lks_readout readout;
+    lks_kept_calls kept;
+    lks_program update; /* the last, which may still be running */
+    uint64_t update_run;
     lks_preloads preloads;
     bool has_weights, has_gradients;
     bool always_whole_stages; /* for a plan, whose ranks cannot ask each other (SHD-8) */
@@ -41,7 +62,8 @@ struct lks_engine {
     bool in_step;
     lks_totals declared, seen;
     int64_t calls;
-    lks_usage traffic;
+    bool copies_summed; /* SHD-7 */
+    lks_usage counts;
 };
 
 lks_status lks_engine_open(const lks_job *job, const lks_port *port, const lks_host *host,
@@ -49,8 +71,8 @@ lks_status lks_engine_open(const lks_job *job, const lks_port *port, const lks_h
 /* Refuses a call on an engine that has failed, or that has no weights yet where they are needed. */
 lks_status lks_engine_ready(const lks_engine *engine, bool needs_weights, lks_error *error);
 
-/* Makes `traffic` the usage of the last step. */
-void lks_engine_publish(lks_engine *engine, const lks_usage *traffic);
+/* Makes `counts` the usage of the last step. */
+void lks_engine_publish(lks_engine *engine, const lks_usage *counts);
 
 /* communicators.c: opens and warms up every communicator, with all the ranks. */
 lks_status lks_open_communicators(lks_engine *engine, lks_error *error);
@@ -62,5 +84,10 @@ lks_status lks_load_state(lks_engine *engine, lks_state state, lks_source source
 /* batch.c: reads a caller's batch, and refuses a malformed one. */
 lks_status lks_batch_read(lks_batch *batch, const lks_batch *given, bool needs_data,
                           lks_error *error);
+
+static inline int64_t lks_batch_length(const lks_batch *batch, int64_t row)
+{
+    return batch->lengths ? batch->lengths[row] : batch->positions;
+}
 
 #endif

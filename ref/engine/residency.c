@@ -1,26 +1,18 @@
 #include "residency.h"
 
-static const lks_group *group_at(const lks_residency *residency, size_t group)
-{
-    return &residency->engine->job->groups.at[group];
-}
-
-static bool is_held(const lks_group *group)
-{
-    return group->reshard == LKS_RESHARD_NO || group->reshard == LKS_RESHARD_DEFAULT;
-}
-
 void lks_residency_begin(lks_residency *residency, lks_engine *engine, lks_program *program,
-                         bool training, bool whole_stages)
+                         lks_call_kind kind)
 {
-    const size_t groups = engine->job->groups.count;
-    *residency = (lks_residency){.engine = engine,
-                                 .program = program,
-                                 .training = training,
-                                 .whole_stages = whole_stages,
-                                 .groups = LKS_NEW(&program->pool, lks_group_state, groups)};
-    for (size_t g = 0; residency->groups && g < groups; g++)
-        residency->groups[g].home_has_gradient = engine->calls > 0;
+    const lks_job *job = engine->job;
+    *residency =
+        (lks_residency){.engine = engine,
+                        .program = program,
+                        .kind = kind,
+                        .groups = LKS_NEW(&program->pool, lks_group_state, job->groups.count),
+                        .written = LKS_NEW(&program->pool, bool, job->model->parameters.count),
+                        .weight_passes = LKS_NEW(&program->pool, int32_t, job->model->units.count)};
+    for (size_t g = 0; residency->groups && g < job->groups.count; g++)
+        residency->groups[g].home_has_gradient = !kind.starts_step;
 }
 
 /* ---- Weights come ---- */
@@ -76,7 +68,7 @@ static lks_ref gathered_slot(lks_residency *residency, size_t group, int64_t cou
 {
     return lks_slot_new(residency->program, LKS_MEMORY_DEVICE, LKS_KIND_GATHERED,
                         residency->engine->job->config.compute_type, count,
-                        group_at(residency, group)->name);
+                        lks_residency_group(residency, group)->name);
 }
 
 static lks_ref gather(lks_residency *residency, size_t group, const lks_comm *comm, lks_ref part)
@@ -95,6 +87,16 @@ static lks_ref converted(lks_residency *residency, size_t group, lks_ref from)
     return to;
 }
 
+/* The home on the device that holds the shard in the compute type, or NULL. */
+static lks_home *ready_shard(const lks_residency *residency, size_t group)
+{
+    lks_local_group *local = &residency->engine->local_groups[group];
+    lks_home *home = local->rounded.count > 0 ? &local->rounded : &local->homes[LKS_STATE_WEIGHT];
+    const bool is_ready =
+        lks_home_on_device(home) && home->type == residency->engine->job->config.compute_type;
+    return is_ready ? home : NULL;
+}
+
 static lks_ref fetch(lks_residency *residency, size_t group, bool is_forward, bool comes_first)
 {
     const lks_engine *engine = residency->engine;
@@ -102,11 +104,13 @@ static lks_ref fetch(lks_residency *residency, size_t group, bool is_forward, bo
     lks_group_state *state = &residency->groups[group];
     if (state->slice.slot && !is_forward)
         return gather(residency, group, slices, state->slice);
-    lks_ref shard = fetch_shard(residency, group, comes_first);
-    if (engine->job->config.compute_type != LKS_F32)
+    lks_home *ready = ready_shard(residency, group);
+    lks_ref shard = ready ? lks_home_whole(residency->program, ready)
+                          : fetch_shard(residency, group, comes_first);
+    if (shard.operand.type != engine->job->config.compute_type)
         shard = converted(residency, group, shard);
     const lks_ref whole = gather(residency, group, engine->shards, shard);
-    if (slices && is_forward && residency->training && !state->slice.slot) {
+    if (slices && is_forward && residency->kind.training && !state->slice.slot) {
         const int64_t count = whole.operand.shape[0] / slices->size;
         const int64_t first = engine->place.shard % slices->size * count;
         state->slice = converted(residency, group, lks_ref_range(whole, first, count));
@@ -135,7 +139,8 @@ static size_t earliest_position(const lks_residency *residency, size_t depth, in
 static lks_ref prefetch(lks_residency *residency, size_t group, bool is_forward)
 {
     lks_program *program = residency->program;
-    const lks_fetch needed = {program->commands.count, group_at(residency, group)->shard};
+    const lks_fetch needed = {program->commands.count,
+                              lks_residency_group(residency, group)->shard};
     const size_t position =
         earliest_position(residency, (size_t)residency->engine->job->prefetch, needed.elements);
     LKS_PUSH(&program->pool, &residency->fetches, &needed);
@@ -150,101 +155,29 @@ lks_ref lks_pass_weights(lks_residency *residency, lks_pass *pass, size_t group,
     lks_home *home = &residency->engine->local_groups[group].homes[LKS_STATE_WEIGHT];
     lks_group_state *state = &residency->groups[group];
     lks_group_use *use = &pass->uses[group];
-    if (lks_home_on_device(home) && job->config.shards == 1 && job->config.compute_type == LKS_F32)
-        return lks_home_room(residency->program, home, 0, home->count, LKS_MEMORY_DEVICE);
+    lks_home *ready = ready_shard(residency, group);
+    if (ready && job->config.shards == 1)
+        return lks_home_whole(residency->program, ready);
     if (state->held.slot)
         return state->held;
     /* An offloaded weight, tied at both ends of a stage, leaves the device in between. */
-    const bool was_away = !lks_home_on_device(home) && !residency->whole_stages &&
+    const bool was_away = !lks_home_on_device(home) && !residency->kind.whole_stages &&
                           (unit > use->unit + 1 || use->unit > unit + 1);
     if (!use->weights.slot || was_away)
         use->weights = prefetch(residency, group, pass->kind == LKS_ACTION_F);
     use->unit = unit;
-    if (is_held(group_at(residency, group)))
+    if (lks_group_is_held(lks_residency_group(residency, group)))
         state->held = use->weights;
     return use->weights;
-}
-
-/* ---- Gradients go ---- */
-
-lks_ref lks_pass_gradient(lks_residency *residency, size_t group)
-{
-    const lks_engine *engine = residency->engine;
-    lks_program *program = residency->program;
-    lks_home *home = &engine->local_groups[group].homes[LKS_STATE_GRADIENT];
-    lks_group_state *state = &residency->groups[group];
-    if (lks_home_on_device(home) && engine->shards->size == 1) {
-        const lks_ref own = lks_home_room(program, home, 0, home->count, LKS_MEMORY_DEVICE);
-        if (!state->home_has_gradient)
-            lks_program_zero(program, LKS_ON_COMPUTE, own);
-        state->home_has_gradient = true;
-        return own;
-    }
-    if (!state->gradient.slot) {
-        const int64_t count = group_at(residency, group)->shard * engine->shards->size;
-        state->gradient = lks_slot_new(program, LKS_MEMORY_DEVICE, LKS_KIND_GRADIENTS, home->type,
-                                       count, home->name);
-        lks_program_zero(program, LKS_ON_COMPUTE, state->gradient);
-    }
-    return state->gradient;
-}
-
-static lks_ref scatter(lks_residency *residency, size_t group, lks_ref whole)
-{
-    lks_program *program = residency->program;
-    lks_home *home = &residency->engine->local_groups[group].homes[LKS_STATE_GRADIENT];
-    const int64_t count = group_at(residency, group)->shard;
-    if (residency->engine->shards->size == 1)
-        return whole;
-    const bool straight_home = !residency->groups[group].home_has_gradient && home->count == count;
-    const lks_ref shard = straight_home
-                              ? lks_home_room(program, home, 0, count, LKS_MEMORY_DEVICE)
-                              : lks_slot_new(program, LKS_MEMORY_DEVICE, LKS_KIND_GRADIENTS,
-                                             home->type, count, home->name);
-    lks_program_collective(program, LKS_ON_REDUCE, residency->engine->shards, LKS_REDUCE_SCATTER,
-                           whole, shard);
-    return shard;
-}
-
-static void reduce(lks_residency *residency, size_t group)
-{
-    lks_program *program = residency->program;
-    lks_home *home = &residency->engine->local_groups[group].homes[LKS_STATE_GRADIENT];
-    lks_group_state *state = &residency->groups[group];
-    if (!state->gradient.slot)
-        return;
-    lks_ref sum = lks_ref_range(scatter(residency, group, state->gradient), 0, home->count);
-    state->gradient = (lks_ref){0};
-    if (home->count == 0)
-        return;
-    if (state->home_has_gradient) {
-        const lks_ref so_far = lks_home_read(program, home, 0, home->count, LKS_MEMORY_DEVICE);
-        lks_program_apply(program, LKS_ON_REDUCE, LKS_OP_ACCUMULATE, sum, so_far);
-        sum = so_far;
-    }
-    lks_home_write(program, home, 0, sum);
-    state->home_has_gradient = true;
-}
-
-/* SHD-6: only a pipeline's held groups wait for REDUCE_GRAD. */
-static void end_of_gradient(lks_residency *residency, size_t group)
-{
-    if (residency->engine->job->stages == 1 || !is_held(group_at(residency, group)))
-        reduce(residency, group);
-}
-
-void lks_pass_added(lks_residency *residency, lks_pass *pass, size_t group)
-{
-    if (--pass->uses[group].gradients_due == 0 && !residency->whole_stages)
-        end_of_gradient(residency, group);
 }
 
 /* ---- Passes, actions and calls ---- */
 
 void lks_pass_begin(lks_residency *residency, lks_pass *pass)
 {
-    for (size_t g = 0; residency->whole_stages && g < residency->engine->job->groups.count; g++) {
-        if (group_at(residency, g)->on_stage[pass->stage])
+    for (size_t g = 0; residency->kind.whole_stages && g < residency->engine->job->groups.count;
+         g++) {
+        if (lks_residency_group(residency, g)->on_stage[pass->stage])
             lks_pass_weights(residency, pass, g, 0);
     }
 }
@@ -253,34 +186,45 @@ void lks_pass_end(lks_residency *residency, lks_pass *pass)
 {
     for (size_t g = 0; g < residency->engine->job->groups.count; g++) {
         lks_group_state *state = &residency->groups[g];
-        if (!group_at(residency, g)->on_stage[pass->stage])
+        if (!lks_residency_group(residency, g)->on_stage[pass->stage])
             continue;
         if (pass->kind == LKS_ACTION_F)
             state->in_flight++;
-        else if (pass->kind != LKS_ACTION_W && --state->in_flight == 0)
+        else if (pass->kind != LKS_ACTION_W)
+            state->in_flight--;
+        if (pass->kind != LKS_ACTION_W && state->in_flight == 0)
             state->slice = (lks_ref){0};
-        if (pass->kind != LKS_ACTION_F && residency->whole_stages &&
-            group_at(residency, g)->trained > 0) {
+        if (pass->kind != LKS_ACTION_F && residency->kind.whole_stages &&
+            lks_residency_group(residency, g)->trained > 0) {
             lks_pass_gradient(residency, g);
-            end_of_gradient(residency, g);
+            lks_end_of_gradient(residency, g);
         }
     }
+}
+
+/* A stage's REDUCE_GRAD follows its last B or W, but another stage may add to a tied weight. */
+static void reduce_stage(lks_residency *residency, size_t group)
+{
+    if (lks_group_spans_stages(residency->engine->job, lks_residency_group(residency, group)))
+        lks_reduce_gradient(residency, group);
+    else
+        lks_complete_gradient(residency, group);
 }
 
 void lks_residency_apply(lks_residency *residency, const lks_action *action)
 {
     for (size_t g = 0; g < residency->engine->job->groups.count; g++) {
-        const lks_group *group = group_at(residency, g);
+        const lks_group *group = lks_residency_group(residency, g);
         lks_group_state *state = &residency->groups[g];
         if (!group->on_stage[action->stage])
             continue;
-        if (action->kind == LKS_ACTION_REDUCE_GRAD)
-            reduce(residency, g);
+        if (action->kind == LKS_ACTION_REDUCE_GRAD && residency->kind.training)
+            reduce_stage(residency, g);
         else if (action->kind == LKS_ACTION_RESHARD && group->reshard == LKS_RESHARD_DEFAULT)
             state->held = (lks_ref){0};
         /* An evaluation fetches on demand, since some UNSHARDs are only for the backward pass. */
         else if (action->kind == LKS_ACTION_UNSHARD && group->reshard == LKS_RESHARD_DEFAULT &&
-                 residency->training && !state->held.slot)
+                 residency->kind.training && !state->held.slot)
             state->held = fetch(residency, g, true, false);
     }
 }
@@ -294,7 +238,7 @@ static void wrap_round(lks_residency *residency)
     size_t earliest = 0;
     int64_t elements = 0;
     for (size_t i = 0; i < residency->first_uploads.count; i++) {
-        elements += group_at(residency, residency->first_uploads.groups[i])->shard;
+        elements += lks_residency_group(residency, residency->first_uploads.groups[i])->shard;
         const size_t vacant = lks_program_last_use(program, residency->first_slots[i]) + 1;
         const size_t due = earliest_position(residency, depth - i, elements);
         if (vacant > earliest)
@@ -308,19 +252,10 @@ static void wrap_round(lks_residency *residency)
 
 void lks_residency_end(lks_residency *residency)
 {
-    lks_engine *engine = residency->engine;
-    lks_program *program = residency->program;
-    if (!residency->training) {
+    if (!residency->kind.training) {
         wrap_round(residency);
         return;
     }
-    for (size_t g = 0; g < engine->job->groups.count; g++) {
-        lks_home *home = &engine->local_groups[g].homes[LKS_STATE_GRADIENT];
-        reduce(residency, g);
-        if (home->count == 0 || residency->groups[g].home_has_gradient)
-            continue;
-        const lks_ref zeros = lks_home_room(program, home, 0, home->count, LKS_MEMORY_DEVICE);
-        lks_program_zero(program, LKS_ON_COMPUTE, zeros);
-        lks_home_write(program, home, 0, zeros);
-    }
+    for (size_t g = 0; g < residency->engine->job->groups.count; g++)
+        lks_complete_gradient(residency, g);
 }

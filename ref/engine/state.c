@@ -32,8 +32,12 @@ static lks_status fill_state(lks_engine *engine, lks_state state, lks_memory mem
             fill(&program, at, lks_ref_with(room, LKS_WRITE), argument);
             lks_home_write(&program, home, first, room);
         }
+        lks_home *rounded = &engine->local_groups[g].rounded;
+        if (state == LKS_STATE_WEIGHT && rounded->count > 0)
+            lks_program_apply(&program, LKS_ON_COMPUTE, LKS_OP_CONVERT,
+                              lks_home_whole(&program, home), lks_home_whole(&program, rounded));
     }
-    LKS_TRY(lks_driver_submit(&engine->driver, &program, NULL, error));
+    LKS_TRY(lks_driver_submit(&engine->driver, &program, error));
     engine->has_weights = engine->has_weights || state == LKS_STATE_WEIGHT;
     return LKS_OK;
 }
@@ -142,7 +146,7 @@ static lks_status bring(lks_engine *engine, lks_home *home, int32_t owner, int64
             lks_home_read(&program, home, first, unload.count, LKS_MEMORY_LOCKED);
         lks_program_host_call(&program, LKS_ON_COMPUTE, unload_values, &unload, sizeof unload,
                               &staged, 1);
-        LKS_TRY(lks_driver_submit(&engine->driver, &program, NULL, error));
+        LKS_TRY(lks_driver_submit(&engine->driver, &program, error));
     }
     if (owner == 0 || (host->rank != 0 && host->rank != owner))
         return LKS_OK;

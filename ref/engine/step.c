@@ -14,7 +14,8 @@ lks_status lks_engine_begin(lks_engine *engine, lks_totals totals, lks_error *er
     engine->declared = totals;
     engine->seen = (lks_totals){0};
     engine->calls = 0;
-    engine->traffic = (lks_usage){0};
+    engine->copies_summed = false;
+    engine->counts = (lks_usage){0};
     return LKS_OK;
 }
 
@@ -31,8 +32,15 @@ lks_status lks_engine_accumulate(lks_engine *engine, const lks_batch *batch, lks
         return lks_fail(error, LKS_BAD_INPUT,
                         "this batch goes beyond the step's totals: count every batch with "
                         "lks_batch_count before lks_engine_begin");
-    const lks_call_request request = {.batch = &whole, .totals = engine->declared};
-    LKS_TRY(lks_run_call(engine, request, &engine->traffic, error));
+    /* Only batches with no live position can follow the one that reaches the totals. */
+    const bool is_last = seen.labelled == engine->declared.labelled &&
+                         seen.blocks == engine->declared.blocks && !engine->copies_summed;
+    const lks_call_request request = {
+        .batch = whole,
+        .totals = engine->declared,
+        .kind = {.training = true, .starts_step = engine->calls == 0, .ends_step = is_last}};
+    LKS_TRY(lks_run_call(engine, request, &engine->counts, error));
+    engine->copies_summed = engine->copies_summed || is_last;
     engine->seen = seen;
     engine->calls++;
     return LKS_OK;
@@ -51,19 +59,17 @@ lks_status lks_engine_step(lks_engine *engine, const lks_batch *batch, const lks
 lks_status lks_engine_evaluate(lks_engine *engine, const lks_batch *batch, lks_step_result *result,
                                lks_error *error)
 {
-    lks_batch whole;
-    lks_readout readout;
-    lks_call_request request = {.batch = &whole, .evaluation = &readout};
-    lks_usage traffic = {0};
+    lks_call_request request = {0};
+    lks_usage counts = {0};
     lks_step_result found;
     LKS_TRY(lks_engine_ready(engine, true, error));
-    LKS_TRY(lks_batch_read(&whole, batch, !engine->driver.planning, error));
-    LKS_TRY(lks_batch_count(&whole, &request.totals, error));
+    LKS_TRY(lks_batch_read(&request.batch, batch, !engine->driver.planning, error));
+    LKS_TRY(lks_batch_count(&request.batch, &request.totals, error));
     LKS_TRY(lks_result_check(result, error));
-    LKS_TRY(lks_run_call(engine, request, &traffic, error));
-    lks_engine_publish(engine, &traffic);
-    const lks_status status =
-        lks_sums_judge(engine, &readout, request.totals.labelled, &found, error);
+    LKS_TRY(lks_run_call(engine, request, &counts, error));
+    LKS_TRY(lks_driver_wait(&engine->driver, engine->driver.runs, error));
+    lks_engine_publish(engine, &counts);
+    const lks_status status = lks_sums_judge(engine, request.totals.labelled, &found, error);
     lks_sized_write(result, &found, sizeof found);
     return status;
 }

@@ -6,7 +6,7 @@
 static lks_ref sum_ref(lks_program *program, lks_home *home, bool training)
 {
     if (training)
-        return lks_home_room(program, home, 0, home->count, LKS_MEMORY_DEVICE);
+        return lks_home_whole(program, home);
     return lks_slot_new(program, LKS_MEMORY_DEVICE, home->kind, home->type, home->count,
                         home->name);
 }
@@ -52,8 +52,7 @@ static lks_status read_sums(void *context, void *const *data, lks_error *error)
     return LKS_OK;
 }
 
-void lks_sums_collect(const lks_engine *engine, lks_program *program, lks_sums sums,
-                      lks_readout *readout)
+void lks_sums_collect(lks_engine *engine, lks_program *program, lks_sums sums)
 {
     lks_ref refs[] = {sums.totals, sums.status};
     for (size_t i = 0; i < 2; i++) {
@@ -66,8 +65,7 @@ void lks_sums_collect(const lks_engine *engine, lks_program *program, lks_sums s
         lks_program_copy(program, LKS_ON_COMPUTE, refs[i], staged);
         refs[i] = staged;
     }
-    const reading job = {engine->job->config.profile, engine->status.count, readout};
-    *readout = (lks_readout){.first_flagged = -1}; /* which is all that a plan sees */
+    const reading job = {engine->job->config.profile, engine->status.count, &engine->readout};
     lks_program_host_call(program, LKS_ON_COMPUTE, read_sums, &job, sizeof job, refs, 2);
 }
 
@@ -79,9 +77,10 @@ lks_status lks_result_check(const lks_step_result *result, lks_error *error)
     return LKS_OK;
 }
 
-lks_status lks_sums_judge(const lks_engine *engine, const lks_readout *readout, int64_t labelled,
-                          lks_step_result *result, lks_error *error)
+lks_status lks_sums_judge(const lks_engine *engine, int64_t labelled, lks_step_result *result,
+                          lks_error *error)
 {
+    const lks_readout *readout = &engine->readout;
     *result =
         (lks_step_result){.size = sizeof *result,
                           .loss = labelled > 0 ? (float)(readout->loss / (double)labelled) : 0.0F,

@@ -3,11 +3,11 @@
 #include "sizes.h"
 #include "sums.h"
 
+#include <lockstep/fused.h>
 #include <lockstep/host_math.h>
 #include <math.h>
 
-/* Offloaded state visits the device in pieces of this size. Every rank cuts alike, pinned or not,
- * so that their sums pair up. */
+/* Offloaded state passes through the device in pieces of this size (OFF-9). */
 enum { PIECE_ELEMENTS = 1 << 21 };
 
 double lks_learning_rate(double peak, int64_t warmup, lks_decay decay, int64_t decay_steps,
@@ -25,14 +25,12 @@ double lks_learning_rate(double peak, int64_t warmup, lks_decay decay, int64_t d
     return decay == LKS_DECAY_LINEAR ? peak * (1.0 - progress) : peak;
 }
 
-static lks_scalars adamw_scalars(const lks_adamw *adamw, float norm)
+static lks_scalars adamw_scalars(const lks_adamw *adamw)
 {
-    const double clip = adamw->clip > 0 ? fmin(1.0, adamw->clip / ((double)norm + 1e-6)) : 1.0;
     const double first_correction = 1.0 - lks_power(adamw->beta1, adamw->step);
     const double second_correction = 1.0 - lks_power(adamw->beta2, adamw->step);
     return (lks_scalars){
-        .real = {[LKS_ADAMW_CLIP_FACTOR] = (float)clip,
-                 [LKS_ADAMW_DECAY_FACTOR] = (float)(1.0 - adamw->lr * adamw->weight_decay),
+        .real = {[LKS_ADAMW_DECAY_FACTOR] = (float)(1.0 - adamw->lr * adamw->weight_decay),
                  [LKS_ADAMW_ONE_MINUS_BETA1] = (float)(1.0 - adamw->beta1),
                  [LKS_ADAMW_BETA2] = (float)adamw->beta2,
                  [LKS_ADAMW_ONE_MINUS_BETA2] = (float)(1.0 - adamw->beta2),
@@ -48,7 +46,7 @@ typedef struct piece {
     int64_t first, count;
 } piece;
 
-static lks_ref visit(piece at, lks_state state, lks_access access)
+static lks_ref fetch(piece at, lks_state state, lks_access access)
 {
     return lks_ref_with(
         lks_home_read(at.program, &at.local->homes[state], at.first, at.count, LKS_MEMORY_DEVICE),
@@ -61,25 +59,25 @@ static void for_each_piece(lks_engine *engine, lks_program *program, const char 
     for (size_t g = 0; g < engine->job->groups.count; g++) {
         lks_local_group *local = &engine->local_groups[g];
         const int64_t count = local->homes[LKS_STATE_GRADIENT].count;
-        for (int64_t first = 0; first < count && program->fault.status == LKS_OK;
-             first += PIECE_ELEMENTS) {
+        const int64_t most =
+            lks_home_on_device(&local->homes[LKS_STATE_GRADIENT]) ? count : PIECE_ELEMENTS;
+        for (int64_t first = 0; first < count && program->fault.status == LKS_OK; first += most) {
             lks_program_span(program, LKS_DO_BEGIN_SEGMENT,
                              lks_pool_print(&program->pool, "%s %s", verb, local->group->name));
-            work((piece){engine, program, local, first, lks_min(count - first, PIECE_ELEMENTS)},
-                 argument);
+            work((piece){engine, program, local, first, lks_min(count - first, most)}, argument);
             lks_program_span(program, LKS_DO_END_SEGMENT, NULL);
         }
     }
 }
 
-/* SHD-7: every copy of a shard gets the sum of all, and one of them counts it in the norm. */
-static void complete_gradient(piece at, const void *squared_norm)
+/* SHD-7: one copy of a shard counts in the norm. Those on the device have been summed already. */
+static void add_to_norm(piece at, const void *squared_norm)
 {
     const lks_mesh_place place = at.engine->place;
     const lks_comm *copies = at.local->copies;
-    const lks_ref refs[] = {visit(at, LKS_STATE_GRADIENT, LKS_READ),
+    const lks_ref refs[] = {fetch(at, LKS_STATE_GRADIENT, LKS_READ),
                             lks_ref_with(*(const lks_ref *)squared_norm, LKS_ACCUMULATE)};
-    if (copies->size > 1) {
+    if (copies->size > 1 && !lks_home_on_device(&at.local->homes[LKS_STATE_GRADIENT])) {
         lks_program_collective(at.program, LKS_ON_REDUCE, copies, LKS_ALL_REDUCE, refs[0], refs[0]);
         lks_home_write(at.program, &at.local->homes[LKS_STATE_GRADIENT], at.first, refs[0]);
     }
@@ -89,18 +87,94 @@ static void complete_gradient(piece at, const void *squared_norm)
         lks_program_launch(at.program, command, refs, 2);
 }
 
-static void update_weights(piece at, const void *scalars)
+typedef struct optimizer {
+    lks_scalars scalars;
+    lks_ref factor; /* on the device; absent if the scalars have it */
+} optimizer;
+
+static void update_weights(piece at, const void *argument)
 {
-    static const lks_state states[] = {LKS_STATE_GRADIENT, LKS_STATE_WEIGHT, LKS_STATE_FIRST_MOMENT,
-                                       LKS_STATE_SECOND_MOMENT};
-    lks_ref refs[LKS_STATE_COUNT];
-    for (size_t i = 0; i < LKS_STATE_COUNT; i++)
-        refs[i] = visit(at, states[i], i == 0 ? LKS_READ : LKS_ACCUMULATE);
-    const lks_command command = {.label = "update",
-                                 .launch = {LKS_OP_ADAMW, *(const lks_scalars *)scalars, NULL}};
-    lks_program_launch(at.program, command, refs, LKS_STATE_COUNT);
-    for (size_t i = 1; i < LKS_STATE_COUNT; i++)
-        lks_home_write(at.program, &at.local->homes[states[i]], at.first, refs[i]);
+    const optimizer *adamw = argument;
+    const lks_ref gradient = fetch(at, LKS_STATE_GRADIENT, LKS_READ);
+    const lks_ref weight = fetch(at, LKS_STATE_WEIGHT, LKS_ACCUMULATE);
+    const lks_ref first = fetch(at, LKS_STATE_FIRST_MOMENT, LKS_ACCUMULATE);
+    const lks_ref second = fetch(at, LKS_STATE_SECOND_MOMENT, LKS_ACCUMULATE);
+    lks_ref rounded = {0};
+    if (at.local->rounded.count > 0)
+        rounded = lks_ref_range(lks_home_whole(at.program, &at.local->rounded), at.first, at.count);
+    lks_command command = {.label = "update", .launch = {LKS_OP_ADAMW, adamw->scalars, NULL}};
+    if (at.engine->fuses) {
+        const lks_ref refs[] = {gradient, adamw->factor, lks_ref_with(rounded, LKS_WRITE),
+                                weight,   first,         second};
+        command.launch.op = LKS_OP_ADAMW_CLIPPED;
+        lks_program_launch(at.program, command, refs, LKS_COUNT(refs));
+    } else {
+        const lks_ref refs[] = {gradient, weight, first, second};
+        lks_program_launch(at.program, command, refs, LKS_COUNT(refs));
+        if (rounded.slot)
+            lks_program_apply(at.program, LKS_ON_COMPUTE, LKS_OP_CONVERT, weight, rounded);
+    }
+    lks_home_write(at.program, &at.local->homes[LKS_STATE_WEIGHT], at.first, weight);
+    lks_home_write(at.program, &at.local->homes[LKS_STATE_FIRST_MOMENT], at.first, first);
+    lks_home_write(at.program, &at.local->homes[LKS_STATE_SECOND_MOMENT], at.first, second);
+}
+
+/* NUM-62 */
+static lks_ref clip_on_device(lks_engine *engine, lks_program *program, double clip)
+{
+    const lks_sums sums = lks_sums_of(engine, program, true);
+    const lks_ref factor =
+        lks_slot_new(program, LKS_MEMORY_DEVICE, LKS_KIND_BUFFERS, LKS_F32, 1, "clip factor");
+    const lks_scalars scalars = {.whole = {engine->declared.labelled, lks_whole_from_double(clip)}};
+    const lks_command command = {.label = "update", .launch = {LKS_OP_CLIP_FACTOR, scalars, NULL}};
+    const lks_ref refs[] = {lks_sums_loss(sums), lks_sums_squared_norm(sums), sums.status,
+                            lks_ref_with(factor, LKS_WRITE)};
+    lks_program_launch(program, command, refs, LKS_COUNT(refs));
+    return factor;
+}
+
+/* Unless the port can clip, the norm must have reached the host, and the step must stand. */
+static lks_status queue_update(lks_engine *engine, const lks_adamw *adamw, lks_error *error)
+{
+    const lks_readout *sums = &engine->readout;
+    lks_program *program = &engine->update;
+    optimizer given = {.scalars = adamw_scalars(adamw)};
+    LKS_TRY(lks_driver_wait(&engine->driver, engine->update_run, error));
+    lks_program_free(program);
+    lks_driver_begin(&engine->driver, program);
+    if (engine->fuses)
+        given.factor = clip_on_device(engine, program, adamw->clip);
+    else
+        given.scalars.real[LKS_ADAMW_CLIP_FACTOR] = lks_clip_factor(
+            sums->loss, sums->squared_norm, false, engine->declared.labelled, adamw->clip);
+    for_each_piece(engine, program, "update", update_weights, &given);
+    lks_preload_next(engine, program, &engine->preloads, NULL);
+    LKS_TRY(lks_driver_start(&engine->driver, program, error));
+    lks_program_count(program, &engine->counts);
+    engine->update_run = engine->driver.runs;
+    engine->preloads.left_by = engine->driver.runs;
+    return LKS_OK;
+}
+
+/* Waits for the step's sums. A port that can clip has the update to work on meanwhile (EXE-9). */
+static lks_status find_sums(lks_engine *engine, const lks_adamw *adamw, lks_error *error)
+{
+    lks_program program;
+    lks_driver_begin(&engine->driver, &program);
+    const lks_sums sums = lks_sums_of(engine, &program, true);
+    const lks_ref squared_norm = lks_sums_squared_norm(sums);
+    for_each_piece(engine, &program, "norm", add_to_norm, &squared_norm);
+    lks_sums_collect(engine, &program, sums);
+    lks_status status = lks_driver_start(&engine->driver, &program, error);
+    const uint64_t run = engine->driver.runs;
+    if (status == LKS_OK && engine->fuses)
+        status = queue_update(engine, adamw, error);
+    if (status == LKS_OK)
+        status = lks_driver_wait(&engine->driver, run, error);
+    if (status == LKS_OK)
+        lks_program_count(&program, &engine->counts);
+    lks_program_free(&program);
+    return status;
 }
 
 static bool within(double value, double least, double beyond)
@@ -135,33 +209,18 @@ lks_status lks_engine_update(lks_engine *engine, const lks_adamw *adamw, lks_ste
                              lks_error *error)
 {
     lks_adamw whole;
-    lks_program program;
-    lks_readout readout;
     lks_step_result found;
     LKS_TRY(lks_engine_ready(engine, true, error));
     LKS_TRY(lks_sized_read(&whole, sizeof whole, adamw, "lks_adamw", error));
     LKS_TRY(lks_result_check(result, error));
     LKS_TRY(check_update(engine, &whole, error));
     engine->in_step = false;
-
-    lks_driver_begin(&engine->driver, &program);
-    const lks_sums sums = lks_sums_of(engine, &program, true);
-    const lks_ref squared_norm = lks_sums_squared_norm(sums);
-    for_each_piece(engine, &program, "norm", complete_gradient, &squared_norm);
-    lks_sums_collect(engine, &program, sums, &readout);
-    LKS_TRY(lks_driver_submit(&engine->driver, &program, &engine->traffic, error));
-    lks_engine_publish(engine, &engine->traffic);
-    const lks_status status =
-        lks_sums_judge(engine, &readout, engine->declared.labelled, &found, error);
+    LKS_TRY(find_sums(engine, &whole, error));
+    const lks_status verdict = lks_sums_judge(engine, engine->declared.labelled, &found, error);
     lks_sized_write(result, &found, sizeof found);
-    LKS_TRY(status);
-    engine->has_gradients = true;
-
-    const lks_scalars scalars = adamw_scalars(&whole, found.grad_norm);
-    lks_driver_begin(&engine->driver, &program);
-    for_each_piece(engine, &program, "update", update_weights, &scalars);
-    lks_preload_next(engine, &program, &engine->preloads, NULL);
-    LKS_TRY(lks_driver_submit(&engine->driver, &program, NULL, error));
-    engine->preloads.left_by = engine->driver.runs;
-    return LKS_OK;
+    engine->has_gradients = verdict == LKS_OK;
+    if (verdict == LKS_OK && !engine->fuses)
+        LKS_TRY(queue_update(engine, &whole, error));
+    lks_engine_publish(engine, &engine->counts);
+    return verdict;
 }

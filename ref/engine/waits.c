@@ -124,12 +124,15 @@ void lks_derive_waits(lks_program *program)
         vector_clock *mine = &known[command->stream];
         const vector_clock needs = needs_of(program, c, histories);
         mine->on[command->stream] = c + 1;
-        for (size_t s = 0; (s = latest_unmet(&needs, mine)) < LKS_STREAM_COUNT;) {
+        for (size_t s = latest_unmet(&needs, mine); s < LKS_STREAM_COUNT;
+             s = latest_unmet(&needs, mine)) {
             command->waits[s] = needs.on[s];
             program->commands.at[needs.on[s] - 1].signals = true;
             join(mine, &follows[needs.on[s] - 1]);
         }
         follows[c] = *mine;
     }
+    for (size_t s = 0; s < LKS_STREAM_COUNT; s++)
+        program->outlasts_compute[s] = known[s].on[s] > known[LKS_ON_COMPUTE].on[s];
     lks_pool_free(&scratch);
 }

@@ -82,13 +82,6 @@ void lks_record_derivative(lks_recorder *recorder, const lks_derivative *derivat
     LKS_PUSH(recorder->pool, &recorder->tape, &entry);
 }
 
-/* A gradient stands for its tensor's rows and positions, and so has their lengths. */
-static void take_place(const lks_recorder *recorder, lks_tensor gradient, lks_tensor tensor)
-{
-    lks_view_of(recorder, gradient)->row = lks_view_of(recorder, tensor)->row;
-    lks_view_of(recorder, gradient)->position = lks_view_of(recorder, tensor)->position;
-}
-
 void lks_add_gradient(lks_recorder *recorder, lks_tensor tensor, lks_tensor gradient)
 {
     if (!lks_needs_gradient(recorder, tensor))
@@ -102,7 +95,7 @@ void lks_add_gradient(lks_recorder *recorder, lks_tensor tensor, lks_tensor grad
         lks_record_fail(recorder, "the gradient of %s must be a computed tensor of shape %s",
                         lks_storage_of(recorder, tensor)->name,
                         lks_shape_format(shape.extent, shape.rank).text);
-    take_place(recorder, gradient, tensor);
+    lks_take_place(recorder, gradient, tensor);
     const lks_tensor so_far = lks_view_of(recorder, tensor)->gradient;
     if (so_far.id) {
         const lks_tensor sum = lks_empty(recorder, "dsum", lks_type_of(recorder, tensor), shape);
@@ -129,7 +122,7 @@ static lks_tensor gradient_or_zeros(lks_recorder *recorder, lks_tensor output)
     const lks_use zeros = {
         lks_empty(recorder, "zeros", view.operand.type, lks_shape_of(recorder, output)), LKS_WRITE};
     lks_record_launch(recorder, LKS_OP_FILL, NULL, &zeros, 1);
-    take_place(recorder, zeros.tensor, output);
+    lks_take_place(recorder, zeros.tensor, output);
     return zeros.tensor;
 }
 

@@ -1,4 +1,4 @@
-/* Shorthand for the differentiable functions, which are written on the public recorder alone. */
+/* Shorthand for writing the differentiable functions on the public recorder. */
 #ifndef LKS_GRAPH_COMPOSE_H
 #define LKS_GRAPH_COMPOSE_H
 

@@ -1,6 +1,7 @@
 /* The losses. In training, cross-entropy runs where its gradient is needed, in the backward pass,
  * so that logits are computed once and never kept (SHD-10). */
 #include "compose.h"
+#include "recorder.h"
 
 typedef struct chunk {
     int64_t row, rows, position, positions;
@@ -39,7 +40,7 @@ static void head_weight(lks_recorder *recorder, lks_derivative *d, lks_tensors u
 }
 
 static void run_chunk(lks_recorder *recorder, lks_derivative *d, chunk part, lks_tensor dx,
-                      bool alone)
+                      bool leaves_to_w)
 {
     const lks_tensor x = part_of(recorder, d->inputs.at[0], part);
     const lks_tensor labels = part_of(recorder, d->inputs.at[1], part);
@@ -51,34 +52,47 @@ static void run_chunk(lks_recorder *recorder, lks_derivative *d, chunk part, lks
         LAUNCH(recorder, LKS_OP_LINEAR_GRAD_INPUT, NULL, READS(dlogits), READS(weight),
                WRITES(part_of(recorder, dx, part)));
     }
-    /* Leaving several chunks to W would keep all their logits' gradients until then. */
+    /* Leaving a chunk to W keeps its logits' gradient until then, so only a small one is left. */
     const lks_tensors operands = {2, {dlogits, x}};
-    if (alone)
+    if (leaves_to_w)
         d->saved = operands;
     else
         lks_record_weight_gradient(recorder, LKS_OP_LINEAR_GRAD_WEIGHT, NULL, operands,
                                    d->parameters[0]);
 }
 
-/* A chunk is the whole rows that fit in one block of positions, or one block of a longer row. */
+/* SHD-14. Each chunk reads the weight twice and rewrites its gradient, so fewer move less. */
+static int64_t chunk_positions(const lks_recorder *recorder, const lks_parameter *weight)
+{
+    enum { MOST_POSITIONS = 8 * LKS_BLOCK_POSITIONS, MOST_LOGITS = 1 << 30 };
+    const int64_t vocabulary = lks_parameter_shape(weight).extent[0];
+    int64_t positions = LKS_BLOCK_POSITIONS;
+    while (recorder->request->large_chunks && positions < MOST_POSITIONS &&
+           2 * positions * vocabulary <= MOST_LOGITS)
+        positions *= 2;
+    return positions;
+}
+
+/* A chunk is the whole rows that fit in its positions, or so many positions of a longer row. */
 static void run_chunks(lks_recorder *recorder, lks_derivative *d, lks_tensors unused)
 {
     (void)unused;
     const lks_tensor x = d->inputs.at[0];
     const lks_shape shape = lks_shape_of(recorder, x);
     const int64_t rows = shape.extent[0], positions = shape.extent[1];
-    const int64_t chunk_rows = lks_max(LKS_BLOCK_POSITIONS / lks_max(positions, 1), 1);
+    const int64_t length = chunk_positions(recorder, d->parameters[0]);
+    const int64_t chunk_rows = lks_max(length / lks_max(positions, 1), 1);
     /* All ranks choose alike, so that they reduce the weight's gradient in the same pass. */
-    const bool alone =
+    const bool leaves_to_w =
         lks_max(rows * positions, lks_largest_microbatch(recorder)) <= LKS_BLOCK_POSITIONS;
     const lks_tensor dx =
         lks_needs_gradient(recorder, x) ? gradient_for(recorder, "dx", x) : (lks_tensor){0};
     /* An empty microbatch records one empty chunk, so that it uses the same weights. */
     for (int64_t row = 0; row < lks_max(rows, 1); row += chunk_rows) {
-        for (int64_t first = 0; first < lks_max(positions, 1); first += LKS_BLOCK_POSITIONS) {
+        for (int64_t first = 0; first < lks_max(positions, 1); first += length) {
             const chunk part = {row, lks_min(chunk_rows, rows - row), first,
-                                lks_min(LKS_BLOCK_POSITIONS, positions - first)};
-            run_chunk(recorder, d, part, dx, alone);
+                                lks_min(length, positions - first)};
+            run_chunk(recorder, d, part, dx, leaves_to_w);
         }
     }
     lks_add_gradient(recorder, x, dx);

@@ -26,13 +26,10 @@ static void check_use(lks_recorder *recorder, const lks_node *node, lks_use use)
 /* A result made from a window stands for the same rows and positions, and so has their lengths. */
 static void inherit_place(const lks_recorder *recorder, lks_use first, lks_use use)
 {
-    const lks_view *source = lks_view_of(recorder, first.tensor);
-    lks_view *result = lks_view_of(recorder, use.tensor);
-    if (use.access != LKS_WRITE || !use.tensor.id ||
-        lks_operand_elements(&result->operand) != lks_storage_of(recorder, use.tensor)->elements)
-        return;
-    result->row = source->row;
-    result->position = source->position;
+    const lks_operand *result = &lks_view_of(recorder, use.tensor)->operand;
+    if (use.access == LKS_WRITE && use.tensor.id &&
+        lks_operand_elements(result) == lks_storage_of(recorder, use.tensor)->elements)
+        lks_take_place(recorder, use.tensor, first.tensor);
 }
 
 static void record_node(lks_recorder *recorder, lks_node node, const lks_use *uses, uint32_t count)
@@ -68,6 +65,9 @@ void lks_record_launch(lks_recorder *recorder, lks_op op, const lks_scalars *sca
         node.scalars = *scalars;
     if (!lks_op_name(op) || count == 0)
         lks_record_fail(recorder, "a launch needs one of the spec's operations, and its operands");
+    else if (lks_operation_of(op)->feature == LKS_FEATURE_FUSED)
+        lks_record_fail(recorder, "record the parts of %s: the engine fuses them where it can",
+                        lks_op_name(op));
     record_node(recorder, node, uses, count);
 }
 

@@ -1,9 +1,10 @@
 /* Recomputation (SHD-9). A forward launch whose results are not kept is copied into the backward
  * list, just before their first use. The originals then have no reader there, and so are freed. */
-#include "recorder.h"
+#include "patterns.h"
 
 typedef struct rewriting {
     lks_recorder *recorder;
+    const lks_storage_uses *uses;
     const lks_nodes *forward;
     lks_nodes backward;
     bool *repeated;    /* for each forward node */
@@ -18,32 +19,29 @@ static bool writes_activation(const lks_recording *recording, const lks_node_ope
 }
 
 /* A launch can run twice if it has no effect beyond its results, and they have no other writer. */
-static bool can_repeat(const lks_recording *recording, const lks_node *node, const uint32_t *writes)
+static bool can_repeat(const rewriting *rewrite, const lks_node *node)
 {
     for (uint32_t i = 0; i < node->count; i++) {
-        const lks_node_operand *operand = &node->operands[i];
-        const lks_storage_kind kind = recording->storages.at[operand->storage].kind;
-        if (kind == LKS_STORAGE_LOSS || writes[operand->storage] > 1)
+        const uint32_t storage = node->operands[i].storage;
+        const lks_storage_kind kind = rewrite->recorder->recording->storages.at[storage].kind;
+        if (kind == LKS_STORAGE_LOSS ||
+            (kind == LKS_STORAGE_ACTIVATION && rewrite->uses[storage].writes > 1))
             return false;
     }
     return !node->work;
 }
 
-static void choose_nodes(rewriting *rewrite, uint32_t *writes, bool selective)
+static void choose_nodes(rewriting *rewrite, bool selective)
 {
     const lks_recording *recording = rewrite->recorder->recording;
     const lks_nodes *forward = rewrite->forward;
-    for (size_t s = 0; s < forward->count; s++) {
-        for (uint32_t i = 0; i < forward->at[s].count; i++)
-            writes[forward->at[s].operands[i].storage] +=
-                writes_activation(recording, &forward->at[s].operands[i]);
-    }
     size_t products = 0;
     for (size_t s = 0; s < forward->count; s++) {
         const lks_node *node = &forward->at[s];
+        products += node->op == LKS_OP_LINEAR;
         const bool costly =
-            node->op == LKS_OP_ATTENTION || (node->op == LKS_OP_LINEAR && products++ % 2 == 0);
-        if ((selective && costly) || !can_repeat(recording, node, writes))
+            node->op == LKS_OP_ATTENTION || (node->op == LKS_OP_LINEAR && products % 2 == 1);
+        if ((selective && costly) || !can_repeat(rewrite, node))
             continue;
         for (uint32_t i = 0; i < node->count; i++) {
             if (writes_activation(recording, &node->operands[i]))
@@ -100,25 +98,37 @@ static void supply(rewriting *rewrite, const lks_node *node, bool *needed)
     }
 }
 
-void lks_recompute_unit(lks_recorder *recorder, size_t unit)
+static void recompute_unit(lks_recorder *recorder, const lks_storage_uses *uses, size_t unit)
 {
     lks_segment *segment = &recorder->recording->segments[unit];
     const size_t storages = recorder->recording->storages.count;
     lks_pool scratch = {.fault = &recorder->fault};
     rewriting rewrite = {.recorder = recorder,
+                         .uses = uses,
                          .forward = &segment->forward,
                          .repeated = LKS_NEW(&scratch, bool, segment->forward.count),
                          .writers = LKS_NEW(&scratch, uint32_t, storages),
                          .again = LKS_NEW(&scratch, uint32_t, storages)};
-    uint32_t *writes = LKS_NEW(&scratch, uint32_t, storages);
     bool *needed = LKS_NEW(&scratch, bool, segment->forward.count);
     if (lks_recorder_ok(recorder)) {
-        choose_nodes(&rewrite, writes, recorder->request->recompute == LKS_RECOMPUTE_SELECTIVE);
+        choose_nodes(&rewrite, recorder->request->recompute == LKS_RECOMPUTE_SELECTIVE);
         for (size_t s = 0; s < segment->backward.count; s++) {
             supply(&rewrite, &segment->backward.at[s], needed);
             append(&rewrite, segment->backward.at[s]);
         }
         segment->backward = rewrite.backward;
+    }
+    lks_pool_free(&scratch);
+}
+
+void lks_recompute_blocks(lks_recorder *recorder)
+{
+    const lks_model *model = recorder->request->model;
+    lks_pool scratch = {.fault = &recorder->fault};
+    const lks_storage_uses *uses = lks_rewriter_of(recorder, &scratch).uses;
+    for (size_t u = 0; u < model->units.count && lks_recorder_ok(recorder); u++) {
+        if (model->units.at[u].kind == LKS_UNIT_BLOCK)
+            recompute_unit(recorder, uses, u);
     }
     lks_pool_free(&scratch);
 }

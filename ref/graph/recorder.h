@@ -36,7 +36,8 @@ static inline bool lks_recorder_ok(const lks_recorder *recorder)
 lks_view *lks_view_of(const lks_recorder *recorder, lks_tensor tensor);
 const lks_storage *lks_storage_of(const lks_recorder *recorder, lks_tensor tensor);
 lks_tensor lks_tensor_new(lks_recorder *recorder, lks_storage storage, lks_shape shape);
-bool lks_same_shape(lks_shape a, lks_shape b);
+/* Makes `tensor` stand for the rows and positions of `other`, and so have their lengths. */
+void lks_take_place(const lks_recorder *recorder, lks_tensor tensor, lks_tensor other);
 /* False, with the recording failed, if the list is too long or holds a stranger. */
 bool lks_check_tensors(lks_recorder *recorder, const lks_tensors *tensors);
 /* False, with the recording failed, unless the running unit holds the parameter. */
@@ -44,7 +45,11 @@ bool lks_check_parameter(lks_recorder *recorder, const lks_parameter *parameter)
 void lks_boundary_add(const lks_recorder *recorder, lks_boundary *boundary, lks_tensor tensor);
 
 void lks_record_backward(lks_recorder *recorder);
-/* Rewrites a unit's backward list to make again what its forward pass does not keep. */
-void lks_recompute_unit(lks_recorder *recorder, size_t unit);
+
+/* Passes over the finished lists, in the order in which they run. */
+void lks_merge_products(lks_recorder *recorder);
+/* Rewrites each block's backward list to make again what its forward pass does not keep. */
+void lks_recompute_blocks(lks_recorder *recorder);
+void lks_fuse(lks_recorder *recorder);
 
 #endif

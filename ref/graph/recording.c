@@ -129,6 +129,20 @@ static void record_forward(lks_recorder *recorder)
     }
 }
 
+static void rewrite(lks_recorder *recorder)
+{
+    const lks_recording_request *request = recorder->request;
+    /* NUM-73. Selective recomputation chooses among the products as they were recorded. */
+    const bool merges = request->fuses && request->profile == LKS_FAST &&
+                        request->recompute != LKS_RECOMPUTE_SELECTIVE;
+    if (merges && lks_recorder_ok(recorder))
+        lks_merge_products(recorder);
+    if (request->recompute != LKS_RECOMPUTE_NONE && lks_recorder_ok(recorder))
+        lks_recompute_blocks(recorder);
+    if (request->fuses && lks_recorder_ok(recorder))
+        lks_fuse(recorder);
+}
+
 lks_status lks_record(const lks_recording_request *request, lks_recording *recording,
                       lks_error *error)
 {
@@ -149,10 +163,7 @@ lks_status lks_record(const lks_recording_request *request, lks_recording *recor
     record_forward(&recorder);
     if (request->training)
         lks_record_backward(&recorder);
-    for (size_t u = 0; u < model->units.count && lks_recorder_ok(&recorder); u++) {
-        if (request->recompute != LKS_RECOMPUTE_NONE && model->units.at[u].kind == LKS_UNIT_BLOCK)
-            lks_recompute_unit(&recorder, u);
-    }
+    rewrite(&recorder);
     pool->fault = NULL;
     return lks_fault_report(&recorder.fault, error);
 }

@@ -15,8 +15,8 @@ typedef enum lks_storage_kind {
     LKS_STORAGE_ACTIVATION,
     LKS_STORAGE_INPUT,    /* index: in the batch */
     LKS_STORAGE_CONSTANT, /* index: its view */
-    LKS_STORAGE_WEIGHT,   /* index: the parameter's */
-    LKS_STORAGE_GRADIENT, /* index: the parameter's */
+    LKS_STORAGE_WEIGHT,   /* index: the parameter's; a merged one runs on into those that follow */
+    LKS_STORAGE_GRADIENT, /* likewise */
     LKS_STORAGE_STATUS,   /* index: the parameter's; one past the last for ids and labels */
     LKS_STORAGE_LOSS
 } lks_storage_kind;
@@ -51,7 +51,7 @@ typedef struct lks_node_operand {
     lks_access access;
 } lks_node_operand;
 
-/* A launch, or host work. */
+/* An entry of a list: a launch, or host work. */
 typedef struct lks_node {
     lks_phase phase;
     const lks_module *module;
@@ -89,6 +89,11 @@ typedef struct lks_recording_request {
     const bool *trains; /* for each parameter */
     lks_totals totals;
     lks_recompute recompute;
+    bool fuses;           /* the port has the fused operations */
+    bool splits_backward; /* some I runs apart from its W */
+    bool large_chunks;    /* of the loss (SHD-14) */
+    /* For each parameter: the one that lies directly behind it in memory, or NULL. */
+    const lks_parameter *const *following;
 } lks_recording_request;
 
 typedef struct lks_recording {
@@ -104,6 +109,9 @@ typedef struct lks_recording {
 lks_status lks_record(const lks_recording_request *request, lks_recording *recording,
                       lks_error *error);
 void lks_recording_free(lks_recording *recording);
+
+lks_shape lks_view_shape(const lks_view *view);
+bool lks_same_shape(lks_shape a, lks_shape b);
 
 /* The types of port.h's `gradient` and `total`, and the latter's length. */
 static inline lks_type lks_sum_type(lks_profile profile)

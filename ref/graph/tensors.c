@@ -18,12 +18,16 @@ const lks_storage *lks_storage_of(const lks_recorder *recorder, lks_tensor tenso
     return &recorder->recording->storages.at[lks_view_of(recorder, tensor)->storage];
 }
 
+lks_shape lks_view_shape(const lks_view *view)
+{
+    lks_shape shape = {.rank = view->operand.rank};
+    memcpy(shape.extent, view->operand.shape, sizeof shape.extent);
+    return shape;
+}
+
 lks_shape lks_shape_of(const lks_recorder *recorder, lks_tensor tensor)
 {
-    const lks_operand *operand = &lks_view_of(recorder, tensor)->operand;
-    lks_shape shape = {.rank = operand->rank};
-    memcpy(shape.extent, operand->shape, sizeof shape.extent);
-    return shape;
+    return lks_view_shape(lks_view_of(recorder, tensor));
 }
 
 lks_type lks_type_of(const lks_recorder *recorder, lks_tensor tensor)
@@ -45,6 +49,12 @@ bool lks_check_tensors(lks_recorder *recorder, const lks_tensors *tensors)
             lks_record_fail(recorder, "uses a tensor that is not of this recording");
     }
     return lks_recorder_ok(recorder);
+}
+
+void lks_take_place(const lks_recorder *recorder, lks_tensor tensor, lks_tensor other)
+{
+    lks_view_of(recorder, tensor)->row = lks_view_of(recorder, other)->row;
+    lks_view_of(recorder, tensor)->position = lks_view_of(recorder, other)->position;
 }
 
 static lks_tensor view_new(lks_recorder *recorder, const lks_view *view)

@@ -3,6 +3,7 @@
 #include "sizes.h"
 
 #include <lockstep/operand.h>
+#include <lockstep/record.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -120,6 +121,12 @@ void lks_model_append(lks_model *model, const lks_module *module, lks_unit_kind 
     const lks_unit unit = {module, kind};
     if (can_build(model, module, __func__))
         LKS_PUSH(&model->pool, &model->units, &unit);
+}
+
+void lks_model_declare_static(lks_model *model)
+{
+    if (can_build(model, model, __func__))
+        model->is_static = true;
 }
 
 static int by_name(const void *a, const void *b)

@@ -39,6 +39,7 @@ struct lks_model {
     lks_pool pool;
     lks_fault fault;
     bool finished;
+    bool is_static; /* its recordings and constants depend on the batch's shape alone */
     LKS_LIST(lks_module *) modules;
     LKS_LIST(lks_parameter *) parameters; /* sorted by name, once finished */
     const lks_parameter **as_added;       /* the same in their first order */

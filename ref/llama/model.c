@@ -219,6 +219,7 @@ lks_status lks_llama_create(const lks_llama_config *config, lks_model **model, l
     LKS_TRY(check_heads(&whole, error));
     LKS_TRY(lks_model_create(model, error));
     add_llama((builder){*model, &whole});
+    lks_model_declare_static(*model);
     const lks_status status = lks_model_finish(*model, error);
     if (status != LKS_OK) {
         lks_model_free(*model);

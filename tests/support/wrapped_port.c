@@ -4,15 +4,20 @@
 #include "layer.h"
 #include "testing.h"
 
-enum { MAX_RANKS = 64 };
+#include <lockstep/operand.h>
+
+enum { MAX_RANKS = 64, MAX_LAST_EVENTS = 16 };
 
 typedef struct tally {
     port_mischief mischief;
     port_counts counts;
+    const lks_event *last_events[MAX_LAST_EVENTS]; /* recorded since the last work */
+    size_t last_event_count;
 } tally;
 
 typedef struct wrapper {
     lks_layer layer;
+    uint64_t features;
     tally ranks[MAX_RANKS];
 } wrapper;
 
@@ -29,6 +34,9 @@ static tally *tally_of(lks_device *device)
 static lks_status admit(tally *rank, port_call call, lks_error *error)
 {
     rank->counts.calls[call]++;
+    if (call == CALL_LAUNCH || call == CALL_COPY || call == CALL_HOST_CALL ||
+        call == CALL_TRANSFER || call == CALL_COLLECTIVE)
+        rank->last_event_count = 0;
     if (++rank->counts.total != rank->mischief.fail_call)
         return LKS_OK;
     rank->counts.failed = true;
@@ -71,6 +79,9 @@ static lks_status event_record(lks_device *device, lks_stream *stream, lks_event
                                lks_error *error)
 {
     LKS_TRY(admit(tally_of(device), CALL_EVENT_RECORD, error));
+    tally *rank = tally_of(device);
+    if (rank->last_event_count < MAX_LAST_EVENTS)
+        rank->last_events[rank->last_event_count++] = event;
     return LKS_INNER(device, event_record, stream, event, error);
 }
 
@@ -90,6 +101,13 @@ static lks_status event_wait(lks_device *device, lks_event *event, uint32_t mill
                              lks_error *error)
 {
     LKS_TRY(admit(tally_of(device), CALL_EVENT_WAIT, error));
+    tally *rank = tally_of(device);
+    for (size_t i = 0; i < rank->last_event_count; i++) {
+        if (rank->last_events[i] == event) {
+            rank->counts.stops++;
+            rank->last_event_count = 0;
+        }
+    }
     return LKS_INNER(device, event_wait, event, milliseconds, error);
 }
 
@@ -99,6 +117,9 @@ static lks_status launch(lks_device *device, lks_stream *stream, const lks_launc
     LKS_TRY(admit(tally_of(device), CALL_LAUNCH, error));
     if (lks_operation_of(work->op))
         tally_of(device)->counts.launches[work->op]++;
+    for (const lks_operand *at = work->operands; at < work->operands + work->operand_count; at++)
+        tally_of(device)->counts.operand_bytes +=
+            lks_operand_span_bytes(at) * (at->access == LKS_ACCUMULATE ? 2 : 1);
     return LKS_INNER(device, launch, stream, work, error);
 }
 
@@ -180,6 +201,19 @@ lks_port *wrap_port(const lks_port *inner, port_mischief mischief)
     port->table.warm_up = warm_up;
     port->table.transfer = transfer;
     port->table.collective = collective;
+    return port;
+}
+
+static uint64_t declared_features(const lks_port_state *layer)
+{
+    return ((const wrapper *)layer)->features;
+}
+
+lks_port *wrap_port_with_features(const lks_port *inner, uint64_t features)
+{
+    lks_port *port = wrap_port(inner, (port_mischief){0});
+    ((wrapper *)port->state)->features = features;
+    port->table.features = declared_features;
     return port;
 }
 

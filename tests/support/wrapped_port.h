@@ -40,12 +40,17 @@ typedef struct port_counts {
     long launches[LKS_OP_END];            /* by lks_op */
     long collectives[LKS_ALL_REDUCE + 1]; /* by lks_collective */
     long sends, receives;
+    uint64_t operand_bytes; /* of the launches, twice where they are accumulated into */
+    long stops; /* times that the host waited for all that it had issued, leaving the device idle */
     bool failed, dropped; /* whether the mischief has happened */
 } port_counts;
 
 /* For up to 64 ranks. Close it with lks_port_close, before `inner`. To have a dropped wait
  * reported, wrap the validate layer. */
 lks_port *wrap_port(const lks_port *inner, port_mischief mischief);
+
+/* A layer that only counts, and declares these features in place of the inner port's. */
+lks_port *wrap_port_with_features(const lks_port *inner, uint64_t features);
 
 /* Only that rank may read or clear its counts while it runs. */
 port_counts *wrapped_counts(const lks_port *wrapped, int32_t rank);

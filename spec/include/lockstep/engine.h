@@ -3,7 +3,10 @@
  *
  * A call that is refused, and a step that is dropped, change no weight, and the engine can go on.
  * A failure while work runs, in a user's callback too, aborts all ranks, and the engine can then
- * only be freed. lks_engine_failed tells the two apart. */
+ * only be freed. lks_engine_failed tells the two apart.
+ *
+ * A call returns once its results are known and its arguments are no longer needed. The device may
+ * then still be working, and if that work fails, a later call says so (EXE-9). */
 #ifndef LOCKSTEP_ENGINE_H
 #define LOCKSTEP_ENGINE_H
 
@@ -115,6 +118,10 @@ typedef struct lks_usage {
     uint64_t uploaded_bytes; /* weights that offloading uploaded */
     uint64_t sent_bytes;     /* to other ranks, collectives counted as rings */
     uint64_t all_gathers, reduce_scatters, all_reduces, sends;
+    /* SHD-15 */
+    uint64_t launches;
+    uint64_t operand_bytes; /* of the launches, twice where they are accumulated into */
+    uint64_t flops;         /* of their products, attention's included */
 } lks_usage;
 
 /* The one call that ranks need not make together. It lives as long as the engine. */

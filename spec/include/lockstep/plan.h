@@ -26,9 +26,9 @@ typedef struct lks_memory_sample {
 LKS_API const lks_memory_sample *lks_plan_timeline(const lks_plan *plan, int32_t rank,
                                                    size_t *count);
 
-/* For an offloaded job with a memory limit: chooses the prefetch depth and the pins, where the
- * config left them open. If nothing fits, the job is left at its smallest. Otherwise it does
- * nothing. Call it before any engine is made. */
+/* Spends a job's memory limit, if it has one. For an offloaded job it chooses the prefetch depth
+ * and the pins, where the config left them open; for another, whether to hold more for speed
+ * (SHD-14). If nothing fits, the job is left at its smallest. Call it before any engine is made. */
 LKS_API lks_status lks_job_fit(lks_job *job, const lks_port *port, const lks_batch *batch,
                                lks_error *error);
 

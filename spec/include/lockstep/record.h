@@ -12,6 +12,11 @@
 extern "C" {
 #endif
 
+/* Promises, before lks_model_finish, that what the modules record and the constants that they fill
+ * depend only on what the recorder tells them, and on no state that changes. The engine then keeps
+ * both from call to call (SHP-11). Without it, every call records anew. */
+LKS_API void lks_model_declare_static(lks_model *model);
+
 /* ---- For every module ---- */
 
 LKS_API lks_tensors lks_call(lks_recorder *recorder, const lks_module *child, lks_tensors inputs);
@@ -63,8 +68,8 @@ typedef struct lks_use {
     lks_access access;
 } lks_use;
 
-/* One operation of port.h. The engine adds scratch, the row lengths of the first operand, and the
- * limit of a weight gradient. `scalars` may be NULL. */
+/* One operation of port.h, but not a fused one. The engine adds scratch, the row lengths of the
+ * first operand, and the limit of a weight gradient. `scalars` may be NULL. */
 LKS_API void lks_record_launch(lks_recorder *recorder, lks_op op, const lks_scalars *scalars,
                                const lks_use *uses, uint32_t count);
 

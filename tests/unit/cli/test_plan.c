@@ -85,6 +85,9 @@ START_TEST(layout_flags_reach_the_job)
         {"reduce_scatters", "--dp 2 --shard-group '*.layers.0,*.layers.1'", "--dp 2"},
         {"all_reduces", "", "--replicas 2"},
         {"sent_bytes", "", "--pp 2"},
+        {"launches", "--microbatches 1", "--microbatches 2"},
+        {"operand_bytes", "--dtype bf16", ""},
+        {"flops", "", "--recompute full"},
         {"sends", "--pp 2", "--pp 2 --schedule LoopedBFS"}};
     for (size_t i = 0; i < sizeof lesser_greater / sizeof *lesser_greater; i++) {
         const char *const *row = lesser_greater[i];
@@ -124,6 +127,28 @@ START_TEST(a_limit_is_judged_to_the_byte)
         run_lockstep("plan " TINY " --offload block --device-memory %lld", least - 1).status, 1);
     assert_holds(run_lockstep("plan " TINY " --offload block --pin all --device-memory 9").err,
                  "with the --pin and --prefetch given");
+}
+END_TEST
+
+/* SHD-16 */
+START_TEST(a_gpu_needs_more_than_the_plan)
+{
+    prepare_runs();
+    for (int ranks = 1; ranks <= 2; ranks++) {
+        const json_t *plan = lines_of(run_lockstep("plan " TINY " --json --dp %d", ranks), 0);
+        const long long reserve = json_integer_value(field_of(plan, 0, "gpu_reserve_bytes"));
+        const long long needed = entry(plan, "peak_bytes", 0) + reserve;
+        ck_assert_int_eq(reserve, (ranks == 1 ? 1LL : 3LL) << 30);
+        for (long long limit = needed - 1; limit <= needed; limit++) {
+            plan = lines_of(
+                run_lockstep("plan " TINY " --json --dp %d --device-memory %lld", ranks, limit), 0);
+            ck_assert(json_is_true(field_of(plan, 0, "fits_gpu")) == (limit == needed));
+        }
+    }
+    const outcome text = run_lockstep("plan " TINY " --device-memory 512MiB");
+    assert_holds(text.out, "leaves out the CUDA context and NCCL's buffers");
+    assert_holds(text.out, "but not on a GPU of that size");
+    assert_holds(text.out, " launches, ");
 }
 END_TEST
 
@@ -168,5 +193,6 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, a_plan_holds_at_the_ends_of_a_run);
     tcase_add_test(tests, layout_flags_reach_the_job);
     tcase_add_test(tests, a_limit_is_judged_to_the_byte);
+    tcase_add_test(tests, a_gpu_needs_more_than_the_plan);
     tcase_add_test(tests, the_report_and_the_picture_show_each_pipeline_rank);
 }

@@ -38,7 +38,8 @@ static bool run_with(port_mischief mischief, trial plan, lks_status *status, lks
     return happened;
 }
 
-/* OFF-3, PORT-32: the engine issues no wait that does not matter, so every removal is reported. */
+/* OFF-3, PORT-32: within a program the engine issues no wait that does not matter, so every removal
+ * is reported. Between programs (EXE-9) the norm waits for the last send, perhaps needlessly. */
 START_TEST(every_wait_is_needed_and_its_loss_is_reported)
 {
     const lks_offload_config offload = {.level = LKS_OFFLOAD_BLOCK, .low_host_memory = true};
@@ -47,9 +48,14 @@ START_TEST(every_wait_is_needed_and_its_loss_is_reported)
     lks_error error;
     lks_status status = LKS_OK;
     port_mischief mischief = {.rank = 2, .drop_wait = 1};
-    for (; run_with(mischief, plan, &status, &error); mischief.drop_wait += long_run() ? 1 : 3)
-        ck_assert_msg(status == LKS_REJECTED && strstr(error.message, "rank 2: "),
+    int needless = 0;
+    for (; run_with(mischief, plan, &status, &error); mischief.drop_wait += long_run() ? 1 : 3) {
+        needless += status == LKS_OK;
+        ck_assert_msg(status == LKS_OK
+                          ? needless == 1
+                          : status == LKS_REJECTED && strstr(error.message, "rank 2: "),
                       "wait %ld: status %d: %s", mischief.drop_wait, status, error.message);
+    }
     ck_assert(status == LKS_OK && mischief.drop_wait > 15);
     lks_model_free(model);
 }

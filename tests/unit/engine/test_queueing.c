@@ -1,0 +1,262 @@
+/* The host runs ahead of the device, and keeps its programs. */
+#include "fail.h"
+#include "featured.h"
+#include "issued.h"
+#include "toy.h"
+
+#include <stdatomic.h>
+#include <stdlib.h>
+
+/* One step of `calls` batches of 4 rows. Each batch is spoilt as soon as its call returns. */
+static lks_status step_in_calls(lks_engine *engine, int64_t step, int64_t calls, outcome *result,
+                                lks_error *error)
+{
+    const lks_adamw adamw = adamw_at(step + 1);
+    lks_step_result got = {.size = sizeof got};
+    LKS_TRY(lks_engine_begin(engine, (lks_totals){calls * 4 * 5, calls * 4}, error));
+    for (int64_t call = 0; call < calls; call++) {
+        token_batch *tokens = make_tokens((uint64_t)(step * calls + call), 4, 5, false);
+        const lks_status status = lks_engine_accumulate(engine, &tokens->batch, error);
+        for (size_t i = 0; i < 4 * 5; i++)
+            ((volatile int32_t *)tokens->ids)[i] = -1;
+        free(tokens);
+        LKS_TRY(status);
+    }
+    LKS_TRY(lks_engine_update(engine, &adamw, &got, error));
+    result->loss[step] = got.loss;
+    return LKS_OK;
+}
+
+/* Leaves in the context how often rank 0's device stopped in three steps, after a first. */
+static lks_status count_stops(const trial *plan, lks_engine *engine, outcome *result,
+                              lks_error *error)
+{
+    const int32_t rank = lks_engine_host(engine)->rank;
+    port_counts *counts = wrapped_counts(plan->port, rank);
+    LKS_TRY(step_in_calls(engine, 0, plan->steps, result, error));
+    counts->stops = 0;
+    for (int64_t step = 1; step < MOST_STEPS; step++)
+        LKS_TRY(step_in_calls(engine, step, plan->steps, result, error));
+    if (rank == 0)
+        *(long *)plan->context = counts->stops;
+    return LKS_OK;
+}
+
+/* EXE-9 */
+START_TEST(the_device_always_has_work_queued)
+{
+    static const lks_offload_config offload = {.level = LKS_OFFLOAD_BLOCK};
+    const trial layouts[] = {{.steps = 1},
+                             {.steps = 5, .config.shards = 2},
+                             {.steps = 2, .pp = 2, .microbatches = 2, .config.replicas = 2},
+                             {.steps = 2, .offload = &offload}};
+    lks_model *model = make_llama(tiny_llama(2, true));
+    long stops = -1;
+    trial plan = layouts[_i];
+    plan.model = model;
+    plan.script = count_stops;
+    plan.context = &stops;
+    plan.unvalidated = true; /* that layer waits too, to check its guards */
+    const counted_outcome parts = run_with_features(plan, RELEASED);
+    ck_assert_int_eq(stops, MOST_STEPS - 1); /* for the norm */
+    const counted_outcome fused = run_with_features(plan, FUSED);
+    ck_assert_int_eq(stops, 0);
+    plan.unvalidated = false;
+    plan.port_setting = "delay_seed=3";
+    const counted_outcome validated = run_with_features(plan, FUSED);
+    ck_assert(same_bits(&parts.result, &fused.result) &&
+              same_bits(&parts.result, &validated.result));
+    lks_model_free(model);
+}
+END_TEST
+
+static lks_status step_after_a_dropped_one(const trial *plan, lks_engine *engine, outcome *result,
+                                           lks_error *failure)
+{
+    lks_error error;
+    lks_step_result got = {.size = sizeof got};
+    const lks_adamw adamw = adamw_at(1);
+    token_batch *wild = make_tokens(0, 8, 5, false);
+    wild->labels[7] = VOCABULARY;
+    ASSERT_FAILS(lks_engine_step(engine, &wild->batch, &adamw, &got, &error), LKS_BAD_INPUT,
+                 "outside the vocabulary");
+    free(wild);
+    return take_steps(plan, engine, result, failure);
+}
+
+/* TRN-5, NUM-62, NUM-63: the update is queued before the host knows that it must do nothing. */
+START_TEST(a_dropped_step_changes_nothing)
+{
+    lks_model *model = make_toy(1, plain_block, NULL);
+    const uint64_t features = _i ? LIKE_A_GPU : RELEASED;
+    trial plan = {.model = model,
+                  .config = {.profile = LKS_FAST, .compute_type = LKS_BF16, .shards = 2}};
+    const counted_outcome expected = run_with_features(plan, features);
+    plan.script = step_after_a_dropped_one;
+    const counted_outcome got = run_with_features(plan, features);
+    ck_assert(same_bits(&expected.result, &got.result));
+    lks_model_free(model);
+}
+END_TEST
+
+/* ---- A model that counts its recordings and its constant's fills ---- */
+
+typedef struct tallies {
+    atomic_int recordings, fills;
+} tallies;
+
+typedef struct counting {
+    const lks_parameter *words;
+    tallies *seen;
+} counting;
+
+static void fill_halves(const void *state, lks_shape shape, float *values)
+{
+    ((const counting *)state)->seen->fills++;
+    for (int64_t i = 0; i < shape.extent[1]; i++)
+        values[i] = 0.5F * (float)i;
+}
+
+static lks_tensors counting_forward(lks_recorder *recorder, const void *state, lks_tensors in)
+{
+    (void)in;
+    const counting *self = state;
+    self->seen->recordings++;
+    const lks_tensor x =
+        lks_embedding(recorder, lks_batch_input(recorder, LKS_INPUT_IDS), self->words, -1);
+    const lks_shape shape = {3, {1, lks_shape_of(recorder, x).extent[1], 1}};
+    const lks_tensor halves = lks_constant(recorder, "halves", shape, fill_halves, self);
+    lks_linear_cross_entropy(recorder, lks_add(recorder, x, halves), self->words,
+                             lks_batch_input(recorder, LKS_LABELS));
+    return (lks_tensors){0};
+}
+
+static lks_model *make_counting(tallies *seen, bool is_static)
+{
+    lks_error error;
+    lks_model *model = NULL;
+    ASSERT_OK(lks_model_create(&model, &error));
+    lks_module *module = lks_module_add(model, NULL, "all");
+    const counting self = {lks_parameter_add(model, module, "words",
+                                             (lks_shape){2, {VOCABULARY, 3}},
+                                             (lks_initial){.deviation = 1}),
+                           seen};
+    lks_module_define(model, module, counting_forward, &self, sizeof self);
+    lks_model_append(model, module, LKS_UNIT_BLOCK);
+    if (is_static)
+        lks_model_declare_static(model);
+    ASSERT_OK(lks_model_finish(model, &error));
+    return model;
+}
+
+/* The context has a letter for each step. A digit is its positions; after 5 positions, "l" has a
+ * label less, "s" a shorter row and as many labels as "l", and "o" its inputs in the other order.
+ */
+static lks_status spelt_steps(const trial *plan, lks_engine *engine, outcome *result,
+                              lks_error *error)
+{
+    const char *letters = plan->context;
+    for (int64_t step = 0; letters[step]; step++) {
+        const char letter = letters[step];
+        token_batch *tokens =
+            make_tokens((uint64_t)step, 2, letter <= '9' ? letter - '0' : 5, false);
+        const lks_input swapped[] = {tokens->inputs[1], tokens->inputs[0]};
+        const lks_adamw adamw = adamw_at(step + 1);
+        lks_step_result got = {.size = sizeof got};
+        if (letter == 'l')
+            tokens->labels[0] = LKS_IGNORED_LABEL;
+        if (letter == 's')
+            tokens->lengths[1] = 4;
+        if (letter == 'o')
+            tokens->batch.inputs = swapped;
+        const lks_status status = lks_engine_step(engine, &tokens->batch, &adamw, &got, error);
+        free(tokens);
+        LKS_TRY(status);
+        result->loss[step % MOST_STEPS] += got.loss;
+    }
+    return LKS_OK;
+}
+
+/* SHP-1, SHP-11 */
+START_TEST(a_static_model_is_recorded_once_for_each_shape)
+{
+    struct {
+        char steps[12];
+        int recordings, fills;
+    } cases[] = {
+        {"555", 1, 1}, {"54545", 2, 2}, {"5lsol5", 4, 1}, {"1234561", 6, 6}, {"12345671", 8, 8}};
+    tallies anew = {0}, kept = {0};
+    lks_model *changing = make_counting(&anew, false), *fixed = make_counting(&kept, true);
+    trial plan = {.model = changing, .script = spelt_steps, .context = cases[_i].steps};
+    const outcome expected = must_run(&plan);
+    ck_assert(anew.recordings == (int)strlen(cases[_i].steps) && anew.fills == anew.recordings);
+    plan.model = fixed;
+    assert_same_bits(&expected, &plan);
+    ck_assert_int_eq(kept.recordings, cases[_i].recordings);
+    ck_assert_int_eq(kept.fills, cases[_i].fills);
+    lks_model_free(changing);
+    lks_model_free(fixed);
+}
+END_TEST
+
+/* SHD-7, SCH-21 */
+START_TEST(replicas_sum_each_group_during_the_last_backward_pass)
+{
+    lks_model *model = make_toy(3, plain_block, NULL);
+    trial plan = {.model = model, .steps = 1, .microbatches = 2, .config.replicas = 2};
+    const char *issued = issued_by(0, plan, NULL);
+    ck_assert_uint_eq(occurrences(issued, "all-reduce "), 5 + 2);
+    assert_before(issued, "0B1 block2", "reduce all-reduce block2");
+    assert_before(issued, "reduce all-reduce block2", "0B1 block1");
+    /* In a pipeline, at the stage's REDUCE_GRAD. */
+    plan.schedule_name = "LoopedBFS";
+    plan.stages_per_rank = 2;
+    issued = issued_by(0, plan, NULL);
+    assert_before(issued, "1B0 block2", "reduce all-reduce block2");
+    assert_before(issued, "reduce all-reduce block2", "0B0 block1");
+    lks_model_free(model);
+}
+END_TEST
+
+static lks_status end_with_an_empty_batch(const trial *plan, lks_engine *engine, outcome *result,
+                                          lks_error *error)
+{
+    (void)plan;
+    token_batch *tokens = make_tokens(0, 8, 5, false);
+    const lks_adamw adamw = adamw_at(1);
+    lks_step_result got = {.size = sizeof got};
+    lks_status status = lks_engine_begin(engine, (lks_totals){40, 8}, error);
+    status |= lks_engine_accumulate(engine, &tokens->batch, error);
+    memset(tokens->lengths, 0, sizeof tokens->lengths);
+    status |= lks_engine_accumulate(engine, &tokens->batch, error);
+    status |= lks_engine_update(engine, &adamw, &got, error);
+    result->norm[0] = got.grad_norm;
+    free(tokens);
+    return status;
+}
+
+/* SHD-7, SHD-8: once only, and in one order though one shard has nothing to train. */
+START_TEST(replicas_are_summed_once)
+{
+    kept_log log = {0};
+    lks_model *model = make_toy(2, plain_block, NULL);
+    const trial plan = {
+        .model = model,
+        .script = end_with_an_empty_batch,
+        .config = {
+            .replicas = 2, .shards = 2, .frozen = GLOBS("block0.b"), .log = {keep_message, &log}}};
+    const outcome expected = single_rank(&plan);
+    assert_same_bits(&expected, &plan);
+    ck_assert_int_eq(log.count, 0);
+    lks_model_free(model);
+}
+END_TEST
+
+void add_tests(TCase *tests)
+{
+    tcase_add_loop_test(tests, the_device_always_has_work_queued, 0, 4);
+    tcase_add_loop_test(tests, a_dropped_step_changes_nothing, 0, 2);
+    tcase_add_loop_test(tests, a_static_model_is_recorded_once_for_each_shape, 0, 5);
+    tcase_add_test(tests, replicas_sum_each_group_during_the_last_backward_pass);
+    tcase_add_test(tests, replicas_are_summed_once);
+}
