@@ -23,6 +23,7 @@ __global__ void attend(double *x)
 __global__ void quick(float *x) { x[0] = __expf(x[1]); }
 END
 compile fast/wrong <<'END'
+__global__ void right(float *x) { x[0] = 0; }
 __global__ void attend_slowly(float *x) { x[0] = x[1] * x[2]; }
 __global__ void __maxnreg__(24) crowded(volatile float *x)
 {
@@ -46,7 +47,7 @@ expect 0 "3 functions without spills, 1 attention kernels on tensor cores, 1 exa
 for text in "crowded(float volatile*) spills" "attend_slowly(float*) on sm_80 uses no tensor cores" \
     "library(float*) is exact, but uses ex2.approx" "flushed(float*) is exact, but uses add.rn.ftz" \
     "divided(float*) is exact, but uses div.full" "fusable(double*) is exact, but uses mul.f64" \
-    "unordered(float*) is exact, but uses atom.global.add.f32"; do
+    "unordered(float*) is exact, but uses atom.global.add.f32" "right(float*) is compiled twice"; do
     expect 1 "$text" "$here/check" ./*/right ./*/wrong
 done
 expect 1 "nothing to check" "$here/check" ./exact/right

@@ -83,8 +83,19 @@ void check_layout(const Matrices &matrices, char name)
         violate("gemm-arguments", text("%c is misaligned", name));
 }
 
-void check_memory(const Call &call, Stream &stream, const Gemm &gemm)
+bool is_contiguous(const Matrices &batch)
 {
+    return batch.leading == batch.rows && batch.stride == batch.rows * batch.columns;
+}
+
+void check_memory(const Call &call, Stream &stream, Gemm gemm)
+{
+    // Noting accesses takes time quadratic in their number, so a contiguous batch counts as one.
+    if (is_contiguous(gemm.a) && is_contiguous(gemm.b) && is_contiguous(gemm.c)) {
+        for (Matrices *batch : {&gemm.a, &gemm.b, &gemm.c})
+            batch->columns *= gemm.batch;
+        gemm.batch = 1;
+    }
     for (int64_t i = 0; i < gemm.batch; i++) {
         const Region a = gemm.a.region(i), b = gemm.b.region(i), c = gemm.c.region(i);
         for (const Region &region : {a, b, c})
