@@ -219,7 +219,7 @@ static void bound_query(attention *self, int64_t at, int64_t h)
         is_plainly_right(self, O, at, h, (double)seen))
         return;
     const double of_log_sum = softmax(self, seen, log_sum);
-    if (self->finite && isfinite(log_sum) && !(fabs(got - log_sum) <= of_log_sum)) {
+    if (self->finite && isfinite(log_sum) && (!isfinite(got) || fabs(got - log_sum) > of_log_sum)) {
         lks_refuse(judgement, STATS, stat, of_log_sum);
         judgement->findings[STATS].measure = "max + log(sum)";
     }
