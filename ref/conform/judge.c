@@ -1,4 +1,5 @@
 /* Whether a trial's outputs are right, and if not, where they first go wrong (CNF-5 to CNF-7). */
+#include "kinds/training_run.h"
 #include "trial.h"
 
 #include <lockstep/operand.h>
@@ -97,7 +98,7 @@ static lks_status compare(lks_trial *trial, lks_trial *expected, lks_target *ref
     return kind->check ? kind->check(trial, error) : LKS_OK;
 }
 
-lks_status lks_trial_judge(lks_trial *trial, lks_target *reference, lks_error *error)
+static lks_status judge(lks_trial *trial, lks_target *reference, lks_error *error)
 {
     char digest[LKS_CASE_DIGEST_CHARS];
     LKS_TRY(lks_arrays_digest(&trial->pool, &trial->outputs, digest, error));
@@ -106,9 +107,24 @@ lks_status lks_trial_judge(lks_trial *trial, lks_target *reference, lks_error *e
         return LKS_OK;
     lks_trial expected;
     lks_trial_start(&expected, trial->what, trial->profile);
+    expected.spec = trial->spec;
     lks_status status = lks_trial_expect(&expected, reference, error);
     if (status == LKS_OK)
         status = compare(trial, &expected, reference, error);
     lks_trial_free(&expected);
+    return status;
+}
+
+lks_status lks_trial_judge(lks_trial *trial, lks_target *reference, lks_error *error)
+{
+    const bool whole_run = trial->what->kind == lks_training_kind() && has_own_judge(trial) &&
+                           lks_training_lacks_steps(trial);
+    if (whole_run) /* NUM-55 */
+        trial->spec = LKS_SPEC_1_0;
+    const lks_status status = judge(trial, reference, error);
+    if (whole_run && status == LKS_REJECTED)
+        lks_error_append(error,
+                         ". It was judged as a whole run, which magnifies rounding: give each "
+                         "step's gradients and weights (CNF-12) to have the steps judged alone");
     return status;
 }

@@ -25,7 +25,11 @@ static const chip chips[] = {
      .flash = true,
      .approximate = true,
      .bf16_only = true},
-    {.name = "all_at_once", .accumulator = TRUNCATING, .factors = THREE_TF32, .flash = true, .approximate = true},
+    {.name = "all_at_once",
+     .accumulator = TRUNCATING,
+     .factors = THREE_TF32,
+     .flash = true,
+     .approximate = true},
     /* The rest are wrong. */
     {.name = "undeclared_tf32", .factors = TF32},
     {.name = "bf16_for_tf32", .factors = BF16, .features = LKS_FEATURE_TF32},

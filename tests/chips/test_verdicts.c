@@ -1,5 +1,6 @@
 /* Correct chips pass the suite, and their near relatives fail it (NUM-47). A short test gives each
  * chip the cases that its arithmetic touches most; a long one gives it all that it can afford. */
+#include "program.h"
 #include "testing.h"
 
 #include <lockstep/conform.h>
@@ -13,7 +14,7 @@ typedef struct verdict {
     const char *says; /* in the first failure; NULL if the chip passes */
 } verdict;
 
-#define DEEP_PRODUCT "numerics/linear_grad_input/real-1x5x8x128256-*"
+#define DEEP_PRODUCT "numerics/linear_grad_input/real-1x2x2x12825*"
 #define LONG_SOFTMAX "numerics/cross_entropy/real-1x4x128256-bf16"
 #define SMALL_ATTENTION "numerics/attention*/[0-9]*"
 #define RUNS "training/features/[bpw]*"
@@ -89,7 +90,26 @@ START_TEST(a_chip_gets_its_verdict)
 }
 END_TEST
 
+/* NUM-55: results of spec 1.0's form, which say that they are of this one. */
+START_TEST(a_result_without_its_steps_is_judged_as_a_whole_run)
+{
+    ck_assert_int_eq(
+        run_lockstep("fixtures export out --spec 1.0 --filter 'training/features/[bp]*'").status,
+        0);
+    scratch_text("out/expected/results.json", "{\"format\": 1, \"spec\": \"1.1\"}");
+    const char *judge = "conform --results out/expected --filter 'training/features/[bp]*'";
+    ck_assert_int_eq(run_lockstep("%s", judge).status, 0);
+    ck_assert_int_eq(run_shell("cd out/expected/fast/training/features && cp "
+                               "padding_token.safetensors bf16.safetensors")
+                         .status,
+                     0);
+    const outcome wrong = run_lockstep("%s", judge);
+    ck_assert(wrong.status == 1 && strstr(wrong.out, "judged as a whole run"));
+}
+END_TEST
+
 void add_tests(TCase *tests)
 {
     tcase_add_loop_test(tests, a_chip_gets_its_verdict, 0, sizeof verdicts / sizeof *verdicts);
+    tcase_add_test(tests, a_result_without_its_steps_is_judged_as_a_whole_run);
 }

@@ -201,6 +201,18 @@ static lks_status compare_bits(const lks_arrays *got, const lks_arrays *expected
     return LKS_OK;
 }
 
+bool lks_training_lacks_steps(const lks_trial *trial)
+{
+    const json_t *description = trial->what->description;
+    const double steps = lks_field_real(description, "steps", 1);
+    char prefix[64];
+    const int length = snprintf(prefix, sizeof prefix, "step%.0f/gradient/", steps);
+    bool lacks = steps > 0 && !lks_field_flag(description, "evaluate");
+    for (size_t i = 0; lacks && i < trial->outputs.list.count; i++)
+        lacks = strncmp(trial->outputs.list.at[i]->name, prefix, (size_t)length) != 0;
+    return lacks;
+}
+
 lks_status lks_training_judge(lks_trial *trial, lks_trial *expected, lks_target *reference,
                               lks_error *error)
 {

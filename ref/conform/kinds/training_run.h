@@ -44,7 +44,11 @@ lks_state_name lks_training_state_name(const lks_training *t, lks_state state, i
 lks_status lks_training_keep(const lks_training *t, lks_engine *engine, lks_state state,
                              int64_t step, lks_arrays *to, lks_error *error);
 
-/* training_judge.c: NUM-55 to NUM-57. */
+/* training_judge.c */
+
+/* Whether a fast result has no gradients of its last step, as a program for spec 1.0 leaves it. */
+bool lks_training_lacks_steps(const lks_trial *trial);
+/* NUM-55 to NUM-57 */
 lks_status lks_training_judge(lks_trial *trial, lks_trial *expected, lks_target *reference,
                               lks_error *error);
 
