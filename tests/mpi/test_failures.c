@@ -62,9 +62,10 @@ START_TEST(a_failure_of_one_rank_is_the_status_of_all)
 {
     prepare_launches();
     scratch_text("each", "\"$@\"; echo $? >>statuses");
-    const outcome run = run_shell(MPIRUN "-n 1 sh each" JOB "--model fixtures/models/gqa : "
-                                         "-n 1 sh each" JOB "--model fixtures/models/gqa "
-                                         "--port-option device_bytes=9");
+    const char *job =
+        TRAIN "--model fixtures/models/gqa --data text --seq-len 8 --batch 4 --steps 1 --pp 2";
+    const outcome run =
+        run_shell(MPIRUN "-n 1 sh each%s : -n 1 sh each%s --port-option device_bytes=9", job, job);
     assert_one_complaint(run, 0, "lockstep: rank 1: ");
     ck_assert_str_eq(file_contents(scratch_path("statuses"), NULL), "1\n1\n");
 }
