@@ -2,8 +2,10 @@
 #include "fail.h"
 #include "featured.h"
 #include "issued.h"
+#include "layer.h"
 #include "toy.h"
 
+#include <sched.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 
@@ -95,6 +97,82 @@ START_TEST(a_dropped_step_changes_nothing)
     plan.script = step_after_a_dropped_one;
     const counted_outcome got = run_with_features(plan, features);
     ck_assert(same_bits(&expected.result, &got.result));
+    lks_model_free(model);
+}
+END_TEST
+
+/* ---- A device that fails after one operation, and from another on refuses work ---- */
+
+typedef struct breakdown {
+    lks_op breaks, refuses;
+    const char *message;
+} breakdown;
+
+typedef struct breaking {
+    lks_layer layer;
+    breakdown plot;
+} breaking;
+
+typedef struct breaking_device {
+    lks_layer_device inner;
+    const lks_host *host;
+    breakdown plot;
+    bool broken;
+} breaking_device;
+
+static lks_status open_breaking(lks_port_state *layer, const lks_host *host, lks_device **device,
+                                lks_error *error)
+{
+    LKS_TRY(lks_layer_device_open(layer, host, sizeof(breaking_device), device, error));
+    ((breaking_device *)*device)->host = host;
+    ((breaking_device *)*device)->plot = ((breaking *)layer)->plot;
+    return LKS_OK;
+}
+
+static lks_status break_down(void *context, void *const *data, lks_error *error)
+{
+    (void)context, (void)data;
+    return lks_fail(error, LKS_FAILED, "it broke");
+}
+
+static lks_status launch_and_break(lks_device *device, lks_stream *stream, const lks_launch *launch,
+                                   lks_error *error)
+{
+    breaking_device *self = (breaking_device *)device;
+    if (self->broken && launch->op == self->plot.refuses) {
+        while (!self->host->aborted(self->host->context))
+            sched_yield();
+        return break_down(NULL, NULL, error);
+    }
+    LKS_TRY(LKS_INNER(device, launch, stream, launch, error));
+    if (launch->op != self->plot.breaks)
+        return LKS_OK;
+    self->broken = true;
+    return LKS_INNER(device, host_call, stream, break_down, NULL, NULL, 0, error);
+}
+
+/* EXE-6, EXE-9: a later call reports the failure, and blames an action only if it was in one. */
+START_TEST(a_failure_of_queued_work_is_traced_to_its_place)
+{
+    static const breakdown plots[] = {
+        {LKS_OP_CROSS_ENTROPY, (lks_op)0, "0B0, at step 3 of its row: it broke"},
+        {LKS_OP_CROSS_ENTROPY, LKS_OP_SUM_SQUARES, "0B0, at step 3 of its row: it broke"},
+        {LKS_OP_ADAMW_CLIPPED, LKS_OP_EMBEDDING, "it broke"}};
+    lks_error error;
+    outcome result;
+    lks_port *cpu = NULL, *port = NULL;
+    lks_model *model = make_toy(1, plain_block, NULL);
+    ASSERT_OK(lks_port_open("cpu", NULL, &cpu, &error));
+    ASSERT_OK(lks_layer_open(cpu, sizeof(breaking), &port, &error));
+    ((breaking *)port->state)->plot = plots[_i];
+    port->table.device_open = open_breaking;
+    port->table.launch = launch_and_break;
+    const trial plan = {.model = model, .port = port, .unvalidated = true};
+    ck_assert_int_eq(run_trial(&plan, &result, &error), LKS_FAILED);
+    error.message[strcspn(error.message, "\n")] = '\0';
+    ck_assert_str_eq(error.message, plots[_i].message);
+    lks_port_close(port);
+    lks_port_close(cpu);
     lks_model_free(model);
 }
 END_TEST
@@ -199,6 +277,29 @@ START_TEST(a_static_model_is_recorded_once_for_each_shape)
 }
 END_TEST
 
+/* SHP-11: a program of 40,000 commands is kept while it is the latest, and no longer. */
+START_TEST(long_programs_are_not_hoarded)
+{
+    lks_error error;
+    tallies seen = {0};
+    lks_port *cpu = NULL, *meta = NULL;
+    lks_model *model = make_counting(&seen, true);
+    char steps[] = "5545";
+    ASSERT_OK(lks_port_open("cpu", NULL, &cpu, &error));
+    ASSERT_OK(lks_layer_meta(cpu, &meta, &error));
+    must_run(&(trial){.model = model,
+                      .port = meta,
+                      .unvalidated = true,
+                      .microbatches = 5000,
+                      .script = spelt_steps,
+                      .context = steps});
+    ck_assert_int_eq(seen.recordings, 3 * 2); /* a row, and the empty microbatches */
+    lks_port_close(meta);
+    lks_port_close(cpu);
+    lks_model_free(model);
+}
+END_TEST
+
 /* SHD-7, SCH-21 */
 START_TEST(replicas_sum_each_group_during_the_last_backward_pass)
 {
@@ -256,7 +357,9 @@ void add_tests(TCase *tests)
 {
     tcase_add_loop_test(tests, the_device_always_has_work_queued, 0, 4);
     tcase_add_loop_test(tests, a_dropped_step_changes_nothing, 0, 2);
+    tcase_add_loop_test(tests, a_failure_of_queued_work_is_traced_to_its_place, 0, 3);
     tcase_add_loop_test(tests, a_static_model_is_recorded_once_for_each_shape, 0, 5);
+    tcase_add_test(tests, long_programs_are_not_hoarded);
     tcase_add_test(tests, replicas_sum_each_group_during_the_last_backward_pass);
     tcase_add_test(tests, replicas_are_summed_once);
 }

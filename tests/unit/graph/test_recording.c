@@ -130,6 +130,7 @@ static void misshapen(lks_recorder *r, lks_derivative *d, lks_tensors dy)
     X("by accumulating", LAUNCH(r, LKS_OP_FILL, NULL, WRITES(lks_loss_total(r))))                  \
     X("only a launch", lks_record_host(r, no_work, NULL, &ADDS_TO(lks_loss_total(r)), 1))          \
     X("one of the spec's operations", LAUNCH(r, (lks_op)99, NULL, READS(x)))                       \
+    X("record the parts of add_rmsnorm", LAUNCH(r, LKS_OP_ADD_RMSNORM, NULL, READS(x)))            \
     X("more than 12 operands", lks_record_launch(r, LKS_OP_ADD, NULL, (lks_use[13]){0}, 13))       \
     X("needs a function", lks_record_host(r, NULL, NULL, NULL, 0))                                 \
     X("cannot take a broadcast",                                                                   \
