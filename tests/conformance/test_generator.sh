@@ -5,6 +5,8 @@ generator=$(realpath "$1")
 # shellcheck source=tests/scripts/testing.sh
 source "$(dirname "$0")/../scripts/testing.sh"
 
+# The generator keeps the digests that it finds for large cases. The long tests compute them all.
+[ -n "${LKS_LONG:-}" ] || cp -r "$root"/fixtures/. .
 "$generator" .
 for file in suite.json */*.jsonl; do
     if ! cmp "$file" "$root/fixtures/$file"; then

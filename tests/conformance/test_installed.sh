@@ -12,7 +12,7 @@ find_package(lockstep REQUIRED CONFIG)
 enable_testing()
 add_library(port MODULE IMPORTED)
 set_target_properties(port PROPERTIES IMPORTED_LOCATION "$build/ports/sample.so")
-lockstep_add_conformance_tests(vendor PORT port ARGUMENTS --quick)
+lockstep_add_conformance_tests(vendor PORT port ARGUMENTS --quick --max-cost 0)
 END
 cmake -S . -B out -G Ninja -DCMAKE_PREFIX_PATH="$PWD/prefix" >/dev/null
 expect 0 '0 tests failed out of 1' ctest --test-dir out -L conformance -R vendor.numerics

@@ -24,7 +24,7 @@ check_program() {
     expect 0 "lockstep $RELEASE (spec $spec," "$lockstep" --version
     expect 0 "liblockstep.so.${RELEASE%%.*} => $1/" ldd "$lockstep"
     expect 1 '' grep_source_paths -rI "$1"
-    expect 0 'Verdict: conformant' "$lockstep" conform --quick
+    expect 0 'Verdict: conformant' "$lockstep" conform --quick --max-cost 0
 
     local run=(--model "$data/models/demo" --data "$data/data/text.txt" --seq-len 16 --steps 2)
     local here there
