@@ -19,7 +19,8 @@ if(TARGET cudasim)
   target_link_libraries(gpu.training PRIVATE lks_test_cli)
   add_dependencies(gpu.training lockstep_cli)
   add_test(NAME gpu.conformance
-           COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/conform.sh $<TARGET_FILE:lockstep_cli> $<TARGET_FILE:cudasim>)
+           COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/conform.sh $<TARGET_FILE:lockstep_cli> $<TARGET_FILE:cudasim>
+                   $<IF:$<CONFIG:Release>,simulator,slow>)
   set_tests_properties(gpu.conformance PROPERTIES LABELS gpu TIMEOUT 7200)
 endif()
 
@@ -33,6 +34,6 @@ if(TARGET cudasim AND TARGET cuda_port)
   lks_hardware_test(kernels $<TARGET_FILE:gpu.kernels>)
   lks_hardware_test(training $<TARGET_FILE:gpu.training>)
   lks_hardware_test(conformance
-    ${CMAKE_CURRENT_SOURCE_DIR}/conform.sh $<TARGET_FILE:lockstep_cli> $<TARGET_FILE:cuda_port>)
+    ${CMAKE_CURRENT_SOURCE_DIR}/conform.sh $<TARGET_FILE:lockstep_cli> $<TARGET_FILE:cuda_port> gpu)
   target_compile_definitions(gpu.training PRIVATE HAS_CUDA_PORT)
 endif()
