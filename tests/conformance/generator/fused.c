@@ -19,9 +19,7 @@ static const char *const *const small_sizes[LKS_OP_END] = {
     [LKS_OP_ROTARY_SPLIT_GRAD] = heads, [LKS_OP_SWIGLU_PACKED] = widths,
     [LKS_OP_SWIGLU_PACKED_GRAD] = widths};
 
-#define HARD(recipe) {recipe, "{'*':{'values':'" recipe "'},'factor':{}}", NULL, "NUM-1 NUM-60", EXACT}
-static const variant hard[] = {
-    HARD("ties"), HARD("tiny"), HARD("special"), HARD("cancelling"), HARD("sparse"), HARD("wild"),
+static const variant options[] = {
     {"shifted", NULL, "{'shift':1}", "NUM-46"},
     {"other_options", .other_options = true},
     {"ordinary", "{'dy':{'values':'ordinary'},'addend':{'values':'ordinary'}}", NULL, "NUM-60"}};
@@ -66,9 +64,11 @@ static void add_small_sizes(generator *g, lks_op op)
         const liveness lengths = turn % 2 ? ALL_LIVE : RAGGED;
         add_sized(g, (sized){op, sizes[turn], BOTH_TYPES, lengths, NULL, turn == 0 ? QUICK : 0});
         add_sized(g, (sized){op, sizes[turn], BF16, lengths, &mixed});
-        for (size_t i = turn % 3; i < LKS_COUNT(hard); i += turn == 0 ? 1 : 3) {
+        const size_t all = HARD_VALUES + LKS_COUNT(options);
+        for (size_t i = turn % 3; i < all; i += turn == 0 ? 1 : 3) {
             const unsigned types = turn == 0 ? BOTH_TYPES : (turn + i) % 2 ? F32 : BF16;
-            add_sized(g, (sized){op, sizes[turn], types, lengths, &hard[i]});
+            const variant *changed = i < HARD_VALUES ? &hard_values[i] : &options[i - HARD_VALUES];
+            add_sized(g, (sized){op, sizes[turn], types, lengths, changed});
         }
     }
     add_sized_rows(g, particular, LKS_COUNT(particular));

@@ -4,15 +4,25 @@
 static const variant with_bias = {"bias", .other_options = true};
 static const variant backwards = {"back", .fields = "{'whole':[1]}"};
 /* With small heads, only large q and k give single keys weight among thousands. */
-#define PEAKED "peaked", "{'q':{'scale':2},'k':{'scale':1.5}}"
-static const variant peaked = {PEAKED};
-/* Bounding a fast gradient takes far longer than computing it. */
-static const variant peaked_exact = {PEAKED, .profiles = EXACT};
-static const variant peaked_fast = {PEAKED, .profiles = FAST};
+static const variant peaked = {"peaked", "{'q':{'scale':2},'k':{'scale':1.5}}"};
 /* Every element is seeded, where a long vector would be mostly zeros (CNF-35). */
 static const variant dense = {"dense", "{'gradient':{'period':null}}"};
 
 /* clang-format off */
+static const variant zero = {"zero", .fields = "{'real':[0],'whole':[0]}"};
+static const variant running = {"running", "{'total':{'mean':1e6}}"};
+static const variant running_squares = {"running", "{'total':{'mean':1e-7}}"};
+/* Few terms with all their bits, where the rounding of many would hide a short mantissa. */
+static const variant sparse = {"sparse", "{'x':{'values':'edges'},'dy':{'values':'edges','scale':1e-6}}",
+                               .profiles = FAST};
+/* So many results that float64 cannot settle that a list of them would overflow. */
+static const variant cancelling = {"cancelling", "{'*':{'values':'cancelling'},'dy':{'values':'cancelling',"
+                                   "'scale':'0x1p-12'},'gradient':{}}", NULL, "NUM-5", EXACT};
+static const variant transposed = {"transposed", "{'x':{'strides':[1,1027],'period':null},'y':{'period':null}}",
+                                   .rules = "PORT-9"};
+static const variant strided = {"strided", "{'a':{'strides':[1100000,4200,1],'period':null},"
+                                "'b':{'strides':[0,0,1],'period':null},'y':{'period':null}}", .rules = "PORT-9"};
+
 /* Rows x positions x inputs x outputs, for the product and for both its gradients. */
 static const sized products[] = {
     {0, "1x128x128x128", BOTH_TYPES},
@@ -22,9 +32,17 @@ static const sized products[] = {
     {0, "1x256x576x192", BOTH_TYPES},
     {0, "2x256x512x512", BOTH_TYPES},
     {0, "1x521x515x523", BOTH_TYPES, ALL_LIVE, &counted},
-    {0, "1x1024x1024x1024", BF16, .flags = NOT_FUSED},
+    {0, "1x1024x1024x1024", BOTH_TYPES, .flags = NOT_FUSED},
     {0, "1x1040x1032x1048", BF16, ALL_LIVE, &counted, NOT_FUSED},
     {0, "1x1027x1031x1029", F32, .flags = NOT_FUSED},
+    {0, "1x2056x2064x2072", BF16, ALL_LIVE, &counted, NOT_FUSED},
+    {0, "1x264x136x264", F32, ALL_LIVE, &cancelling},
+    {0, "1x9x4104x9", BOTH_TYPES, ALL_LIVE, &cancelling},
+    {0, "1x9x9x4104", BOTH_TYPES, ALL_LIVE, &cancelling},
+    /* A partial tile along one axis alone. */
+    {0, "1x261x256x256", BOTH_TYPES}, {0, "1x256x261x256", BOTH_TYPES}, {0, "1x256x256x261", BOTH_TYPES},
+    {0, "2x515x512x512", BF16, RAGGED, NULL, NOT_FUSED}, {0, "1x512x544x512", BF16, .flags = NOT_FUSED},
+    {0, "1x512x512x544", BF16, .flags = NOT_FUSED},
     /* One axis of a model, and whole tiles along the others. */
     {0, "1x128x4096x128", BOTH_TYPES},
     {0, "1x128x128x4096", BOTH_TYPES},
@@ -36,7 +54,11 @@ static const sized products[] = {
     {0, "1x129x131x8195", F32, ALL_LIVE, &counted},
     {0, "2x4099x129x131", F32, RAGGED, &counted},
     {0, "1x33x64x128256", BF16, .flags = NOT_FUSED},
-    {0, "1x66000x64x40", BF16, .flags = NOT_FUSED},
+    {0, "1x128x128x65544", BF16, ALL_LIVE, &counted, NOT_FUSED},
+    {0, "1x128x32776x128", BF16, ALL_LIVE, &counted, NOT_FUSED},
+    {0, "2x32772x128x128", BF16, ALL_LIVE, &counted, NOT_FUSED},
+    {0, "1x128x14336x128", F32, ALL_LIVE, &sparse, NOT_FUSED},
+    {0, "1x128x128x14336", F32, ALL_LIVE, &sparse, NOT_FUSED},
     /* Whole weights. */
     {0, "1x9x576x1536", BOTH_TYPES},
     {0, "1x8x2048x2048", BOTH_TYPES},
@@ -67,9 +89,12 @@ static const sized attentions[] = {
     /* Lengths. */
     {0, "1x512x1x1x128", BOTH_TYPES}, {0, "5x515x1x2x64", BOTH_TYPES, RAGGED},
     {0, "1x1024x1x1x64", BOTH_TYPES}, {0, "1x1031x1x1x128", BF16},
+    {0, "1x520x1x1x256", BF16}, {0, "1x1030x1x4x128", BF16, RAGGED},
+    {0, "2x2310x2x2x8", BF16, RAGGED, &peaked}, {0, "1x2056x1x1x128", BF16, RAGGED},
     {0, "1x2048x1x1x64", BF16}, {0, "1x2053x1x1x32", F32, ALL_LIVE, &peaked},
     {0, "1x4096x1x1x16", F32, ALL_LIVE, &peaked}, {0, "1x4168x1x1x64", BF16},
-    {0, "1x8261x1x1x8", F32, ALL_LIVE, &peaked}, {0, "1x8192x1x1x16", BF16, ALL_LIVE, &peaked},
+    {0, "1x8261x1x1x8", F32, RAGGED, &peaked}, {0, "1x8192x1x1x16", BF16, ALL_LIVE, &peaked},
+    {0, "1x32837x1x1x8", BF16, RAGGED, &peaked},
     /* Whole operands of a long context, of which little is live. */
     {0, "2x8192x2x4x128", BOTH_TYPES, SHORT}, {0, "2x32768x1x2x128", BF16, SHORT},
     {0, "2x65545x1x1x64", F32, SHORT},
@@ -91,7 +116,12 @@ static const sized others[] = {
     {LKS_OP_FILL, "16781321", I64 | U8 | BOTH_TYPES},
     {LKS_OP_CONVERT, "16781321", I64 | U8 | WIDENED | BOTH_TYPES},
     {LKS_OP_CONVERT, "65545", I64 | U8 | WIDENED},
+    {LKS_OP_FILL, "16781321", I64 | BOTH_TYPES, ALL_LIVE, &zero},
+    {LKS_OP_FILL, "65545", I64 | BOTH_TYPES, ALL_LIVE, &zero},
     {LKS_OP_CONVERT, "4099x4104", BF16},
+    {LKS_OP_CONVERT, "1027x1031", BOTH_TYPES | WIDENED, ALL_LIVE, &transposed},
+    {LKS_OP_ADD, "2x259x4104", BOTH_TYPES, ALL_LIVE, &strided},
+    {LKS_OP_MULTIPLY, "2x259x4104", BOTH_TYPES, ALL_LIVE, &strided},
     {LKS_OP_ACCUMULATE, "65545", I64}, {LKS_OP_ACCUMULATE, "16781321", I64},
     {LKS_OP_EMBEDDING, "2x1030x576x49152", BOTH_TYPES, RAGGED},
     {LKS_OP_EMBEDDING, "1x4100x4104x1031", BOTH_TYPES},
@@ -110,13 +140,14 @@ static const sized others[] = {
     {LKS_OP_ROTARY, "2x35x128x128", BOTH_TYPES, ALL_LIVE, &backwards},
     {LKS_OP_ROTARY, "2x32777x1x64", BOTH_TYPES, ALL_LIVE, &backwards},
     {LKS_OP_ROTARY, "1x131080x1x64", BF16},
-    {LKS_OP_ATTENTION, "1x32837x1x1x8", BF16, ALL_LIVE, &peaked},
-    {LKS_OP_ATTENTION_GRAD, "1x32837x1x1x8", BF16, ALL_LIVE, &peaked_exact},
-    {LKS_OP_ATTENTION_GRAD, "1x16453x1x1x8", BF16, ALL_LIVE, &peaked_fast},
+    {LKS_OP_ATTENTION, "1x16453x1x1x8", F32, ALL_LIVE, &peaked},
+    {LKS_OP_ATTENTION, "1x4104x1x1x128", BF16, RAGGED},
     {LKS_OP_CROSS_ENTROPY, "2x259x32000", BOTH_TYPES, RAGGED},
     {LKS_OP_CROSS_ENTROPY, "1x133x128256", BF16}, {LKS_OP_CROSS_ENTROPY, "2x4100x1027", F32, RAGGED},
     {LKS_OP_CROSS_ENTROPY, "1030x5x24", BOTH_TYPES, RAGGED},
     {LKS_OP_SUM, "1030x67", F32, RAGGED, &counted},
+    {LKS_OP_SUM, "8x32768", F32, RAGGED, &running},
+    {LKS_OP_SUM_SQUARES, "16781321", F32, ALL_LIVE, &running_squares},
     {LKS_OP_SUM_SQUARES, "1049608", F32, ALL_LIVE, &dense},
     {LKS_OP_SUM_SQUARES, "16781321", F32, ALL_LIVE, &dense}};
 /* clang-format on */

@@ -26,6 +26,7 @@ static const variant sampled_exact = {"sampled", .fields = "{'sampled':true}", .
 static const variant sampled_fast = {"sampled", .fields = "{'sampled':true}", .rules = "CNF-36", FAST};
 static const variant losses_alone = {"sampled", .fields = "{'sampled':true}", .rules = "CNF-36",
                                      .other_options = true};
+static const variant cleared = {"zero", .fields = "{'sampled':true,'real':[0],'whole':[0]}", .rules = "CNF-36"};
 static const variant exact = {.profiles = EXACT};
 static const variant fast = {.profiles = FAST};
 static const variant counted_fast = {"counted", "{'gradient':{'values':'counts','scale':'0x1p-20'}}",
@@ -36,8 +37,8 @@ static const variant counted_fast = {"counted", "{'gradient':{'values':'counts',
 static const sized huge[] = {
     {LKS_OP_FILL, "4294971401", U8, ALL_LIVE, &sampled},
     {LKS_OP_FILL, "2147487753", BF16, ALL_LIVE, &sampled},
-    {LKS_OP_FILL, "1073745929", F32, ALL_LIVE, &sampled_fast},
-    {LKS_OP_FILL, "536875017", I64, ALL_LIVE, &sampled},
+    {LKS_OP_FILL, "1073745929", F32, ALL_LIVE, &cleared},
+    {LKS_OP_FILL, "536875017", I64, ALL_LIVE, &cleared},
     {LKS_OP_CONVERT, "2147487753", U8, ALL_LIVE, &sampled},
     {LKS_OP_CONVERT, "1073745929", BF16, ALL_LIVE, &sampled},
     {LKS_OP_ACCUMULATE, "536875017", F32, ALL_LIVE, &sampled_fast},

@@ -16,6 +16,12 @@ const variant counted = {"counted",
                          "{'*':{'values':'counts'},'dy':{'values':'counts','scale':'0x1p-20'},"
                          "'gradient':{'values':'counts','scale':'0x1p-20'}}"};
 
+/* clang-format off */
+#define HARD(recipe) {recipe, "{'*':{'values':'" recipe "'},'factor':{}}", NULL, "NUM-1", EXACT}
+/* clang-format on */
+const variant hard_values[HARD_VALUES] = {HARD("ties"),    HARD("tiny"),   HARD("cancelling"),
+                                          HARD("special"), HARD("sparse"), HARD("wild")};
+
 /* The letters of operations.h, and G key heads, H heads to each, and D their size. An operation
  * that takes any shape gets the size as its shape. */
 static const char *axes_of(lks_op op)
@@ -162,7 +168,7 @@ static void change(json_t *description, const variant *changed)
         const char *type = lks_field_text(operand, "type", "");
         json_t *named = json_object_get(changes, lks_field_text(operand, "name", ""));
         const bool input = json_object_get(operand, "values");
-        if (named && (input || json_object_get(named, "type")))
+        if (named && (input || json_object_get(named, "type") || json_object_get(named, "period")))
             change_operand(operand, named);
         else if (input && strstr("f32 bf16 gradient", type))
             change_operand(operand, json_object_get(changes, "*"));
@@ -194,7 +200,9 @@ static json_t *describe(const sized *row, lks_profile profile)
         operands[i] = make_operand(form, type_of(row, form, profile), &extents);
     }
     const int64_t all = extents.of['T'];
-    const int64_t ragged[] = {all - all / 7 - (all > 1), all, lks_min(all, 1), 0, all / 2};
+    /* A lone row stays nearly whole, since its length is what the case is about. */
+    const int64_t cut = extents.of['R'] == 1 ? 2 : all / 7;
+    const int64_t ragged[] = {lks_max(all - cut - (all > 1), 0), all, lks_min(all, 1), 0, all / 2};
     int64_t lengths[MOST_RAGGED_ROWS];
     for (size_t r = 0; r < LKS_COUNT(lengths); r++)
         lengths[r] = row->lengths == SHORT ? lks_min(all, 5 + (int64_t)r % 3) : ragged[r % 5];
@@ -228,6 +236,10 @@ static void add_one(generator *g, const sized *row)
                    ragged ? "NUM-19" : "", lks_kernel_repeats(description) ? "CNF-34" : "");
     const char *op = row->op == section_op(g) ? "" : lks_op_name(row->op);
     extend(description, "{'since':'1.1'}");
+    /* Gigabytes are fresh pages, which a host may take far longer to map than to fill. */
+    if (*op)
+        extend(description, "{'cost':%lld}",
+               4 * json_integer_value(json_object_get(description, "cost")));
     add_case(g, description, profiles | row->flags, rules, "real-%s%s%s-%s%s%s%s", op,
              *op ? "-" : "", row->size, type,
              !ragged                 ? ""

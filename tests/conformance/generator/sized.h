@@ -51,6 +51,9 @@ const char *real_size(lks_op op);
 
 /* Whole numbers, whose sums are exact: one term too few or too many shows at any depth. */
 extern const variant counted;
+/* For exact numerics. The last two are the least telling. */
+enum { HARD_VALUES = 6 };
+extern const variant hard_values[HARD_VALUES];
 
 /* Each adds to the open section. */
 void add_swept_sizes(generator *g);

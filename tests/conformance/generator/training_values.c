@@ -54,6 +54,7 @@ static const struct values {
     {"labels", {"flat_logits", OPERAND("logits", "{'values':'normal','scale':0.1}")}},
     {"labels", {"first_label", OPERAND("labels", "{'values':'zeros'}")}},
     {"labels", {"unit_seed", .fields = "{'real':[1]}"}},
+    {"status", {"status_kept", OPERAND("status", "{'values':'bits'}"), .rules = "PORT-14"}},
     {"first moment", {"small_state", ADAMW_STATE("1e-8", "3e-9", "1e-16")}},
     {"first moment", {"tiny_state", ADAMW_STATE("1e-11", "3e-12", "1e-22")}},
     {"first moment", {"large_state", ADAMW_STATE("1e-2", "3e-3", "1e-4")}},
@@ -73,6 +74,8 @@ static const struct values {
     {"stats", {"large_k", "{'q':{'scale':2e-6},'k':{'scale':3e5}}"}},
     {"do", {"small_do", OPERAND("do", "{'scale':1e-9}")}},
     {"do", {"large_do", OPERAND("do", "{'scale':3e5}")}}};
+
+static const variant limited = {"limit", NULL, "{'whole':[3000000000,-1]}", "NUM-20", EXACT};
 
 static const variant large_dy = {"large_dy", "{'dy':{'scale':3e5},'x':{'values':'normal','scale':1e-7}}"};
 static const variant flat = {"flat", "{'q':{'values':'normal','scale':0.3},'do':{'mean':1e-6}}"};
@@ -138,6 +141,11 @@ void add_training_values(generator *g)
             add_sized(g, (sized){op, real_size(op), BOTH_TYPES, i % 2 ? RAGGED : ALL_LIVE,
                                  &values[i].changed});
     }
+    /* A kernel for large sizes must keep the exact rules too. */
+    for (size_t i = 0; i < HARD_VALUES - 2; i++)
+        add_sized(g, (sized){op, real_size(op), i % 2 ? F32 : BOTH_TYPES, RAGGED, &hard_values[i]});
+    if (lks_operation_of(op)->flags & LKS_TAKES_LIMIT)
+        add_sized(g, (sized){op, real_size(op), BOTH_TYPES, RAGGED, &limited});
     /* A sum of dy alone would pass the range of an exact gradient. */
     if (reads(op, "dy") && (reads(op, "x") || !reads(op, "gradient")))
         add_sized(g, (sized){op, real_size(op), BOTH_TYPES, ALL_LIVE, &large_dy});
