@@ -7,15 +7,15 @@
 #include "sums.h"
 
 /* A recording, which microbatches of one shape share along with its constants. */
-typedef struct lks_shaped {
+typedef struct lks_shared_recording {
     lks_recording recording;
     lks_ref *constants; /* for each storage */
-} lks_shaped;
+} lks_shared_recording;
 
 typedef struct lks_microbatch {
     int64_t first_row, rows, positions;
     const int64_t *lengths; /* NULL if no row is short */
-    lks_shaped *shaped;
+    lks_shared_recording *shared;
     uint32_t *slots; /* for each storage of the recording; 0 until it has one */
 } lks_microbatch;
 
@@ -42,7 +42,7 @@ typedef struct lks_schedule_call {
     lks_residency residency;
     lks_sums sums;
     lks_microbatch *microbatches;
-    LKS_LIST(lks_shaped *) shapes;
+    LKS_LIST(lks_shared_recording *) shapes;
     bool *warned; /* for each group */
     bool *reads_input;
     char **input_rows; /* for each input that it reads: the rank's rows, in the latest run */

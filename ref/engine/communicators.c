@@ -8,24 +8,24 @@ typedef struct opening {
     uint32_t opened;
 } opening;
 
-static void add_rank(opening *t, int32_t pipeline, int32_t replica, int32_t shard)
+static void add_rank(opening *list, int32_t pipeline, int32_t replica, int32_t shard)
 {
-    t->ranks[t->count++] = lks_job_rank(t->engine->job, (lks_mesh_place){pipeline, replica, shard});
+    list->ranks[list->count++] =
+        lks_job_rank(list->engine->job, (lks_mesh_place){pipeline, replica, shard});
 }
 
-/* Opens the communicator of the listed ranks. `peers` are the places that this rank transfers with.
- */
-static lks_status open_comm(opening *t, const int32_t *peers, int32_t peer_count,
+/* For the listed ranks. `peers` are the places that this rank transfers with. */
+static lks_status open_comm(opening *list, const int32_t *peers, int32_t peer_count,
                             const lks_comm **comm, lks_error *error)
 {
-    const lks_driver *driver = &t->engine->driver;
-    lks_comm *made = LKS_NEW(&t->engine->pool, lks_comm, 1);
+    const lks_driver *driver = &list->engine->driver;
+    lks_comm *made = LKS_NEW(&list->engine->pool, lks_comm, 1);
     if (!made)
         return lks_fail_memory(error);
-    *made = (lks_comm){.size = t->count, .id = t->opened++};
+    *made = (lks_comm){.size = list->count, .id = list->opened++};
     *comm = made;
-    t->count = 0;
-    LKS_TRY(driver->table->communicator_open(driver->device, t->ranks, made->size,
+    list->count = 0;
+    LKS_TRY(driver->table->communicator_open(driver->device, list->ranks, made->size,
                                              &made->communicator, error));
     return driver->table->warm_up(driver->device, made->communicator, peers, peer_count, error);
 }
@@ -41,41 +41,41 @@ static bool are_neighbours(const lks_job *job, int32_t a, int32_t b)
     return false;
 }
 
-static lks_status open_pipeline(opening *t, lks_error *error)
+static lks_status open_pipeline(opening *list, lks_error *error)
 {
-    lks_engine *engine = t->engine;
+    lks_engine *engine = list->engine;
     int32_t *peers = LKS_NEW(&engine->pool, int32_t, (size_t)engine->job->pipeline_ranks);
     int32_t count = 0;
     if (!peers)
         return lks_fail_memory(error);
     for (int32_t p = 0; p < engine->job->pipeline_ranks; p++) {
-        add_rank(t, p, engine->place.replica, engine->place.shard);
+        add_rank(list, p, engine->place.replica, engine->place.shard);
         if (are_neighbours(engine->job, p, engine->place.pipeline))
             peers[count++] = p;
     }
-    return open_comm(t, peers, count, &engine->pipeline, error);
+    return open_comm(list, peers, count, &engine->pipeline, error);
 }
 
 /* The run of `size` consecutive sharding ranks that this one lies in. */
-static lks_status open_shards(opening *t, int32_t size, const lks_comm **comm, lks_error *error)
+static lks_status open_shards(opening *list, int32_t size, const lks_comm **comm, lks_error *error)
 {
-    const lks_mesh_place place = t->engine->place;
+    const lks_mesh_place place = list->engine->place;
     for (int32_t i = 0; i < size; i++)
-        add_rank(t, place.pipeline, place.replica, place.shard / size * size + i);
-    return open_comm(t, NULL, 0, comm, error);
+        add_rank(list, place.pipeline, place.replica, place.shard / size * size + i);
+    return open_comm(list, NULL, 0, comm, error);
 }
 
-static lks_status open_slices(opening *t, size_t g, lks_error *error)
+static lks_status open_slices(opening *list, size_t g, lks_error *error)
 {
-    const lks_job *job = t->engine->job;
-    lks_local_group *local_groups = t->engine->local_groups;
+    const lks_job *job = list->engine->job;
+    lks_local_group *local_groups = list->engine->local_groups;
     for (size_t earlier = 0; earlier < g; earlier++) {
         if (job->groups.at[earlier].reshard == job->groups.at[g].reshard) {
             local_groups[g].slices = local_groups[earlier].slices;
             return LKS_OK;
         }
     }
-    return open_shards(t, job->groups.at[g].reshard, &local_groups[g].slices, error);
+    return open_shards(list, job->groups.at[g].reshard, &local_groups[g].slices, error);
 }
 
 static bool is_on_several_ranks(const lks_job *job, const lks_group *group)
@@ -89,42 +89,42 @@ static bool is_on_several_ranks(const lks_job *job, const lks_group *group)
 }
 
 /* One sum covers replicas and tied stages, so that every copy gets the same bits (SHD-7). */
-static lks_status open_tied_copies(opening *t, lks_local_group *local, lks_error *error)
+static lks_status open_tied_copies(opening *list, lks_local_group *local, lks_error *error)
 {
-    const lks_job *job = t->engine->job;
-    const lks_mesh_place place = t->engine->place;
+    const lks_job *job = list->engine->job;
+    const lks_mesh_place place = list->engine->place;
     if (!local->group)
-        add_rank(t, place.pipeline, place.replica, place.shard);
+        add_rank(list, place.pipeline, place.replica, place.shard);
     for (int32_t p = 0; local->group && p < job->pipeline_ranks; p++) {
         for (int32_t r = 0; r < job->config.replicas && lks_group_on_rank(job, local->group, p);
              r++)
-            add_rank(t, p, r, place.shard);
+            add_rank(list, p, r, place.shard);
     }
-    return open_comm(t, NULL, 0, &local->copies, error);
+    return open_comm(list, NULL, 0, &local->copies, error);
 }
 
 lks_status lks_open_communicators(lks_engine *engine, lks_error *error)
 {
     const lks_job *job = engine->job;
     const lks_comm *replicas = NULL;
-    opening t = {.engine = engine,
-                 .ranks = LKS_NEW(&engine->pool, int32_t, (size_t)lks_job_ranks(job))};
-    if (!t.ranks)
+    opening list = {.engine = engine,
+                    .ranks = LKS_NEW(&engine->pool, int32_t, (size_t)lks_job_ranks(job))};
+    if (!list.ranks)
         return lks_fail_memory(error);
-    for (; t.count < lks_job_ranks(job); t.count++)
-        t.ranks[t.count] = t.count;
-    LKS_TRY(open_comm(&t, NULL, 0, &engine->world, error));
-    LKS_TRY(open_pipeline(&t, error));
-    LKS_TRY(open_shards(&t, job->config.shards, &engine->shards, error));
+    for (; list.count < lks_job_ranks(job); list.count++)
+        list.ranks[list.count] = list.count;
+    LKS_TRY(open_comm(&list, NULL, 0, &engine->world, error));
+    LKS_TRY(open_pipeline(&list, error));
+    LKS_TRY(open_shards(&list, job->config.shards, &engine->shards, error));
     for (int32_t r = 0; r < job->config.replicas; r++)
-        add_rank(&t, engine->place.pipeline, r, engine->place.shard);
-    LKS_TRY(open_comm(&t, NULL, 0, &replicas, error));
+        add_rank(&list, engine->place.pipeline, r, engine->place.shard);
+    LKS_TRY(open_comm(&list, NULL, 0, &replicas, error));
     for (size_t g = 0; g < job->groups.count; g++) {
         engine->local_groups[g].copies = replicas;
         if (is_on_several_ranks(job, &job->groups.at[g]))
-            LKS_TRY(open_tied_copies(&t, &engine->local_groups[g], error));
+            LKS_TRY(open_tied_copies(&list, &engine->local_groups[g], error));
         if (job->groups.at[g].reshard > 0)
-            LKS_TRY(open_slices(&t, g, error));
+            LKS_TRY(open_slices(&list, g, error));
     }
     return LKS_OK;
 }

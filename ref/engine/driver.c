@@ -96,8 +96,10 @@ static void note_peak(lks_driver *driver, const lks_program *program,
 {
     lks_usage *usage = &driver->usage;
     size_t fullest = 0;
-    for (size_t c = 1; c < program->commands.count; c++)
-        fullest = total_of(&samples[c]) > total_of(&samples[fullest]) ? c : fullest;
+    for (size_t c = 1; c < program->commands.count; c++) {
+        if (total_of(&samples[c]) > total_of(&samples[fullest]))
+            fullest = c;
+    }
     usage->peak_bytes = total_of(&driver->lasting) + program->arena_bytes[LKS_MEMORY_DEVICE];
     memcpy(usage->by_kind, samples[fullest].by_kind, sizeof usage->by_kind);
     usage->by_kind[LKS_KIND_BUFFERS] += usage->peak_bytes - total_of(&samples[fullest]);

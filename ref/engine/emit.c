@@ -48,7 +48,7 @@ static lks_ref locate_parameter(const emitting *at, const lks_storage *storage)
 static lks_ref locate(const emitting *at, uint32_t id)
 {
     const lks_storage *storage = &at->recording->storages.at[id];
-    lks_ref *known = &at->microbatch->shaped->constants[id];
+    lks_ref *known = &at->microbatch->shared->constants[id];
     uint32_t *slot = &at->microbatch->slots[id];
     switch (storage->kind) {
     case LKS_STORAGE_NONE:
@@ -172,7 +172,7 @@ static void emit_host_work(const emitting *at, const lks_node *node)
 void lks_emit_node(lks_schedule_call *call, lks_microbatch *microbatch, lks_pass *pass, size_t unit,
                    const lks_node *node)
 {
-    const emitting at = {call, microbatch, &microbatch->shaped->recording, pass, unit};
+    const emitting at = {call, microbatch, &microbatch->shared->recording, pass, unit};
     /* Groups come and go for an empty microbatch too: other ranks need this one's shard. */
     for (uint32_t i = 0; i < node->count; i++) {
         const lks_storage *storage = &at.recording->storages.at[node->operands[i].storage];
@@ -197,7 +197,7 @@ void lks_emit_transfer(lks_schedule_call *call, const lks_action *action, const 
 {
     const lks_job *job = call->engine->job;
     lks_microbatch *microbatch = &call->microbatches[action->microbatch];
-    const lks_recording *recording = &microbatch->shaped->recording;
+    const lks_recording *recording = &microbatch->shared->recording;
     const bool sends = action->kind == LKS_ACTION_SEND_F || action->kind == LKS_ACTION_SEND_B;
     const bool forward = action->kind == LKS_ACTION_SEND_F || action->kind == LKS_ACTION_RECV_F;
     const int32_t other = sends == forward ? action->stage + 1 : action->stage - 1;

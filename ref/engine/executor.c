@@ -50,7 +50,7 @@ static size_t unit_at(const lks_run *run, const cursor *at, size_t segment)
 static const lks_nodes *nodes_at(const lks_run *run, const cursor *at, size_t segment)
 {
     const lks_recording *recording =
-        &run->call->microbatches[at->part->microbatch].shaped->recording;
+        &run->call->microbatches[at->part->microbatch].shared->recording;
     const lks_segment *recorded = &recording->segments[unit_at(run, at, segment)];
     return at->part->kind == LKS_ACTION_F ? &recorded->forward : &recorded->backward;
 }
@@ -58,7 +58,7 @@ static const lks_nodes *nodes_at(const lks_run *run, const cursor *at, size_t se
 static void count_gradients_due(const lks_run *run, cursor *at)
 {
     const lks_recording *recording =
-        &run->call->microbatches[at->part->microbatch].shaped->recording;
+        &run->call->microbatches[at->part->microbatch].shared->recording;
     for (size_t segment = 0; segment < at->segments; segment++) {
         const lks_nodes *nodes = nodes_at(run, at, segment);
         for (size_t s = 0; s < nodes->count; s++) {
@@ -209,7 +209,8 @@ void lks_execute_row(lks_schedule_call *call)
     run.row = lks_schedule_row(engine->job->schedule, engine->place.pipeline, &run.row_count);
     while (run.next < run.row_count && lks_call_ok(call)) {
         const size_t first = call->program.commands.count;
-        run.current = run.next++;
+        run.current = run.next;
+        run.next++;
         const lks_action *action = &run.row[run.current];
         if (!call->request.kind.training && has_backward_only(action->kind))
             continue;

@@ -134,8 +134,10 @@ static void log_choice(const lks_job *job)
     lks_error names = {""};
     size_t pinned = 0;
     for (size_t g = 0; g < job->groups.count; g++) {
-        if (job->groups.at[g].pinned)
-            lks_error_append(&names, "%s%s", pinned++ ? ", " : ": ", job->groups.at[g].name);
+        if (!job->groups.at[g].pinned)
+            continue;
+        lks_error_append(&names, "%s%s", pinned > 0 ? ", " : ": ", job->groups.at[g].name);
+        pinned++;
     }
     lks_log_write(&job->config.log, LKS_LOG_INFO,
                   "prefetching %d groups ahead, and pinning %zu of %zu%s", job->prefetch, pinned,

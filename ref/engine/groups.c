@@ -87,7 +87,8 @@ static void key_units(grouping *g)
             *k = (key){.stage = stage, .module = unit->module};
             if (unit->kind == LKS_UNIT_BLOCK) {
                 k->kind = KEY_BLOCKS;
-                k->a = in_stage++ / run;
+                k->a = in_stage / run;
+                in_stage++;
                 seen++;
             } else if (job->config.wrap == LKS_WRAP_ROOT) {
                 k->kind = KEY_ROOT;

@@ -9,8 +9,10 @@ static void warn_of_skipped(lks_schedule_call *call, const lks_recording *record
     lks_error names = {""};
     size_t skipped = 0;
     for (size_t m = 0; m < group->modules.count; m++) {
-        if (!recording->ran[group->modules.at[m]->index])
-            lks_error_append(&names, "%s%s", skipped++ ? ", " : "", group->modules.at[m]->name);
+        if (recording->ran[group->modules.at[m]->index])
+            continue;
+        lks_error_append(&names, "%s%s", skipped > 0 ? ", " : "", group->modules.at[m]->name);
+        skipped++;
     }
     if (skipped == 0 || group->modules.count == 1 || call->warned[g])
         return;
@@ -22,12 +24,12 @@ static void warn_of_skipped(lks_schedule_call *call, const lks_recording *record
                   call->engine->driver.host->rank, skipped, group->modules.count, names.message);
 }
 
-static lks_shaped *record_shape(lks_schedule_call *call, int64_t rows, int64_t positions)
+static lks_shared_recording *record_shape(lks_schedule_call *call, int64_t rows, int64_t positions)
 {
     const lks_job *job = call->engine->job;
     lks_pool *pool = &call->program.pool;
-    lks_shaped *shaped = LKS_NEW(pool, lks_shaped, 1);
-    if (!shaped || !LKS_PUSH(pool, &call->shapes, &shaped))
+    lks_shared_recording *shared = LKS_NEW(pool, lks_shared_recording, 1);
+    if (!shared || !LKS_PUSH(pool, &call->shapes, &shared))
         return NULL;
     const int64_t pipelines = (int64_t)job->config.replicas * job->config.shards;
     const int64_t most_rows = lks_ceil_div(call->request.batch.rows, pipelines * job->microbatches);
@@ -48,21 +50,21 @@ static lks_shaped *record_shape(lks_schedule_call *call, int64_t rows, int64_t p
                                            .large_chunks = call->engine->spends_memory,
                                            .following = job->following};
     lks_error error;
-    const lks_status status = lks_record(&request, &shaped->recording, &error);
+    const lks_status status = lks_record(&request, &shared->recording, &error);
     if (status != LKS_OK) {
         lks_fault_set(&call->program.fault, status, "%s", error.message);
         return NULL;
     }
-    shaped->constants = LKS_NEW(pool, lks_ref, shaped->recording.storages.count);
+    shared->constants = LKS_NEW(pool, lks_ref, shared->recording.storages.count);
     for (size_t g = 0; g < job->groups.count && !call->engine->driver.planning; g++) {
         if (call->engine->local_groups[g].group && !call->request.kind.whole_stages &&
             !call->request.padded)
-            warn_of_skipped(call, &shaped->recording, g);
+            warn_of_skipped(call, &shared->recording, g);
     }
-    return shaped;
+    return shared;
 }
 
-static lks_shaped *shape_for(lks_schedule_call *call, int64_t rows, int64_t positions)
+static lks_shared_recording *shape_for(lks_schedule_call *call, int64_t rows, int64_t positions)
 {
     for (size_t i = 0; i < call->shapes.count; i++) {
         const lks_recording *known = &call->shapes.at[i]->recording;
@@ -103,9 +105,9 @@ void lks_split_batch(lks_schedule_call *call)
         microbatch->first_row = call->first_row + start;
         microbatch->rows = lks_share_start(call->rows, job->microbatches, m + 1) - start;
         measure_rows(call, microbatch);
-        microbatch->shaped = shape_for(call, microbatch->rows, microbatch->positions);
-        if (microbatch->shaped)
+        microbatch->shared = shape_for(call, microbatch->rows, microbatch->positions);
+        if (microbatch->shared)
             microbatch->slots =
-                LKS_NEW(pool, uint32_t, microbatch->shaped->recording.storages.count);
+                LKS_NEW(pool, uint32_t, microbatch->shared->recording.storages.count);
     }
 }

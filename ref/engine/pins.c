@@ -14,8 +14,10 @@ static bool groups_of_unit(const lks_job *job, size_t unit, size_t *first, size_
         const size_t group = job->memberships[p].group;
         if (!lks_module_owns(job->model->units.at[unit].module, job->model->parameters.at[p]))
             continue;
-        *first = group < *first ? group : *first;
-        *last = group > *last ? group : *last;
+        if (group < *first)
+            *first = group;
+        if (group > *last)
+            *last = group;
     }
     return *first != SIZE_MAX;
 }

@@ -78,11 +78,12 @@ static lks_status plan_rank(lks_plan *plan, const plan_request *request, int32_t
                             lks_error *error)
 {
     planned kind = {.key = key_of(request->job, &request->batch, rank)};
-    size_t *known = &plan->kind_of[rank];
-    for (*known = 0; *known < plan->kinds.count; ++*known) {
-        if (same_key(plan->kinds.at[*known].key, kind.key))
-            return LKS_OK;
-    }
+    size_t known = 0;
+    while (known < plan->kinds.count && !same_key(plan->kinds.at[known].key, kind.key))
+        known++;
+    plan->kind_of[rank] = known;
+    if (known < plan->kinds.count)
+        return LKS_OK;
     const lks_host alone = {.size = sizeof alone, .rank = rank, .ranks = plan->ranks};
     lks_engine *engine = NULL;
     LKS_TRY(lks_engine_open(request->job, request->meta, &alone, true, &engine, error));

@@ -55,8 +55,9 @@ static lks_ref fetch_shard(lks_residency *residency, size_t group, bool comes_fi
         return lks_home_read(program, home, 0, home->count, LKS_MEMORY_DEVICE);
 
     lks_preloads *firsts = &residency->first_uploads;
-    const size_t index = firsts->count++;
+    const size_t index = firsts->count;
     firsts->groups[index] = group;
+    firsts->count++;
     const size_t first = program->commands.count;
     const lks_ref shard = upload_preloaded(engine, program, firsts, index, LKS_SLOT_FROM_PREVIOUS);
     lks_program_mark_preload(program, first, index);

@@ -70,7 +70,7 @@ lks_ref lks_stage(lks_schedule_call *call, const lks_microbatch *microbatch,
         lks_program_host_call(program, LKS_ON_COMPUTE, copy_rows, &rows, sizeof rows, &staged, 1);
         return staged;
     }
-    const lks_view *view = &microbatch->shaped->recording.views.at[storage->index];
+    const lks_view *view = &microbatch->shared->recording.views.at[storage->index];
     const lks_call_constant constant = {storage, lks_view_shape(view), NULL};
     const constant_values wanted = {call, call->constants.count};
     LKS_PUSH(&program->pool, &call->constants, &constant);

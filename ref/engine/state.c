@@ -135,8 +135,8 @@ static lks_status unload_values(void *context, void *const *data, lks_error *err
 }
 
 /* Brings elements of a home on rank `owner` to `values` on rank 0. */
-static lks_status bring(lks_engine *engine, lks_home *home, int32_t owner, int64_t first,
-                        unloading unload, lks_error *error)
+static lks_status move_to_rank_zero(lks_engine *engine, lks_home *home, int32_t owner,
+                                    int64_t first, unloading unload, lks_error *error)
 {
     const lks_host *host = engine->driver.host;
     if (host->rank == owner) {
@@ -171,8 +171,8 @@ static lks_status stream_parameter(lks_engine *engine, lks_state state,
                                       (int32_t)(at / group->shard)};
         const int64_t first = at % group->shard;
         count = lks_min(lks_min(end - at, group->shard - first), LKS_STAGING_ELEMENTS);
-        LKS_TRY(bring(engine, home, lks_job_rank(job, owner), first,
-                      (unloading){home->type, count, values}, error));
+        LKS_TRY(move_to_rank_zero(engine, home, lks_job_rank(job, owner), first,
+                                  (unloading){home->type, count, values}, error));
         if (engine->driver.host->rank == 0)
             LKS_TRY(sink(context, values, count, error));
     }

@@ -95,7 +95,7 @@ void lks_add_gradient(lks_recorder *recorder, lks_tensor tensor, lks_tensor grad
         lks_record_fail(recorder, "the gradient of %s must be a computed tensor of shape %s",
                         lks_storage_of(recorder, tensor)->name,
                         lks_shape_format(shape.extent, shape.rank).text);
-    lks_take_place(recorder, gradient, tensor);
+    lks_copy_origin(recorder, gradient, tensor);
     const lks_tensor so_far = lks_view_of(recorder, tensor)->gradient;
     if (so_far.id) {
         const lks_tensor sum = lks_empty(recorder, "dsum", lks_type_of(recorder, tensor), shape);
@@ -122,7 +122,7 @@ static lks_tensor gradient_or_zeros(lks_recorder *recorder, lks_tensor output)
     const lks_use zeros = {
         lks_empty(recorder, "zeros", view.operand.type, lks_shape_of(recorder, output)), LKS_WRITE};
     lks_record_launch(recorder, LKS_OP_FILL, NULL, &zeros, 1);
-    lks_take_place(recorder, zeros.tensor, output);
+    lks_copy_origin(recorder, zeros.tensor, output);
     return zeros.tensor;
 }
 

@@ -57,27 +57,34 @@ static bool can_drop_intermediate(const lks_rewriter *rewriter, const lks_variab
            storages[intermediate->operand.storage].type == storages[result->storage].type;
 }
 
+static bool in_one_phase(const lks_node *nodes, size_t count)
+{
+    for (size_t n = 1; n < count; n++) {
+        if (nodes[n].phase != nodes[0].phase)
+            return false;
+    }
+    return true;
+}
+
 static void try_rule(const lks_rewriter *rewriter, const rule *tried, lks_nodes *nodes,
                      size_t start)
 {
     lks_bindings bindings = {0};
     if (!lks_pattern_match(rewriter, &tried->parts, nodes, start, &bindings))
         return;
-    /* The last part has the scalars, and no part may be put off until W. */
-    const lks_node *parts = &nodes->at[start], *last = parts;
-    lks_phase earliest = parts->phase, latest = parts->phase;
-    for (const lks_node *part = parts; part < parts + tried->parts.count; part++) {
-        last = part->op == tried->parts.at[tried->parts.count - 1].op ? part : last;
-        earliest = part->phase < earliest ? part->phase : earliest;
-        latest = part->phase > latest ? part->phase : latest;
-    }
-    if (earliest != latest && rewriter->recorder->request->splits_backward)
+    const lks_node *parts = &nodes->at[start];
+    const size_t count = tried->parts.count;
+    const bool mixes_phases = !in_one_phase(parts, count);
+    if (mixes_phases && rewriter->recorder->request->splits_backward)
         return;
-    lks_node fused = lks_pattern_node(&tried->fused, &bindings, last);
-    fused.phase = earliest;
+    const lks_node *with_scalars = parts; /* the last part, wherever it was recorded */
+    while (with_scalars->op != tried->parts.at[count - 1].op)
+        with_scalars++;
+    lks_node fused = lks_pattern_node(&tried->fused, &bindings, with_scalars);
+    fused.phase = mixes_phases ? LKS_PHASE_I : parts->phase;
     const lks_variable *intermediate = &bindings.at[INTERMEDIATE];
     if (intermediate->uses == 0 || can_drop_intermediate(rewriter, intermediate, &fused))
-        lks_nodes_replace(nodes, start, tried->parts.count, &fused, 1);
+        lks_nodes_replace(nodes, start, count, &fused, 1);
 }
 
 static void fuse_list(const lks_rewriter *rewriter, const rule *tried, lks_nodes *nodes)

@@ -141,7 +141,7 @@ static void join(candidate *found, size_t first, uint32_t axis)
     lks_storage storage = *storage_of(found, first);
     storage.name = lks_pool_print(recorder->pool, "%s, merged", storage.name);
     const lks_tensor joined = lks_tensor_new(recorder, storage, shape);
-    lks_take_place(recorder, joined, leading);
+    lks_copy_origin(recorder, joined, leading);
     found->bindings.at[first + MERGED].operand =
         (lks_node_operand){lks_view_of(recorder, joined)->storage, joined.id, LKS_READ};
 }

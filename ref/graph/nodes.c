@@ -24,12 +24,12 @@ static void check_use(lks_recorder *recorder, const lks_node *node, lks_use use)
 }
 
 /* A result made from a window stands for the same rows and positions, and so has their lengths. */
-static void inherit_place(const lks_recorder *recorder, lks_use first, lks_use use)
+static void inherit_origin(const lks_recorder *recorder, lks_use first, lks_use use)
 {
     const lks_operand *result = &lks_view_of(recorder, use.tensor)->operand;
     if (use.access == LKS_WRITE && use.tensor.id &&
         lks_operand_elements(result) == lks_storage_of(recorder, use.tensor)->elements)
-        lks_take_place(recorder, use.tensor, first.tensor);
+        lks_copy_origin(recorder, use.tensor, first.tensor);
 }
 
 static void record_node(lks_recorder *recorder, lks_node node, const lks_use *uses, uint32_t count)
@@ -47,7 +47,7 @@ static void record_node(lks_recorder *recorder, lks_node node, const lks_use *us
         return;
     for (uint32_t i = 0; i < count; i++) {
         recording->storages.at[node.operands[i].storage].written = true;
-        inherit_place(recorder, uses[0], uses[i]);
+        inherit_origin(recorder, uses[0], uses[i]);
     }
     node.phase = recorder->phase;
     node.module = recorder->module;

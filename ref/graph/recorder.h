@@ -37,7 +37,7 @@ lks_view *lks_view_of(const lks_recorder *recorder, lks_tensor tensor);
 const lks_storage *lks_storage_of(const lks_recorder *recorder, lks_tensor tensor);
 lks_tensor lks_tensor_new(lks_recorder *recorder, lks_storage storage, lks_shape shape);
 /* Makes `tensor` stand for the rows and positions of `other`, and so have their lengths. */
-void lks_take_place(const lks_recorder *recorder, lks_tensor tensor, lks_tensor other);
+void lks_copy_origin(const lks_recorder *recorder, lks_tensor tensor, lks_tensor other);
 /* False, with the recording failed, if the list is too long or holds a stranger. */
 bool lks_check_tensors(lks_recorder *recorder, const lks_tensors *tensors);
 /* False, with the recording failed, unless the running unit holds the parameter. */

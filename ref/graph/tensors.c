@@ -51,7 +51,7 @@ bool lks_check_tensors(lks_recorder *recorder, const lks_tensors *tensors)
     return lks_recorder_ok(recorder);
 }
 
-void lks_take_place(const lks_recorder *recorder, lks_tensor tensor, lks_tensor other)
+void lks_copy_origin(const lks_recorder *recorder, lks_tensor tensor, lks_tensor other)
 {
     lks_view_of(recorder, tensor)->row = lks_view_of(recorder, other)->row;
     lks_view_of(recorder, tensor)->position = lks_view_of(recorder, other)->position;

@@ -4,6 +4,7 @@
 #include "wrapped_port.h"
 
 #include <signal.h>
+#include <stdlib.h>
 #include <sys/resource.h>
 
 /* Two stages of two shards, offloaded through staging: every stream is in use. */
@@ -38,23 +39,42 @@ static bool run_with(port_mischief mischief, trial plan, lks_status *status, lks
     return happened;
 }
 
+/* One step. Tells the context whether rank 2 had lost its wait by the end of the schedule call. */
+static lks_status step_and_note_drop(const trial *plan, lks_engine *engine, outcome *result,
+                                     lks_error *error)
+{
+    (void)result;
+    token_batch *tokens = make_tokens(0, plan->rows, plan->positions, false);
+    const lks_adamw adamw = adamw_at(1);
+    lks_step_result got = {.size = sizeof got};
+    lks_status status =
+        lks_engine_begin(engine, (lks_totals){plan->rows * plan->positions, plan->rows}, error);
+    if (status == LKS_OK)
+        status = lks_engine_accumulate(engine, &tokens->batch, error);
+    free(tokens);
+    if (lks_engine_host(engine)->rank == 2)
+        *(bool *)plan->context = wrapped_counts(plan->port, 2)->dropped;
+    return status == LKS_OK ? lks_engine_update(engine, &adamw, &got, error) : status;
+}
+
 /* OFF-3, PORT-32: within a program the engine issues no wait that does not matter, so every removal
- * is reported. Between programs (EXE-9) the norm waits for the last send, perhaps needlessly. */
+ * is reported. A later program follows all of the one before (EXE-9), which is more than it needs.
+ */
 START_TEST(every_wait_is_needed_and_its_loss_is_reported)
 {
     const lks_offload_config offload = {.level = LKS_OFFLOAD_BLOCK, .low_host_memory = true};
     lks_model *model = make_toy(2, plain_block, NULL);
-    const trial plan = busy_trial(model, _i ? &offload : NULL);
+    bool dropped_in_call = false;
+    trial plan = busy_trial(model, _i ? &offload : NULL);
+    plan.script = step_and_note_drop;
+    plan.context = &dropped_in_call;
     lks_error error;
     lks_status status = LKS_OK;
     port_mischief mischief = {.rank = 2, .drop_wait = 1};
-    int needless = 0;
     for (; run_with(mischief, plan, &status, &error); mischief.drop_wait += long_run() ? 1 : 3) {
-        needless += status == LKS_OK;
-        ck_assert_msg(status == LKS_OK
-                          ? needless == 1
-                          : status == LKS_REJECTED && strstr(error.message, "rank 2: "),
-                      "wait %ld: status %d: %s", mischief.drop_wait, status, error.message);
+        const bool reported = status == LKS_REJECTED && strstr(error.message, "rank 2: ");
+        ck_assert_msg(reported || (status == LKS_OK && !dropped_in_call), "wait %ld: status %d: %s",
+                      mischief.drop_wait, status, error.message);
     }
     ck_assert(status == LKS_OK && mischief.drop_wait > 15);
     lks_model_free(model);

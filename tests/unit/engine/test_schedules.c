@@ -29,7 +29,7 @@ START_TEST(every_schedule_trains_and_evaluates_with_the_same_bits)
 }
 END_TEST
 
-/* EXE-1 */
+/* EXE-1, SHD-7 */
 START_TEST(pytorchs_lowered_tables_run_as_written)
 {
     lks_error error;
@@ -44,6 +44,8 @@ START_TEST(pytorchs_lowered_tables_run_as_written)
         ASSERT_OK(lks_schedule_read(files.gl_pathv[i], &schedule, &error));
         plan.config = (lks_job_config){.schedule = schedule, .shards = 2};
         assert_same_bits(&expected, &plan);
+        plan.config = (lks_job_config){.schedule = schedule, .replicas = 2};
+        assert_same_bits(&expected, &plan);
         lks_schedule_free(schedule);
     }
     globfree(&files);
@@ -51,7 +53,7 @@ START_TEST(pytorchs_lowered_tables_run_as_written)
 }
 END_TEST
 
-/* EXE-1, EXE-3 */
+/* EXE-1, EXE-3, SHD-7 */
 START_TEST(random_schedules_give_the_bits_of_one_rank)
 {
     lks_model *model = make_llama(tiny_llama(6, true));
@@ -60,6 +62,7 @@ START_TEST(random_schedules_give_the_bits_of_one_rank)
     for (uint64_t seed = 0; seed < (long_run() ? 1000U : 24U); seed++) {
         lks_schedule *schedule = random_schedule(seed, 4, 6, 5);
         plan.config = (lks_job_config){.schedule = schedule,
+                                       .replicas = seed % 4 == 0 ? 2 : 1,
                                        .shards = seed % 3 == 0 ? 2 : 1,
                                        .reshard = seed % 6 == 0 ? LKS_RESHARD_YES : 0};
         assert_same_bits(&expected, &plan);

@@ -171,7 +171,12 @@ START_TEST(ranks_may_use_different_parameters)
     trial plan = {.model = model, .ragged = true, .positions = 64, .microbatches = 8};
     const outcome expected = must_run(&plan);
     plan.microbatches = 4;
-    plan.config.shards = 2;
+    plan.config.replicas = 2; /* SHD-7: they sum in one order, though their launches differ */
+    assert_same_bits(&expected, &plan);
+    plan.microbatches = plan.config.shards = 2;
+    assert_same_bits(&expected, &plan);
+    plan.microbatches = 4;
+    plan.config.replicas = 1;
     assert_same_bits(&expected, &plan);
     plan.pp = 2;
     plan.schedule_name = "DualPipeV";
