@@ -16,8 +16,9 @@ rehearse=("a bundle/run" --simulator)
 # summary_has TEXT...: the archive's summary holds each.
 summary_has() {
     local text
+    tar -xzOf lockstep-results.tar.gz lockstep-results/summary.txt >summary
     for text in "$@"; do
-        expect 0 "$text" tar -xzOf lockstep-results.tar.gz lockstep-results/summary.txt
+        expect 0 "$text" cat summary
     done
 }
 
@@ -78,12 +79,14 @@ eager,f32) sed 's/"grad_norm": /&1/' "$results/exact-f32.out" ;;
 esac
 END
 chmod +x bin/*
-LKS_PYTHON=bin/pytorch expect 1 "step: failed" "${rehearse[@]}" step
+LKS_PYTHON=bin/pytorch PATH=$PWD/bin:$PATH expect 1 "step: failed" "${rehearse[@]}" step sanitizer
 summary_has "bf16 beside eager PyTorch: passed. Lockstep has 0.00 times PyTorch's 1000000000" \
     "bf16 beside compiled PyTorch: failed" "f32 beside eager PyTorch: failed"
-
-PATH=$PWD/bin:$PATH expect 1 "sanitizer: failed" "${rehearse[@]}" sanitizer
 summary_has "racecheck, gqa in fast bf16: passed" {sync,mem}"check, gqa in fast bf16: failed"
+
+# The limits of the first verdict's parts leave a minute of ten to spare.
+PYTHONPATH=$root/tests/bench expect 0 "" python3 -B -c \
+    'from bundle.command import *; assert sum(PARTS[name][1] for name in FIRST_VERDICT) <= 540'
 
 # A command that hangs is killed at its part's limit, and the next part still starts.
 HANG=$PWD/hung PATH=$PWD/bin:$PATH expect 1 "suite: the chosen cases" \

@@ -81,7 +81,8 @@ def earlier_cases(archive: Path, subject: list[str]) -> list[Line]:
 
 def run_parts(settings: Settings, results: Results, limit: float | None) -> int:
     # An interrupted run still kills its commands and saves what it has.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for number in signal.SIGTERM, signal.SIGHUP:
+        signal.signal(number, signal.default_int_handler)
     try:
         for result in results.parts:
             run, own_limit = PARTS[result.name]
