@@ -47,7 +47,7 @@ static void run_and_compare(trial *fused, trial *by_hand)
 START_TEST(a_norm_reads_the_sum_as_it_was_stored)
 {
     trial fused, by_hand;
-    trial_make(&fused, (recipe){LKS_OP_ADD_RMSNORM, .size = {2, 3, 37}, .types = ALL_BF16});
+    trial_make(&fused, (recipe){LKS_OP_ADD_RMSNORM, .size = {2, 3, 37, 0, 0}, .types = ALL_BF16});
     trial_copy(&by_hand, &fused);
     run_part(&by_hand, LKS_OP_ADD, (int[]){0, 1, 3});
     run_part(&by_hand, LKS_OP_RMSNORM, (int[]){3, 2, 4, 5});
@@ -60,7 +60,7 @@ START_TEST(an_update_takes_its_factor_from_memory_and_a_nan_drops_it)
 {
     const float factor = _i ? NAN : 0.25F;
     trial fused, by_hand;
-    trial_make(&fused, (recipe){LKS_OP_ADAMW_CLIPPED, .size = {1, 1, 37}, .types = ALL_BF16});
+    trial_make(&fused, (recipe){LKS_OP_ADAMW_CLIPPED, .size = {1, 1, 37, 0, 0}, .types = ALL_BF16});
     trial_set(&fused, 1, 0, factor);
     trial_copy(&by_hand, &fused);
     by_hand.launch.scalars.real[LKS_ADAMW_CLIP_FACTOR] = factor;
