@@ -34,6 +34,7 @@ static const chip chips[] = {
     {.name = "undeclared_tf32", .factors = TF32},
     {.name = "bf16_for_tf32", .factors = BF16, .features = LKS_FEATURE_TF32},
     {.name = "bf16_accumulator", .accumulator = BF16_PARTS},
+    {.name = "bf16_tiles", .accumulator = BF16_PARTS, .flash = true},
     {.name = "short_sums", .accumulator = SHORT},
     {.name = "zeroed_gradients", .flaw = ZEROES_SMALL_GRADIENTS},
     {.name = "fp16", .flaw = THROUGH_FP16},

@@ -6,7 +6,7 @@
 #include <lockstep/conform.h>
 #include <stdio.h>
 
-enum { MOST_FILTERS = 4 };
+enum { MOST_FILTERS = 4, AFFORDABLE = 30 * 1000 * 1000 };
 
 typedef struct verdict {
     const char *chip;
@@ -35,6 +35,7 @@ static const verdict verdicts[] = {
     {"undeclared_tf32", {RUNS}, "NUM-56 allows"},
     {"bf16_for_tf32", {"numerics/linear_grad_weight"}, "NUM-45 allows"},
     {"bf16_accumulator", {"numerics/linear/real-1x5x*-bf16"}, "NUM-45 allows"},
+    {"bf16_tiles", {"numerics/attention/real-1x2100x1x1x16-bf16-flat"}, "NUM-45 allows"},
     {"short_sums", {DEEP_PRODUCT}, "allows an error of 2.35e-38"},
     {"short_sums", {"numerics/sum_squares/real-65545-*"}, "allows an error of 2.35e-38"},
     {"zeroed_gradients", {"numerics/linear_grad_input/real-1x5x8x*"}, "is 0x0000"},
@@ -45,7 +46,8 @@ static const verdict verdicts[] = {
     {"no_decay", {"training/features/weight_decay"}, "NUM-57 allows"},
     {"skipped_tile", {"numerics/attention/*-bf16*"}, "o["}};
 
-static lks_report *examine(const char *chip, const char *const *filters, size_t filter_count)
+static lks_report *examine(const char *chip, const char *const *filters, size_t filter_count,
+                           int64_t max_cost)
 {
     lks_error error;
     lks_report *report = NULL;
@@ -59,7 +61,7 @@ static lks_report *examine(const char *chip, const char *const *filters, size_t 
                                          .settings = (const char *[]){setting},
                                          .setting_count = 1,
                                          .stop_at_first_failure = true,
-                                         .max_cost = 30 * 1000 * 1000};
+                                         .max_cost = max_cost};
     ASSERT_OK(lks_conform_run(&options, &report, &error));
     return report;
 }
@@ -84,9 +86,10 @@ START_TEST(a_chip_gets_its_verdict)
     size_t count = 0;
     while (count < MOST_FILTERS && wanted->filters[count])
         count++;
-    assert_verdict(wanted, examine(wanted->chip, wanted->filters, count));
+    assert_verdict(wanted, examine(wanted->chip, wanted->filters, count, 0));
     if (long_run() && !wanted->says)
-        assert_verdict(wanted, examine(wanted->chip, (const char *[]){"numerics", "training"}, 2));
+        assert_verdict(
+            wanted, examine(wanted->chip, (const char *[]){"numerics", "training"}, 2, AFFORDABLE));
 }
 END_TEST
 
