@@ -1,9 +1,9 @@
 # lockstep_add_conformance_tests(NAME PORT port [QUICK] [ARGUMENTS flag...])
 #
 # Adds the conformance suite to CTest, with the label "conformance". A test NAME.CHAPTER has each
-# chapter's small cases. NAME.large.1 and NAME.large.2 share the cases that have a cost, so that no
-# more than two of those hold memory at once. If ARGUMENTS select cases, the chapters' tests have all
-# that they select. With QUICK there is only the test NAME.quick.
+# chapter's small cases. Those with a cost are in NAME.medium and NAME.large, and every case that
+# needs gigabytes is in the latter, so that no two of them run at once. If ARGUMENTS select cases,
+# the chapters' tests have all that they select. With QUICK there is only the test NAME.quick.
 #
 # `port` is a library's target, its path, cpu or cuda. ARGUMENTS go to `lockstep conform`. Each test
 # leaves TEST.xml and TEST.html in the current binary folder.
@@ -24,12 +24,11 @@ function(lockstep_add_conformance_tests name)
   set(small)
   if(NOT ARG_ARGUMENTS MATCHES "(^|;)--(quick|filter|max-cost|spec|fixtures)(=|;|$)")
     set(small --max-cost 0)
-    foreach(part 1 2)
-      _lockstep_add_conformance_test(${name}.large.${part} --min-cost 1 --part ${part},2 ${flags})
-      # They start first, and never beside the same part for another port.
-      set_tests_properties(${name}.large.${part} PROPERTIES
-        COST 100 RESOURCE_LOCK lockstep_large_${part})
-    endforeach()
+    _lockstep_add_conformance_test(${name}.medium --min-cost 1 --max-cost 499999999 ${flags})
+    _lockstep_add_conformance_test(${name}.large --min-cost 500000000 ${flags})
+    # They start first, and never beside the same test of another port.
+    set_tests_properties(${name}.medium PROPERTIES COST 100 RESOURCE_LOCK lockstep_medium)
+    set_tests_properties(${name}.large PROPERTIES COST 200 RESOURCE_LOCK lockstep_large)
   endif()
   foreach(chapter
       port numerics initialisation training execution shapes sharding offloading schedules)

@@ -117,6 +117,7 @@ static const lks_syntax fixtures_syntax = {
     "fixtures",
     "Usage: lockstep fixtures export DIR [FLAGS]\n\n"
     "Writes the conformance cases as JSON and safetensors, for a program in any language to run.\n"
+    "It leaves out the large ones and the long runs, which only a library port can take.\n"
     "`lockstep conform --results` judges what it makes of them.\n",
     (const lks_flag_group[]){{"Which cases", selection}, {"Beyond spec 1.0", exporting}, {0}}, 2,
     "  lockstep fixtures export cases\n"

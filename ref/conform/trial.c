@@ -7,6 +7,9 @@
 #include <lockstep/operations.h>
 #include <string.h>
 
+/* With the cases up to eight times this, an export would take gigabytes. */
+enum { MOST_EXPORTED_COST = 1 << 19 };
+
 /* A name is also a relative path in an export, and a filter that selects the case. */
 static bool is_plain(const char *name)
 {
@@ -66,7 +69,7 @@ lks_status lks_case_read(const json_t *description, lks_case *read, lks_error *e
 
 bool lks_case_fits_files(const lks_case *what)
 {
-    return what->cost <= LKS_WHOLE_CASE_COST && !lks_kernel_repeats(what->description) &&
+    return what->cost <= MOST_EXPORTED_COST && !lks_kernel_repeats(what->description) &&
            !what->kind->checks_itself;
 }
 
