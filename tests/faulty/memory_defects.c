@@ -28,8 +28,11 @@ static lks_operand offset_in_32_bits(const lks_operand *operand)
 
 static lks_operand size_in_31_bits(const lks_operand *operand)
 {
-    const uint64_t bytes = bytes_of(operand) % (2 * GIB);
-    return retyped(operand, operand->type, (int64_t)(bytes / lks_type_bytes(operand->type)));
+    const int64_t count = lks_operand_elements(operand);
+    if (bytes_of(operand) < 2 * GIB)
+        return *operand;
+    const uint64_t size = bytes_of(operand) / (uint64_t)count;
+    return retyped(operand, operand->type, (int64_t)(bytes_of(operand) % (2 * GIB) / size));
 }
 
 COPY(copy_offset_in_32_bits)

@@ -125,7 +125,7 @@ static lks_status reject(const host_task *task, const unsigned char *got, int64_
                          lks_error *error)
 {
     const lks_workload_tensor *tensor = &task->workload->tensors.at[task->tensor];
-    const int64_t at = task->start + wrong, size = (int64_t)lks_type_bytes(tensor->type);
+    const int64_t at = task->start + wrong;
     if (at < 0 || at >= tensor->bytes) {
         lks_error_set(error,
                       "wrote out of bounds, at byte %" PRId64 " of tensor %zu, which has %" PRId64
@@ -133,6 +133,7 @@ static lks_status reject(const host_task *task, const unsigned char *got, int64_
                       at, task->tensor, tensor->bytes);
         return name_step(task, error);
     }
+    const int64_t size = tensor->bytes / tensor->count;
     const int64_t first = lks_max(wrong - at % size, 0);
     const int64_t count = lks_min(size, task->count - first);
     uint64_t bits[2] = {0};
