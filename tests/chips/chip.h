@@ -25,6 +25,7 @@ typedef enum flaw {
     TRUNCATES_STORES,
     NO_EPSILON,
     NO_DECAY,
+    REDUCES_IN_BF16,
     SKIPS_A_TILE /* of the values, from the fourth tile of keys on */
 } flaw;
 

@@ -41,6 +41,7 @@ static const chip chips[] = {
     {.name = "truncated_stores", .flaw = TRUNCATES_STORES},
     {.name = "no_epsilon", .flaw = NO_EPSILON},
     {.name = "no_decay", .flaw = NO_DECAY},
+    {.name = "bf16_reduction", .flaw = REDUCES_IN_BF16},
     {.name = "skipped_tile", .flash = true, .flaw = SKIPS_A_TILE}};
 
 const chip *this_chip;
@@ -193,6 +194,32 @@ static lks_status launch(lks_device *device, lks_stream *stream, const lks_launc
                              error);
 }
 
+static lks_status round_to_bf16(void *count, void *const *data, lks_error *error)
+{
+    (void)error;
+    float *values = data[0];
+    for (int64_t i = 0; i < *(int64_t *)count; i++)
+        values[i] = chip_round_to_bf16(values[i]);
+    free(count);
+    return LKS_OK;
+}
+
+static lks_status collective(lks_device *device, lks_stream *stream, lks_communicator *communicator,
+                             lks_collective kind, const lks_operand *from, const lks_operand *to,
+                             lks_error *error)
+{
+    const lks_status status =
+        sample->collective(device, stream, communicator, kind, from, to, error);
+    if (status != LKS_OK || this_chip->flaw != REDUCES_IN_BF16 || kind == LKS_ALL_GATHER ||
+        to->type != LKS_F32)
+        return status;
+    int64_t *count = malloc(sizeof *count);
+    if (!count)
+        abort();
+    *count = lks_operand_elements(to);
+    return sample->host_call(device, stream, round_to_bf16, count, to, 1, error);
+}
+
 static lks_status open_port(const lks_port_options *options, lks_port_state **port,
                             lks_error *error)
 {
@@ -224,6 +251,7 @@ const lks_port_table *lks_port_v1(void)
     table.supports = supports;
     table.scratch_bytes = scratch_bytes;
     table.launch = launch;
+    table.collective = collective;
     table.features = features;
     return &table;
 }

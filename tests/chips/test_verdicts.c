@@ -44,6 +44,7 @@ static const verdict verdicts[] = {
     {"no_epsilon", {"numerics/adamw"}, "NUM-45 allows"},
     {"no_epsilon", {"training/features/bf16"}, "NUM-57 allows"},
     {"no_decay", {"training/features/weight_decay"}, "NUM-57 allows"},
+    {"bf16_reduction", {"training/features/sharded"}, "shadow: reduce_scatter is wrong"},
     {"skipped_tile", {"numerics/attention/*-bf16*"}, "o["}};
 
 static lks_report *examine(const char *chip, const char *const *filters, size_t filter_count,
@@ -111,8 +112,27 @@ START_TEST(a_result_without_its_steps_is_judged_as_a_whole_run)
 }
 END_TEST
 
+/* PORT-37, PORT-51: with ranks that are threads, and ranks that are processes. */
+START_TEST(the_shadow_layer_tells_chips_apart)
+{
+    static const char *const train =
+        "train --model " LKS_SOURCE_DIR "/fixtures/models/gqa --data " LKS_SOURCE_DIR
+        "/fixtures/data/text.txt --steps 1 --batch 4 --seq-len 8 --numerics fast --pp 2 --dp 2 "
+        "--shadow --port " CHIPS_PORT;
+    const char *transport = _i ? "processes" : "threads";
+    const outcome right =
+        run_lockstep("%s --transport %s --port-option chip=tf32", train, transport);
+    ck_assert_msg(right.status == 0, "%s", right.err);
+    const outcome wrong =
+        run_lockstep("%s --transport %s --port-option chip=bf16_reduction", train, transport);
+    ck_assert_msg(wrong.status != 0 && strstr(wrong.err, "shadow: reduce_scatter is wrong"), "%s",
+                  wrong.err);
+}
+END_TEST
+
 void add_tests(TCase *tests)
 {
     tcase_add_loop_test(tests, a_chip_gets_its_verdict, 0, sizeof verdicts / sizeof *verdicts);
+    tcase_add_loop_test(tests, the_shadow_layer_tells_chips_apart, 0, 2);
     tcase_add_test(tests, a_result_without_its_steps_is_judged_as_a_whole_run);
 }

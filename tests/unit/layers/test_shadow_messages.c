@@ -1,11 +1,12 @@
 /* The shadow layer's checks of copies, transfers and collectives, on a port with planted faults. */
 #include "cpu_port.h"
+#include "fail.h"
 #include "port_rig.h"
 #include "shadow.h"
-#include "staging.h"
 
 #include <lockstep/operand.h>
 #include <math.h>
+#include <pthread.h>
 #include <stdlib.h>
 
 /* A tensor of RANKS parts is more than one load of a window. */
@@ -135,6 +136,9 @@ static lks_status trade(rig *on, lks_communicator *all, lks_operand from, lks_op
               1);
 }
 
+static sem_t gates[RANKS];
+static pthread_barrier_t all_issued;
+
 static void communicate(rig *on)
 {
     lks_error error;
@@ -145,10 +149,7 @@ static void communicate(rig *on)
     to.name = "result";
     from = part_of(from, 0, what->kind == LKS_ALL_GATHER ? PART : WHOLE, LKS_READ);
     to = part_of(to, 0, what->kind == LKS_REDUCE_SCATTER ? PART : WHOLE, LKS_WRITE);
-    /* Once every rank is here, none is left to be surprised by a failure. */
-    ASSERT_OK(on->host->all_gather(on->host->context, NULL, 0, NULL, &error));
-    sem_t gate;
-    hold_stream(on, on->compute, &gate); /* the layer must not wait for it */
+    hold_stream(on, on->compute, &gates[own_rank]); /* the layer must not wait for it */
     ASSERT_OK(ON(on, annotate, on->compute, "span"));
     if (what->kind == COPY)
         ASSERT_OK(ON(on, copy, on->compute, &from, &to));
@@ -156,8 +157,9 @@ static void communicate(rig *on)
         ASSERT_OK(trade(on, all, from, to));
     else
         ASSERT_OK(ON(on, collective, on->compute, all, (lks_collective)what->kind, &from, &to));
-    ASSERT_OK(on->host->all_gather(on->host->context, NULL, 0, NULL, &error));
-    sem_post(&gate);
+    /* No rank may fail while another still issues work. */
+    (void)pthread_barrier_wait(&all_issued);
+    sem_post(&gates[own_rank]);
     (void)finish(on, on->compute, &error);
 }
 
@@ -187,9 +189,11 @@ START_TEST(a_wrong_copy_or_message_is_found)
 {
     const struct message *what = &messages[_i];
     planted = what->fault;
+    pthread_barrier_init(&all_issued, NULL, RANKS);
     const lks_error found =
         run_shadowed(RANKS, communicate, what, what->finding ? LKS_REJECTED : LKS_OK);
     ck_assert_msg(strstr(found.message, what->finding ? what->finding : ""), "%s", found.message);
+    pthread_barrier_destroy(&all_issued);
 }
 END_TEST
 
