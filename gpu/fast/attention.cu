@@ -8,17 +8,17 @@ namespace lks::gpu
 namespace
 {
 
-/* Two strips a warp halve the reads of shared memory, where there are registers for them. */
-template <int Size> constexpr int strips_a_warp = Size == 64 ? 2 : 1;
+/* Two fragments a warp halve the reads of shared memory, where there are registers for them. */
+template <int Size> constexpr int fragments_a_warp = Size == 64 ? 2 : 1;
 
-/* What a lane knows of its two rows of a strip. The sums are of its own columns only. */
+/* What a lane knows of its two rows of a fragment. The sums are of its own columns only. */
 struct Running {
     float largest[2] = {-INFINITY, -INFINITY}, sum[2] = {0, 0};
 };
 
-/* Turns dot products into weights. `lead` is the strip's first position less the first key's. */
+/* Turns dot products into weights. `lead` is the fragment's first position less the first key's. */
 template <int Size>
-__device__ __forceinline__ void update_softmax(Strip<tile_rows> &scores, Strip<Size> &out,
+__device__ __forceinline__ void update_softmax(Fragment<tile_rows> &scores, Fragment<Size> &out,
                                                Running &running, float scale, int lead)
 {
 #pragma unroll
@@ -60,26 +60,26 @@ template <int Size>
 __global__ void __launch_bounds__(tile_threads)
     attend(Floats o, float *stats, Floats q, Floats k, Floats v, Heads heads, int rows)
 {
-    constexpr int strips = strips_a_warp<Size>, queries = strips * tile_rows;
+    constexpr int fragments = fragments_a_warp<Size>, queries = fragments * tile_rows;
     const int block = static_cast<int>(blockIdx.x), head = block % heads.queries;
     const int row = block / heads.queries % rows, key_head = head / (heads.queries / heads.keys);
     const int top = (static_cast<int>(gridDim.x) - 1 - block) / (heads.queries * rows) * queries;
     const Head of_k(k, heads, heads.keys, row, key_head), of_v(v, heads, heads.keys, row, key_head);
     const Tile<Size> q_tile{static_cast<uint16_t *>(dynamic_shared())};
     const Tile<Size> k_tile = q_tile.from_row(queries), v_tile = k_tile.from_row(tile_rows);
-    const int own = warp_index() * strips * strip_rows;
+    const int own = warp_index() * fragments * fragment_rows;
     const int end = top < of_k.live ? static_cast<int>(least(top + queries, of_k.live)) : 0;
 
-    Strip<Size> out[strips] = {};
-    Running running[strips];
+    Fragment<Size> out[fragments] = {};
+    Running running[fragments];
     if (end > 0) {
         q_tile.template fetch<queries>(Head(q, heads, heads.queries, row, head), top);
         k_tile.template fetch<tile_rows>(of_k, 0);
     }
     /* Values arrive while the keys are multiplied, and the next keys while the values are. */
     for (int first = 0; first < end; first += tile_rows) {
-        const bool needed = first < top + own + strips * strip_rows;
-        Strip<tile_rows> scores[strips] = {};
+        const bool needed = first < top + own + fragments * fragment_rows;
+        Fragment<tile_rows> scores[fragments] = {};
         await_copies();
         __syncthreads();
         v_tile.template fetch<tile_rows>(of_v, first);
@@ -92,16 +92,16 @@ __global__ void __launch_bounds__(tile_threads)
         if (!needed)
             continue;
 #pragma unroll
-        for (int s = 0; s < strips; s++)
+        for (int s = 0; s < fragments; s++)
             update_softmax(scores[s], out[s], running[s], heads.scale * log2_e,
-                           top + own + s * strip_rows - first);
+                           top + own + s * fragment_rows - first);
         add_product(out, scores, v_tile);
     }
 
     const Head of_o(o, heads, heads.queries, row, head);
 #pragma unroll
-    for (int i = 0; i < 2 * strips; i++) {
-        const int s = i / 2, half = i % 2, t = top + own + s * strip_rows + lane_row(half);
+    for (int i = 0; i < 2 * fragments; i++) {
+        const int s = i / 2, half = i % 2, t = top + own + s * fragment_rows + lane_row(half);
         const float sum = merge_row(FastSum{running[s].sum[half]}).sum;
         store_row(of_o, t, out[s], half, 1.0F / sum);
         if (t < of_o.positions && lane_index() % 4 == 0) {
@@ -128,7 +128,7 @@ void tiled_attention(Call &call)
 {
     const Heads heads = heads_of(call);
     with_head_size(heads.size, [&](auto sized) {
-        constexpr int size = decltype(sized)::size, queries = strips_a_warp<size> * tile_rows;
+        constexpr int size = decltype(sized)::size, queries = fragments_a_warp<size> * tile_rows;
         const Grid grid{parts_of(call.positions(), queries) * call.rows() * heads.queries,
                         tile_threads, Tile<size>::bytes(queries + 2 * tile_rows)};
         call.run<attend<size>>(grid, call.floats(3), call.pointer<float>(4), call.floats(0),

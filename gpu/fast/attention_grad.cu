@@ -25,7 +25,7 @@ struct Tensors {
     }
 };
 
-/* The columns that a warp takes at a time, so that its strips fit in registers. */
+/* The columns that a warp takes at a time, so that its fragments fit in registers. */
 template <int Size> constexpr int columns_at_once = Size == 128 ? 32 : 64;
 
 /* Four lanes for each query, and so a block for each tile. */
@@ -93,7 +93,7 @@ __device__ __forceinline__ void pass_tiles(int steps, float scale, Fetch fetch, 
                                            IsMasked is_masked, Add add)
 {
     constexpr int columns = columns_at_once<Size>;
-    const int own_row = warp_index() * strip_rows;
+    const int own_row = warp_index() * fragment_rows;
     const TilePair<Size> own = TilePair<Size>::at(0).from_row(own_row);
     fetch(0, TilePair<Size>::at(1));
     for (int step = 0; step < steps; step++) {
@@ -104,7 +104,7 @@ __device__ __forceinline__ void pass_tiles(int steps, float scale, Fetch fetch, 
 #pragma unroll 1
         for (int left = 0; left < tile_rows; left += columns) {
             const TilePair<Size> passing = TilePair<Size>::at(1 + step % 2).from_row(left);
-            Strip<columns> p[1] = {}, ds[1] = {};
+            Fragment<columns> p[1] = {}, ds[1] = {};
             add_product_transposed(p, own.first, passing.first);
             add_product_transposed(ds, own.second, passing.second);
 #pragma unroll
@@ -132,11 +132,11 @@ __global__ void __launch_bounds__(tile_threads, Size == 128 ? 2 : 3)
     const int block = static_cast<int>(blockIdx.x), head = block % heads.queries;
     const int row = block / heads.queries % all.rows;
     const int top = (all.tiles - 1 - block / (heads.queries * all.rows)) * tile_rows;
-    const int key_head = head / (heads.queries / heads.keys), own = warp_index() * strip_rows;
+    const int key_head = head / (heads.queries / heads.keys), own = warp_index() * fragment_rows;
     const Query *mine = all.queries_of(row, head) + top + own;
     const Query queries[2] = {mine[lane_row(0)], mine[lane_row(1)]};
 
-    Strip<Size> sums[1] = {};
+    Fragment<Size> sums[1] = {};
     const auto fetch = [&](int step, TilePair<Size> pair) {
         pair.fetch_keys(all, row, key_head, step * tile_rows);
     };
@@ -157,8 +157,9 @@ __global__ void __launch_bounds__(tile_threads, Size == 128 ? 2 : 3)
         store_row(of_dq, top + own + lane_row(half), sums[0], half, heads.scale);
 }
 
-/* Here a strip's rows are keys and its columns queries. A step is a tile of one query head. Blocks
- * go by tile, the first first since it has the most queries; then by row, then by key head. */
+/* Here a fragment's rows are keys and its columns queries. A step is a tile of one query head.
+ * Blocks go by tile, the first first since it has the most queries; then by row, then by key head.
+ */
 template <int Size>
 __global__ void __launch_bounds__(tile_threads) attend_grad_keys(Floats dk, Floats dv, Tensors all)
 {
@@ -166,10 +167,10 @@ __global__ void __launch_bounds__(tile_threads) attend_grad_keys(Floats dk, Floa
     const Heads &heads = all.heads;
     const int block = static_cast<int>(blockIdx.x), key_head = block % heads.keys;
     const int row = block / heads.keys % all.rows, group = heads.queries / heads.keys;
-    const int top = block / (heads.keys * all.rows) * tile_rows, own = warp_index() * strip_rows;
+    const int top = block / (heads.keys * all.rows) * tile_rows, own = warp_index() * fragment_rows;
     const int live = static_cast<int>(heads.rows.length(row));
 
-    Strip<Size> key_sums[1] = {}, value_sums[1] = {};
+    Fragment<Size> key_sums[1] = {}, value_sums[1] = {};
     const auto fetch = [&](int step, TilePair<Size> pair) {
         const int head = key_head * group + step % group, first = top + step / group * tile_rows;
         pair.fetch_queries(all, row, head, first);

@@ -137,8 +137,8 @@ void linear_grad_bias(Call &call);
 void rmsnorm_grad_weight(Call &call, Floats gradient);
 void sum_elements(Call &call, bool squares, Rows rows);
 
-/* NUM-66, for rows whose float32 sums fit in 64 KiB of shared memory. */
-constexpr int64_t most_one_pass_columns = 16384;
+/* NUM-66, for rows whose float32 sums fit in shared memory. */
+constexpr int64_t most_one_pass_columns = most_varying_shared_bytes / sizeof(float);
 void rmsnorm_grad_in_one_pass(Call &call);
 
 /* Attention on matrix units. It takes bf16 inputs, and heads of a multiple of 8 up to 128. */

@@ -1,5 +1,5 @@
 /* The parts of tiled attention. A tile is some positions of one head, as bf16 in shared memory. A
- * strip is 16 rows of floats that a warp holds in registers, laid out as mma_bf16's c.
+ * fragment is 16 rows of floats that a warp holds in registers, laid out as mma_bf16's c.
  *
  * `Size` is the head size rounded up to 32, 64 or 128. The columns that this adds are zeros. */
 #pragma once
@@ -10,7 +10,7 @@ namespace lks::gpu
 {
 
 constexpr int tile_warps = 4, tile_threads = tile_warps * warp_size;
-constexpr int strip_rows = 16, tile_rows = tile_warps * strip_rows;
+constexpr int fragment_rows = 16, tile_rows = tile_warps * fragment_rows;
 
 /* What all the kernels know. */
 struct Heads {
@@ -116,7 +116,7 @@ template <int Size> struct Tile {
 };
 
 /* at[n][i] is in row lane_row(i / 2) and column lane_column(n, i % 2). */
-template <int Columns> struct Strip {
+template <int Columns> struct Fragment {
     float at[Columns / 8][4];
 };
 
@@ -138,22 +138,22 @@ template <class Partial> __device__ Partial merge_row(Partial mine)
     return mine;
 }
 
-/* sums[i, j] += the dot product of a's row i and b's row j. Strips share each load of b. */
-template <int Size, int Columns, int Strips>
-__device__ __forceinline__ void add_product_transposed(Strip<Columns> (&sums)[Strips], Tile<Size> a,
-                                                       Tile<Size> b)
+/* sums[i, j] += the dot product of a's row i and b's row j. Fragments share each load of b. */
+template <int Size, int Columns, int Fragments>
+__device__ __forceinline__ void add_product_transposed(Fragment<Columns> (&sums)[Fragments],
+                                                       Tile<Size> a, Tile<Size> b)
 {
 #pragma unroll
     for (int k = 0; k < Size; k += 16) {
-        uint32_t left[Strips][4], right[4];
+        uint32_t left[Fragments][4], right[4];
 #pragma unroll
-        for (int s = 0; s < Strips; s++)
-            load_matrices(left[s], a.down_first(s * strip_rows, k));
+        for (int s = 0; s < Fragments; s++)
+            load_matrices(left[s], a.down_first(s * fragment_rows, k));
 #pragma unroll
         for (int n = 0; n < Columns / 8; n += 2) {
             load_matrices(right, b.across_first(8 * n, k));
 #pragma unroll
-            for (int s = 0; s < Strips; s++) {
+            for (int s = 0; s < Fragments; s++) {
                 mma_bf16(sums[s].at[n], left[s], right[0], right[1]);
                 mma_bf16(sums[s].at[n + 1], left[s], right[2], right[3]);
             }
@@ -163,15 +163,16 @@ __device__ __forceinline__ void add_product_transposed(Strip<Columns> (&sums)[St
 
 /* sums[i, :] += weights[i, j] times b's row j, for each j. The weights are rounded to bf16, and
  * two of their column groups are then just what mma_bf16 takes as a. */
-template <int Size, int Columns, int Strips>
-__device__ __forceinline__ void add_product(Strip<Size> (&sums)[Strips],
-                                            const Strip<Columns> (&weights)[Strips], Tile<Size> b)
+template <int Size, int Columns, int Fragments>
+__device__ __forceinline__ void add_product(Fragment<Size> (&sums)[Fragments],
+                                            const Fragment<Columns> (&weights)[Fragments],
+                                            Tile<Size> b)
 {
 #pragma unroll
     for (int j = 0; j < Columns / 8; j += 2) {
-        uint32_t left[Strips][4], right[4];
+        uint32_t left[Fragments][4], right[4];
 #pragma unroll
-        for (int s = 0; s < Strips; s++) {
+        for (int s = 0; s < Fragments; s++) {
 #pragma unroll
             for (int i = 0; i < 4; i++) {
                 const float(&group)[4] = weights[s].at[j + i / 2];
@@ -182,7 +183,7 @@ __device__ __forceinline__ void add_product(Strip<Size> (&sums)[Strips],
         for (int n = 0; n < Size / 8; n += 2) {
             load_matrices_transposed(right, b.down_first(8 * j, 8 * n));
 #pragma unroll
-            for (int s = 0; s < Strips; s++) {
+            for (int s = 0; s < Fragments; s++) {
                 mma_bf16(sums[s].at[n], left[s], right[0], right[1]);
                 mma_bf16(sums[s].at[n + 1], left[s], right[2], right[3]);
             }
@@ -192,8 +193,8 @@ __device__ __forceinline__ void add_product(Strip<Size> (&sums)[Strips],
 
 /* Writes one of the lane's two rows, times a factor, or zeros at padding. */
 template <int Size>
-__device__ __forceinline__ void store_row(const Head &head, int position, const Strip<Size> &strip,
-                                          int half, float factor)
+__device__ __forceinline__ void store_row(const Head &head, int position,
+                                          const Fragment<Size> &fragment, int half, float factor)
 {
     if (position >= head.positions)
         return;
@@ -202,8 +203,8 @@ __device__ __forceinline__ void store_row(const Head &head, int position, const 
 #pragma unroll
     for (int n = 0; n < Size / 8; n++) {
         const int column = lane_column(n, 0);
-        const float even = live ? strip.at[n][2 * half] * factor : 0.0F;
-        const float odd = live ? strip.at[n][2 * half + 1] * factor : 0.0F;
+        const float even = live ? fragment.at[n][2 * half] * factor : 0.0F;
+        const float odd = live ? fragment.at[n][2 * half + 1] * factor : 0.0F;
         if (column < head.size && in_pairs) {
             reinterpret_cast<uint32_t *>(row.data)[column / 2] = pack_bf16(even, odd);
         } else if (column < head.size) {

@@ -34,9 +34,10 @@ class NcclCommunicator final : public lks_communicator
         handle = made;
         complete(result, doing);
         const int version = nccl.library.version;
-        device.log(LKS_LOG_INFO,
-                   "rank %d communicates through NCCL %d.%d.%d in a communicator of %d",
-                   device.host.rank, version / 10000, version / 100 % 100, version % 100, members);
+        if (place == 0)
+            device.log(
+                LKS_LOG_INFO, "rank %d communicates through NCCL %d.%d.%d in a communicator of %d",
+                device.host.rank, version / 10000, version / 100 % 100, version % 100, members);
     }
 
     /* NCCL connects on first use, and to each peer in each direction apart. */

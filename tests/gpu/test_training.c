@@ -93,7 +93,7 @@ START_TEST(processes_on_one_gpu_use_nccl_under_their_own_host_ids)
                                          "--port-option device=0",
                                      gpu_port_path());
     ck_assert_str_eq(digest_of(lines_of(run, 0)), digest_of(cpu));
-    assert_holds(run.err, "rank 3 communicates through NCCL");
+    assert_holds(run.err, "rank 2 communicates through NCCL");
     ck_assert_ptr_null(strstr(run.err, "declined"));
 }
 END_TEST

@@ -143,12 +143,12 @@ struct NcclGroup : Group {
 namespace
 {
 
-struct Seat {
+struct ChannelEnd {
     Channel &channel;
     size_t end, ends;
 };
 
-Seat seat_of(const Operation &operation)
+ChannelEnd end_of(const Operation &operation)
 {
     Clique &clique = *operation.communicator->clique;
     const int rank = operation.communicator->rank;
@@ -162,11 +162,11 @@ Seat seat_of(const Operation &operation)
 // Messages have no tags: the n-th of one end pairs with the n-th of the others.
 NcclGroup::Part pair_up(const Operation &operation)
 {
-    const Seat seat = seat_of(operation);
-    const uint64_t number = seat.channel.joined[seat.end]++;
-    std::shared_ptr<Match> &slot = seat.channel.open[number];
+    const ChannelEnd mine = end_of(operation);
+    const uint64_t number = mine.channel.joined[mine.end]++;
+    std::shared_ptr<Match> &slot = mine.channel.open[number];
     const std::shared_ptr<Match> match = slot ? slot : slot = std::make_shared<Match>();
-    match->ends.resize(seat.ends);
+    match->ends.resize(mine.ends);
     size_t joined = 1;
     for (const Match::End &end : match->ends) {
         const Operation &other = end.operation;
@@ -177,10 +177,10 @@ NcclGroup::Part pair_up(const Operation &operation)
             violate("mismatch", operation.describe() + " meets " + other.describe());
         joined++;
     }
-    match->ends[seat.end].operation = operation;
-    if (joined == seat.ends)
-        seat.channel.open.erase(number);
-    return {match, seat.end};
+    match->ends[mine.end].operation = operation;
+    if (joined == mine.ends)
+        mine.channel.open.erase(number);
+    return {match, mine.end};
 }
 
 void check_group(const std::vector<Operation> &operations)

@@ -227,6 +227,7 @@ START_TEST(shared_memory_has_limits)
                    "shared-limit");
     OK(run(write_at, 1, 1, 227 << 10, none, (227 << 10) - 1));
     ck_assert_int_eq(run(write_at, 1, 1, (227 << 10) + 1, none, 0), cudaErrorInvalidValue);
+    ASSERT_REFUSED(run(write_at, 1, 1, 100 << 10, none, 0), "shared-limit");
     configure("capability=86");
     ck_assert_int_eq(run(write_at, 1, 1, 100 << 10, none, 0), cudaErrorInvalidValue);
     ASSERT_REFUSED(run(read_before_writing, 1, 1, 99 << 10, pinned<unsigned>(2)), "shared-limit");

@@ -9,7 +9,7 @@ namespace cudasim
 namespace
 {
 
-struct Rehearsal {
+struct DryRun {
     std::map<const Stream *, uint64_t> done;
     std::set<const Group *> unstarted, unfinished;
 
@@ -41,29 +41,29 @@ struct Rehearsal {
 
 std::string find_deadlock()
 {
-    Rehearsal rehearsal;
+    DryRun dry_run;
     for (const auto &[index, device] : world().devices)
-        rehearsal.unfinished.insert(device.groups.begin(), device.groups.end());
-    rehearsal.unstarted = rehearsal.unfinished;
+        dry_run.unfinished.insert(device.groups.begin(), device.groups.end());
+    dry_run.unstarted = dry_run.unfinished;
     for (const auto &stream : busy_streams())
-        rehearsal.done[stream.get()] = stream->done;
+        dry_run.done[stream.get()] = stream->done;
 
-    for (bool moved = !rehearsal.unfinished.empty(); moved;) {
-        const size_t unstarted = rehearsal.unstarted.size();
+    for (bool moved = !dry_run.unfinished.empty(); moved;) {
+        const size_t unstarted = dry_run.unstarted.size();
         moved = false;
         for (const auto &stream : busy_streams()) {
-            while (rehearsal.head(*stream) && rehearsal.passes(*rehearsal.head(*stream))) {
-                rehearsal.done[stream.get()]++;
+            while (dry_run.head(*stream) && dry_run.passes(*dry_run.head(*stream))) {
+                dry_run.done[stream.get()]++;
                 moved = true;
             }
         }
-        moved = moved || rehearsal.unstarted.size() != unstarted;
+        moved = moved || dry_run.unstarted.size() != unstarted;
     }
 
     std::string stuck;
     for (const auto &stream : busy_streams()) {
-        const Work *work = rehearsal.head(*stream);
-        if (work && work->group && rehearsal.unfinished.count(work->group.get()))
+        const Work *work = dry_run.head(*stream);
+        if (work && work->group && dry_run.unfinished.count(work->group.get()))
             stuck += text("%sdevice %d, stream %d is held by %s", stuck.empty() ? "" : "; ",
                           stream->device, stream->number, work->group->describe().c_str());
     }

@@ -93,7 +93,13 @@ cudaError_t cudaFuncSetAttribute(const void *kernel, cudaFuncAttribute attribute
             return;
         if (value < 0 || static_cast<size_t>(value) > max_shared_bytes())
             throw Refusal{cudaErrorInvalidValue};
-        current_device().shared_limit[kernel] = static_cast<size_t>(value);
+        size_t &limit = current_device().shared_limit[kernel];
+        if (static_cast<size_t>(value) < limit)
+            violate("shared-limit",
+                    text("the limit of %s is lowered, under another thread's launch "
+                         "perhaps",
+                         kernel_name(kernel).c_str()));
+        limit = static_cast<size_t>(value);
     });
 }
 
