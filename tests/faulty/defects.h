@@ -39,6 +39,7 @@ const defect *kernel_defects(void);
 const defect *rounding_defects(void);
 const defect *size_defects(void);
 const defect *value_defects(void);
+const defect *fused_defects(void);
 const defect *runtime_defects(void);
 const defect *communication_defects(void);
 const defect *memory_defects(void);

@@ -6,6 +6,7 @@
 #include "sizes.h"
 
 #include <lockstep/operand.h>
+#include <lockstep/operations.h>
 #include <lockstep/scalar.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -19,9 +20,9 @@ static _Thread_local bool updated, in_weight_pass;
 const defect *defect_at(int index)
 {
     const defect *const lists[] = {
-        kernel_defects(), rounding_defects(), size_defects(),
-        value_defects(),  runtime_defects(),  communication_defects(),
-        memory_defects(), soak_defects(),     engine_defects(),
+        kernel_defects(), rounding_defects(), size_defects(),          value_defects(),
+        fused_defects(),  runtime_defects(),  communication_defects(), memory_defects(),
+        soak_defects(),   engine_defects(),
     };
     for (size_t list = 0; list < LKS_COUNT(lists); list++) {
         for (const defect *one = lists[list]; one->name; one++) {
@@ -141,6 +142,13 @@ static lks_status open_port(const lks_port_options *options, lks_port_state **po
     return lks_cpu_port()->open(&rest, port, error);
 }
 
+/* Only the feature of the defect's operation, so that a run issues the parts of fused ones. */
+static uint64_t features(const lks_port_state *port)
+{
+    (void)port;
+    return chosen->kernel ? lks_operation_of(chosen->op)->feature : 0;
+}
+
 static lks_status device_open(lks_port_state *port, const lks_host *host, lks_device **device,
                               lks_error *error)
 {
@@ -251,6 +259,7 @@ const lks_port_table *lks_port_v1(void)
     table = *lks_cpu_port();
     table.name = "faulty";
     table.open = open_port;
+    table.features = features;
     table.device_open = device_open;
     table.device_abort = device_abort;
     table.scratch_bytes = scratch_bytes;

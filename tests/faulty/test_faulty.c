@@ -1,6 +1,7 @@
 /* Every defect must fail the suite, at the operation that has it. A run stops at its first failure
- * unless the defect is a race. A short test gives a defect just its own section; a long one gives
- * it the whole suite, in which nothing may fail before that section. */
+ * unless the defect is a race. A defect with a filter gets just those cases. Any other gets the
+ * small cases of its own section, or in a long test of the whole suite, in which nothing may fail
+ * before that section. */
 #include "defects.h"
 #include "program.h"
 #include "testing.h"
@@ -58,7 +59,8 @@ static void expect_caught(const defect *one, bool of_an_engine)
         options.quick = passes && !long_run();
         options.stop_at_first_failure = !one->races;
         options.timeout_ms = one->hangs && !long_run() ? 2000 : 0;
-        if (long_run() && !passes && !one->races)
+        options.max_cost = one->filter ? 0 : 1;
+        if (long_run() && !passes && !one->races && !one->filter)
             options.filters = (lks_globs){whole_runs, of_an_engine ? 3 : 0};
         expect(one->name, &options, passes ? NULL : one->section, one->says);
     }
