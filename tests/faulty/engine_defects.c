@@ -84,10 +84,10 @@ const defect *engine_defects(void)
 #define IN(part, function, section, says) #function, section, says, .calls.part = function
     static const defect all[] = {
         {BY(CROSS_ENTROPY, mean_of_means, "training/features", "step1/gradient/")},
-        {BY(ADAMW, never_clipped, "training/features", "step2/loss")},
-        {BY(ADAMW, no_weight_decay, "training/features", "step2/loss")},
+        {BY(ADAMW, never_clipped, "training/features", "shadow: adamw is wrong")},
+        {BY(ADAMW, no_weight_decay, "training/features", "shadow: adamw is wrong")},
         {BY(ADAMW, moments_forgotten, "training/features", "weight/")},
-        {BY(FILL, gradients_never_cleared, "training/features", "step2/grad_norm")},
+        {BY(FILL, gradients_never_cleared, "training/features", "step2/grad")},
         {BY(LINEAR_GRAD_WEIGHT, weight_pass_lost, "training/pairs", "step1/grad")},
         {BY(RANDOM_NORMAL, shards_start_alike, "initialisation/weights", "weight/")},
         {IN(collective, norm_of_one_rank, "training/features", "step1/grad_norm")},

@@ -1,0 +1,153 @@
+#include "kernel_periods.h"
+
+#include "kernel_describe.h"
+#include "sizes.h"
+
+#include <lockstep/operations.h>
+#include <math.h>
+#include <string.h>
+
+int64_t lks_launch_extent(const lks_launch *launch, char letter)
+{
+    const lks_operand_form *forms = lks_operation_of(launch->op)->operands;
+    for (uint32_t i = 0; i < launch->operand_count; i++) {
+        const char *at = strchr(forms[i].shape, letter);
+        if (at && launch->operands[i].type != LKS_NO_TYPE)
+            return launch->operands[i].shape[at - forms[i].shape];
+    }
+    return 0;
+}
+
+/* The axes along which a result depends only on inputs at the same index (CNF-34). */
+static const char *independent_axes(lks_op op)
+{
+    static const char *const axes[LKS_OP_END] = {[LKS_OP_EMBEDDING] = "RTW",
+                                                 [LKS_OP_EMBEDDING_GRAD_WEIGHT] = "W",
+                                                 [LKS_OP_LINEAR] = "RTN",
+                                                 [LKS_OP_LINEAR_GRAD_INPUT] = "RTK",
+                                                 [LKS_OP_LINEAR_GRAD_WEIGHT] = "NK",
+                                                 [LKS_OP_LINEAR_GRAD_BIAS] = "N",
+                                                 [LKS_OP_RMSNORM] = "RT",
+                                                 [LKS_OP_RMSNORM_GRAD_INPUT] = "RT",
+                                                 [LKS_OP_RMSNORM_GRAD_WEIGHT] = "W",
+                                                 [LKS_OP_ROTARY] = "RTW",
+                                                 [LKS_OP_ATTENTION] = "RQKS",
+                                                 [LKS_OP_ATTENTION_GRAD] = "RQKS",
+                                                 [LKS_OP_CROSS_ENTROPY] = "RT",
+                                                 [LKS_OP_LINEAR_GRAD_WEIGHT_SET] = "NK",
+                                                 [LKS_OP_ADD_RMSNORM] = "RT",
+                                                 [LKS_OP_ROTARY_SPLIT] = "RT",
+                                                 [LKS_OP_ROTARY_SPLIT_GRAD] = "RT",
+                                                 [LKS_OP_SWIGLU_PACKED] = "RT",
+                                                 [LKS_OP_SWIGLU_PACKED_GRAD] = "RT"};
+    return axes[op] ? axes[op] : "";
+}
+
+static bool is_attention(const lks_launch *launch)
+{
+    return lks_operation_of(launch->op)->tolerance == LKS_TOLERANCE_ATTENTION;
+}
+
+static int64_t longest_row(const lks_launch *launch)
+{
+    int64_t longest = 0;
+    for (int64_t row = 0; row < launch->operands[0].shape[0]; row++)
+        longest = lks_max(longest, launch->lengths[row]);
+    return longest;
+}
+
+/* An axis's extent in a core that has `count` of its heads, or of its elements. */
+static int64_t shortened(const lks_launch *launch, char letter, int64_t extent, int64_t count)
+{
+    if (letter == 'R' && launch->lengths && extent > count) {
+        for (int64_t row = count; row < extent; row++) {
+            if (launch->lengths[row] != launch->lengths[row - count])
+                return extent;
+        }
+    }
+    /* Where only padding would repeat, the positions need not be independent. */
+    if (letter == 'T' && launch->lengths)
+        extent = lks_min(extent, longest_row(launch) + 1);
+    if (letter != '=' && letter != 'n' && !strchr(independent_axes(launch->op), letter))
+        return extent;
+    if (is_attention(launch) && letter != 'R') {
+        const int64_t key_heads = lks_launch_extent(launch, 'K') / launch->scalars.whole[0];
+        return extent / key_heads * lks_min(key_heads, count);
+    }
+    const int64_t head =
+        launch->op == LKS_OP_ROTARY && letter == 'W' ? lks_launch_extent(launch, 'D') : 1;
+    return lks_min(extent, count * head);
+}
+
+/* Gives `core` the launch's operands, with axes of at most `count` where they may repeat. */
+static void shorten(const lks_launch *launch, int64_t count, lks_operand *core)
+{
+    const lks_operand_form *forms = lks_operation_of(launch->op)->operands;
+    for (uint32_t i = 0; i < launch->operand_count; i++) {
+        core[i] = launch->operands[i];
+        const char *letters = forms[i].shape;
+        for (uint32_t axis = 0; axis < core[i].rank && *letters != '.'; axis++)
+            core[i].shape[axis] =
+                shortened(launch, letters[letters[1] ? axis : 0], core[i].shape[axis], count);
+    }
+}
+
+static double multiply_adds(const lks_launch *launch)
+{
+    const int64_t *shape = launch->operands[0].shape;
+    if (!is_attention(launch)) {
+        const double weights =
+            (double)lks_launch_extent(launch, 'N') * (double)lks_launch_extent(launch, 'K');
+        return (double)(shape[0] * shape[1]) * weights;
+    }
+    double scores = 0;
+    for (int64_t row = 0; row < shape[0]; row++) {
+        const double length =
+            (double)lks_min(launch->lengths ? launch->lengths[row] : INT64_MAX, shape[1]);
+        scores += length * (length + 1) / 2;
+    }
+    /* A score's exp and division count as 32 more, and the gradient's case has a forward pass. */
+    const double size = (double)launch->scalars.whole[0], heads = (double)shape[2] / size;
+    return scores * heads * (launch->op == LKS_OP_ATTENTION ? 2 * size + 32 : 9 * size + 96);
+}
+
+static double elements_of(const lks_launch *launch, bool in_bytes)
+{
+    double sum = 0;
+    for (uint32_t i = 0; i < launch->operand_count; i++) {
+        const lks_operand *operand = &launch->operands[i];
+        sum += (double)lks_operand_elements(operand) *
+               (in_bytes ? (double)lks_type_bytes(operand->type) : 1);
+    }
+    return sum;
+}
+
+int64_t lks_launch_case_cost(const lks_launch *launch)
+{
+    return (int64_t)fmin(1 + multiply_adds(launch) + elements_of(launch, true), 0x1p62);
+}
+
+/* Periods are primes that divide no usual tile, so that an index which wraps meets other values.
+ * The longest is taken that leaves the core small; the last few allow it more. */
+void lks_choose_periods(const lks_launch *launch, lks_operand *core)
+{
+    static const struct {
+        int64_t period;
+        double elements, multiply_adds;
+    } choices[] = {{65521, 0x1p17, 0x1p22}, {4093, 0x1p17, 0x1p22}, {509, 0x1p17, 0x1p22},
+                   {127, 0x1p17, 0x1p22},   {61, 0x1p17, 0x1p22},   {31, 0x1p17, 0x1p22},
+                   {11, 0x1p22, 0x1p27},    {3, 0x1p24, 0x1p32},    {1, INFINITY, INFINITY}};
+    bool dense = true;
+    for (uint32_t i = 0; i < launch->operand_count; i++) {
+        core[i] = launch->operands[i];
+        dense &= lks_operand_is_dense(&core[i]);
+    }
+    lks_launch small = *launch;
+    small.operands = core;
+    for (size_t i = 0; dense && lks_launch_case_cost(launch) > LKS_WHOLE_CASE_COST; i++) {
+        shorten(launch, choices[i].period, core);
+        if (elements_of(&small, false) <= choices[i].elements &&
+            multiply_adds(&small) <= choices[i].multiply_adds)
+            return;
+    }
+}
