@@ -130,8 +130,9 @@ __device__ float recompute(const Product &product, const OutputTile &part, int64
 {
     const int64_t line = part.top + i;
     const int begin = static_cast<int>(product.causal == Causal::later ? line * product.group : 0);
-    const int end = static_cast<int>(product.causal == Causal::earlier ? line / product.group + 1
-                                                                       : product.depth);
+    const int end =
+        static_cast<int>(product.causal == Causal::earlier ? line / product.group + product.lead + 1
+                                                           : product.depth);
     const auto add_terms = [&](auto &sum, int first, int step) {
         for (int k = begin + first; k < end; k += step)
             sum.add(part.a.term(item, i, k), part.b.term(item, j, k));
@@ -163,8 +164,9 @@ __global__ void __launch_bounds__(256, 3)
     const int64_t item = row / lines, i = row % lines, first = warp % across * stretch;
     const unsigned position =
         static_cast<unsigned>(part.top + i) / static_cast<unsigned>(product.group);
-    const int64_t end =
-        product.causal == Causal::scores ? least(b.lines, position + 1 - part.left) : b.lines;
+    const int64_t end = product.causal == Causal::scores
+                            ? least(b.lines, position + product.lead + 1 - part.left)
+                            : b.lines;
     const auto put = [&](int64_t j, float value) {
         const int64_t column = part.left + j, index = (part.top + i) * product.n + column;
         if (gradient.units)

@@ -1,8 +1,9 @@
 /* NUM-36 and NUM-37 as matrix products, for any types and head size, in either profile.
  *
  * An item is one key head of one row. Its queries are the lines of one matrix, by position and then
- * by head, and its scores are held whole. A few items at a time are gathered into float32 scratch,
- * with zeros at padding. The arithmetic also supplies multiply(call, product). */
+ * by head. A few items at a time are gathered into float32 scratch, with zeros at padding. Their
+ * scores are held whole if they are few, and otherwise a window at a time. The arithmetic also
+ * supplies multiply(call, product). */
 #pragma once
 
 #include "product.cuh"
@@ -11,50 +12,68 @@
 namespace lks::gpu
 {
 
+/* Some consecutive positions of a row. */
+struct Range {
+    int64_t first, count;
+};
+
+/* The scores of some queries with some keys. The first query is not earlier than the first key. */
+struct Window {
+    Range queries, keys;
+
+    /* How many of the keys a query sees. */
+    __device__ int64_t seen_from(int64_t position) const
+    {
+        return least(position + 1 - keys.first, keys.count);
+    }
+};
+
 struct Items {
     int64_t first, count;
-    int64_t positions, key_heads, group, size;
+    int64_t key_heads, group, size;
     Rows rows;
 
-    /* A line of an item, in a tensor that has `heads` heads for each key head. */
     struct Line {
         int64_t position; /* in its row */
         int64_t head;     /* counted through the whole tensor */
         bool live;
     };
 
-    __device__ Line locate(int64_t line, int64_t heads) const
+    /* A line among the items' lines in `range`, in a tensor with `heads` heads for each key head.
+     */
+    __device__ Line locate(int64_t line, Range range, int64_t heads) const
     {
-        const int64_t item = first + line / (positions * heads), row = item / key_heads;
-        const int64_t t = line / heads % positions;
-        return {t, ((row * positions + t) * key_heads + item % key_heads) * heads + line % heads,
-                t < rows.length(row)};
+        const int64_t item = first + line / (range.count * heads), row = item / key_heads;
+        const int64_t t = range.first + line / heads % range.count;
+        const int64_t key_head = (row * rows.positions + t) * key_heads + item % key_heads;
+        return {t, key_head * heads + line % heads, t < rows.length(row)};
     }
 };
 
 /* Between a tensor and its items, a pack at a time. Either way, padding gets zeros. */
 template <class Arithmetic>
-__global__ void move_heads(Floats tensor, Floats gathered, Items items, int64_t heads, bool gathers)
+__global__ void move_heads(Floats tensor, Floats gathered, Items items, Range range, int64_t heads,
+                           bool gathers)
 {
     const int64_t packs = parts_of(items.size, pack_size), line = thread_index() / packs;
-    if (line >= items.count * items.positions * heads)
+    if (line >= items.count * range.count * heads)
         return;
     const int64_t first = thread_index() % packs * pack_size;
-    const Items::Line at = items.locate(line, heads);
+    const Items::Line at = items.locate(line, range, heads);
     tensor = tensor + at.head * items.size;
     gathered = gathered + line * items.size;
     const Pack pack = at.live ? (gathers ? tensor : gathered).load(first, items.size) : Pack{};
     (gathers ? gathered : tensor).store(first, items.size, pack);
 }
 
-/* A block for each query: its dot products become p. */
+/* A block for each query, whose keys are all in the window: its dot products become p. */
 template <class Arithmetic>
 __global__ void __launch_bounds__(most_row_threads)
-    softmax_of_scores(Floats scores, float *all_stats, Items items, float scale)
+    softmax_of_scores(Floats scores, float *all_stats, Items items, Window window, float scale)
 {
-    const Items::Line at = items.locate(blockIdx.x, items.group);
-    const int64_t seen = at.live ? at.position + 1 : 0;
-    scores = scores + blockIdx.x * items.positions;
+    const Items::Line at = items.locate(blockIdx.x, window.queries, items.group);
+    const int64_t keys = window.keys.count, seen = at.live ? window.seen_from(at.position) : 0;
+    scores = scores + blockIdx.x * keys;
     SoftmaxStats stats{0, 0};
     if (at.live)
         stats = Arithmetic::softmax_stats(scores, seen, scale);
@@ -64,7 +83,7 @@ __global__ void __launch_bounds__(most_row_threads)
     }
     __syncthreads(); /* a sum that is replayed reads the whole row */
     const typename Arithmetic::Divisor by_sum(stats.sum);
-    for_my_packs(items.positions, [&](int64_t first) {
+    for_my_packs(keys, [&](int64_t first) {
         Pack p{};
         if (first < seen) {
             p = scores.load(first, seen);
@@ -74,7 +93,7 @@ __global__ void __launch_bounds__(most_row_threads)
                            ? by_sum.divide(Arithmetic::exp(p[i] * scale - stats.largest))
                            : 0.0F;
         }
-        scores.store(first, items.positions, p);
+        scores.store(first, keys, p);
     });
 }
 
@@ -82,16 +101,17 @@ __global__ void __launch_bounds__(most_row_threads)
 template <class Arithmetic>
 __global__ void __launch_bounds__(most_row_threads, 1)
     softmax_of_scores_grad(Floats scores, Floats slopes, Floats d_out, Floats out,
-                           const float *stats, Items items, float scale)
+                           const float *stats, Items items, Window window, float scale)
 {
-    const Items::Line at = items.locate(blockIdx.x, items.group);
-    const int64_t seen = at.live ? at.position + 1 : 0, head = at.head * items.size;
-    scores = scores + blockIdx.x * items.positions;
-    slopes = slopes + blockIdx.x * items.positions;
+    const Items::Line at = items.locate(blockIdx.x, window.queries, items.group);
+    const int64_t keys = window.keys.count, seen = at.live ? window.seen_from(at.position) : 0;
+    const int64_t head = at.head * items.size;
+    scores = scores + blockIdx.x * keys;
+    slopes = slopes + blockIdx.x * keys;
     const float delta = at.live ? dot_rows<Arithmetic>(d_out + head, out + head, items.size) : 0.0F;
     const float largest = stats[2 * at.head];
     const typename Arithmetic::Divisor by_sum(stats[2 * at.head + 1]);
-    for_my_packs(items.positions, [&](int64_t first) {
+    for_my_packs(keys, [&](int64_t first) {
         Pack p{}, ds{};
         if (first < seen) {
             p = scores.load(first, seen);
@@ -103,8 +123,8 @@ __global__ void __launch_bounds__(most_row_threads, 1)
                 ds[i] = counts ? (p[i] * (ds[i] - delta)) * scale : 0.0F;
             }
         }
-        scores.store(first, items.positions, p);
-        slopes.store(first, items.positions, ds);
+        scores.store(first, keys, p);
+        slopes.store(first, keys, ds);
     });
 }
 
@@ -113,102 +133,157 @@ template <class Arithmetic> class AttentionByProducts
   public:
     static void run(Call &call)
     {
-        const bool backward = call.op == LKS_OP_ATTENTION_GRAD;
-        const int64_t size = call.scalars.whole[0], key_width = call.width(2);
-        const int64_t positions = call.positions(), group = call.width(0) / key_width;
-        const int64_t all = call.rows() * (key_width / size);
+        const int64_t size = call.scalars.whole[0], key_heads = call.width(2) / size;
+        const int64_t positions = call.positions(), group = call.width(0) / call.width(2);
+        const int64_t all = call.rows() * key_heads;
         if (call.all_positions() == 0)
             return;
         const int64_t room = call.settings.panel * call.settings.panel;
         const int64_t step = greatest(room / (positions * group * greatest(positions, size)), 1);
+        const int64_t window_positions = greatest(4 * room / (positions * group), 1);
         const Rows rows = call.device_rows();
         const uint64_t before = call.taken;
         for (int64_t first = 0; first < all; first += step, call.taken = before) {
-            AttentionByProducts some(call, {first, least(step, all - first), positions,
-                                            key_width / size, group, size, rows});
-            backward ? some.backward() : some.forward();
+            const Items items{first, least(step, all - first), key_heads, group, size, rows};
+            AttentionByProducts some(call, items, window_positions);
+            call.op == LKS_OP_ATTENTION ? some.forward() : some.backward();
         }
     }
 
   private:
-    AttentionByProducts(Call &of, Items some)
-        : call(of), items(some), queries(some.positions * some.group)
+    /* A gathered tensor, which has `heads` heads for each key head. */
+    struct Lines {
+        Floats data;
+        int64_t heads;
+    };
+
+    AttentionByProducts(Call &of, Items some, int64_t most_positions)
+        : call(of), items(some), positions(of.positions()), window_positions(most_positions)
     {
     }
 
     void forward()
     {
-        const Floats q = gather(0, items.group), k = gather(1, 1), v = gather(2, 1);
-        const Floats p = dot_products(q, k);
-        call.run<softmax_of_scores<Arithmetic>>(a_block_a_query(), p, call.pointer<float>(4), items,
-                                                call.scalars.real[0]);
-        weighted_sums(3, p, v, Causal::earlier);
+        const Lines q = gather(0, items.group), k = gather(1, 1), v = gather(2, 1);
+        for_each_range([&](Range queries) {
+            const Window window{queries, {0, queries.first + queries.count}};
+            const Floats p = dot_products(q, k, window);
+            call.run<softmax_of_scores<Arithmetic>>(a_block_a_query(window), p,
+                                                    call.pointer<float>(4), items, window,
+                                                    call.scalars.real[0]);
+            sum_for_queries(3, p, v, window);
+        });
     }
 
+    /* A sum is rounded once, so its terms must be in one window. Unless that holds all the scores,
+     * they are found twice: by ranges of queries for dq, and by ranges of keys for dk and dv. */
     void backward()
     {
-        const Floats d_out = gather(0, items.group), q = gather(1, items.group);
-        const Floats k = gather(2, 1), v = gather(3, 1);
-        const Floats p = dot_products(q, k), ds = dot_products(d_out, v);
-        call.run<softmax_of_scores_grad<Arithmetic>>(a_block_a_query(), p, ds, call.floats(0),
-                                                     call.floats(4), call.pointer<float>(5), items,
-                                                     call.scalars.real[0]);
-        weighted_sums(6, ds, k, Causal::earlier);
-        weighted_sums(7, ds, q, Causal::later);
-        weighted_sums(8, p, d_out, Causal::later);
+        const Lines d_out = gather(0, items.group), q = gather(1, items.group);
+        const Lines k = gather(2, 1), v = gather(3, 1);
+        const auto find_gradients = [&](Window window, bool of_queries, bool of_keys) {
+            const Floats p = dot_products(q, k, window), ds = dot_products(d_out, v, window);
+            call.run<softmax_of_scores_grad<Arithmetic>>(
+                a_block_a_query(window), p, ds, call.floats(0), call.floats(4),
+                call.pointer<float>(5), items, window, call.scalars.real[0]);
+            if (of_queries)
+                sum_for_queries(6, ds, k, window);
+            if (of_keys) {
+                sum_for_keys(7, ds, q, window);
+                sum_for_keys(8, p, d_out, window);
+            }
+        };
+        const bool whole = positions <= window_positions;
+        for_each_range([&](Range queries) {
+            find_gradients({queries, {0, queries.first + queries.count}}, true, whole);
+        });
+        if (whole)
+            return;
+        for_each_range([&](Range keys) {
+            find_gradients({{keys.first, positions - keys.first}, keys}, false, true);
+        });
     }
 
-    Grid a_block_a_query() const
+    /* Each visit's scratch is given up after it. */
+    template <class Visit> void for_each_range(Visit visit)
     {
-        return a_block_a_row(items.count * queries, items.positions);
+        const uint64_t before = call.taken;
+        for (int64_t first = 0; first < positions; first += window_positions) {
+            visit(Range{first, least(window_positions, positions - first)});
+            call.taken = before;
+        }
     }
 
-    void move(int operand, Floats gathered, int64_t heads, bool gathers) const
+    Grid a_block_a_query(Window window) const
     {
-        const int64_t lines = items.count * items.positions * heads;
-        call.run<move_heads<Arithmetic>>(a_thread_each(lines * parts_of(items.size, pack_size)),
-                                         call.floats(operand), gathered, items, heads, gathers);
+        return a_block_a_row(items.count * window.queries.count * items.group, window.keys.count);
     }
 
-    Floats gather(int operand, int64_t heads)
+    void move(int operand, Lines lines, Range range, bool gathers) const
     {
-        const Floats gathered =
-            call.take_floats(items.count * items.positions * heads * items.size);
-        move(operand, gathered, heads, true);
-        return gathered;
+        const int64_t count = items.count * range.count * lines.heads;
+        call.run<move_heads<Arithmetic>>(a_thread_each(count * parts_of(items.size, pack_size)),
+                                         call.floats(operand), lines.data, items, range,
+                                         lines.heads, gathers);
+    }
+
+    Lines gather(int operand, int64_t heads)
+    {
+        const Lines lines{call.take_floats(items.count * positions * heads * items.size), heads};
+        move(operand, lines, {0, positions}, true);
+        return lines;
+    }
+
+    Factor factor_of(Lines lines, Range range, bool transposed) const
+    {
+        const int64_t width = lines.heads * items.size;
+        return {lines.data + range.first * width, transposed, items.size, positions * width};
+    }
+
+    void multiply(Product product, Causal causal, Window window)
+    {
+        product.causal = causal;
+        product.group = items.group;
+        product.lead = window.queries.first - window.keys.first;
+        Arithmetic::multiply(call, product);
     }
 
     /* The dot products of each query's line with each key's. */
-    Floats dot_products(Floats of_queries, Floats of_keys)
+    Floats dot_products(Lines of_queries, Lines of_keys, Window window)
     {
-        const int64_t keys = items.positions, size = items.size;
+        const int64_t queries = window.queries.count * items.group, keys = window.keys.count;
         const Floats scores = call.take_floats(items.count * queries * keys);
-        Arithmetic::multiply(call, {items.count, queries, keys, size,
-                                    Factor{of_queries, false, size, queries * size},
-                                    Factor{of_keys, false, size, keys * size}, scores, Floats{},
-                                    Causal::scores, items.group});
+        const Factor a = factor_of(of_queries, window.queries, false);
+        const Factor b = factor_of(of_keys, window.keys, false);
+        multiply({items.count, queries, keys, items.size, a, b, scores}, Causal::scores, window);
         return scores;
     }
 
-    /* Sums weighted lines into an operand: for each query over keys, or for each key over queries.
-     */
-    void weighted_sums(int operand, Floats weights, Floats lines, Causal terms)
+    /* Each query of an operand gets the sum of the keys' lines, times its weights. */
+    void sum_for_queries(int operand, Floats weights, Lines of_keys, Window window)
     {
-        const bool for_keys = terms == Causal::later;
-        const int64_t keys = items.positions, size = items.size;
-        const int64_t m = for_keys ? keys : queries, depth = for_keys ? queries : keys;
-        const uint64_t before = call.taken;
-        const Floats out = call.take_floats(items.count * m * size);
-        Arithmetic::multiply(
-            call, {items.count, m, size, depth, Factor{weights, for_keys, keys, queries * keys},
-                   Factor{lines, true, size, depth * size}, out, Floats{}, terms, items.group});
-        move(operand, out, for_keys ? 1 : items.group, false);
-        call.taken = before;
+        const int64_t queries = window.queries.count * items.group, keys = window.keys.count;
+        const Factor a{weights, false, keys, queries * keys},
+            b = factor_of(of_keys, window.keys, true);
+        const Floats sums = call.take_floats(items.count * queries * items.size);
+        multiply({items.count, queries, items.size, keys, a, b, sums}, Causal::earlier, window);
+        move(operand, {sums, items.group}, window.queries, false);
+    }
+
+    /* And each key that of the queries' lines. */
+    void sum_for_keys(int operand, Floats weights, Lines of_queries, Window window)
+    {
+        const int64_t queries = window.queries.count * items.group, keys = window.keys.count;
+        const Factor a{weights, true, keys, queries * keys},
+            b = factor_of(of_queries, window.queries, true);
+        const Floats sums = call.take_floats(items.count * keys * items.size);
+        multiply({items.count, keys, items.size, queries, a, b, sums}, Causal::later, window);
+        move(operand, {sums, 1}, window.keys, false);
     }
 
     Call &call;
     const Items items;
-    const int64_t queries; /* of one item */
+    const int64_t positions, window_positions;
 };
 
 } // namespace lks::gpu

@@ -112,8 +112,6 @@ Rows Call::device_rows()
 
 char *Call::take_bytes(int64_t wanted, size_t size)
 {
-    if (wanted > int64_t{1} << 48)
-        fail(LKS_UNSUPPORTED, "the launch needs more scratch than any GPU has");
     const uint64_t start = taken;
     taken += aligned(static_cast<uint64_t>(wanted) * size);
     most_taken = taken > most_taken ? taken : most_taken;

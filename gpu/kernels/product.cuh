@@ -29,6 +29,7 @@ struct Product {
     Floats out, bias{};
     Causal causal = Causal::no;
     int64_t group = 1;
+    int64_t lead = 0; /* the first query's position less the first key's; 0 with Causal::later */
 };
 
 /* NUM-28 or NUM-29, of the first two operands. */

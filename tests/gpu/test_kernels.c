@@ -129,6 +129,9 @@ static const sweep large[] = {
     {LKS_OP_ATTENTION, {1, 35, 1, 1, 10}, NULL},
     {LKS_OP_ATTENTION_GRAD, {2, 5, 2, 2, 3}, "panel=8"},
     {LKS_OP_ATTENTION_GRAD, {1, 2, 1, 1, 136}, NULL},
+    /* Scores in several windows. */
+    {LKS_OP_ATTENTION, {2, 11, 1, 2, 3}, "panel=5"},
+    {LKS_OP_ATTENTION_GRAD, {2, 11, 1, 2, 3}, "panel=5"},
 };
 
 START_TEST(large_sizes)

@@ -124,10 +124,6 @@ START_TEST(it_declines_what_it_does_not_know_or_cannot_count)
     describe(&t, LKS_OP_SUM, LKS_FAST);
     set_extent(&t.operands[0], 1, 1LL << 30);
     ASSERT_FAILS(measure(&t), LKS_UNSUPPORTED, "at most 2^30 positions");
-    describe(&t, LKS_OP_ATTENTION, LKS_EXACT);
-    for (int i = 0; i < 5; i++)
-        set_extent(&t.operands[i], 1, 1 << 24);
-    ASSERT_FAILS(measure(&t), LKS_UNSUPPORTED, "more scratch than any GPU has");
 
     const lks_port_table *calls = lks_port_functions(port);
     for (int i = 0; i < 9; i++)
@@ -137,11 +133,11 @@ START_TEST(it_declines_what_it_does_not_know_or_cannot_count)
 END_TEST
 
 /* At an 8-billion-parameter Llama's sizes. */
-static uint64_t attention_scratch(lks_op op, int64_t positions)
+static uint64_t attention_scratch(lks_op op, lks_profile profile, int64_t positions)
 {
     const int64_t large[121] = {[2] = 4, [3] = positions, [24] = 1024, [40] = 64, [120] = 4096};
     trial t;
-    describe(&t, op, LKS_FAST);
+    describe(&t, op, profile);
     t.launch.scalars.whole[0] = 128;
     for (uint32_t i = 0; i < t.launch.operand_count; i++) {
         t.operands[i].type = t.operands[i].shape[2] == 40 ? LKS_F32 : LKS_BF16;
@@ -154,8 +150,16 @@ static uint64_t attention_scratch(lks_op op, int64_t positions)
 
 START_TEST(fast_bf16_attention_stores_no_scores)
 {
-    ck_assert_uint_le(attention_scratch(LKS_OP_ATTENTION, 8192), 512);
-    ck_assert_uint_le(attention_scratch(LKS_OP_ATTENTION_GRAD, 8192), 4 * 8192 * 32 * 8 + 512);
+    ck_assert_uint_le(attention_scratch(LKS_OP_ATTENTION, LKS_FAST, 8192), 512);
+    ck_assert_uint_le(attention_scratch(LKS_OP_ATTENTION_GRAD, LKS_FAST, 8192),
+                      4 * 8192 * 32 * 8 + 512);
+}
+END_TEST
+
+/* All of one key head's scores would take 32 GiB. */
+START_TEST(exact_attention_holds_a_window_of_its_scores)
+{
+    ck_assert_uint_le(attention_scratch(LKS_OP_ATTENTION_GRAD, LKS_EXACT, 32768), 2ULL << 30);
 }
 END_TEST
 
@@ -186,5 +190,6 @@ void add_tests(TCase *tests)
                         LKS_OP_END);
     tcase_add_test(tests, it_declines_what_it_does_not_know_or_cannot_count);
     tcase_add_test(tests, fast_bf16_attention_stores_no_scores);
+    tcase_add_test(tests, exact_attention_holds_a_window_of_its_scores);
     tcase_add_test(tests, a_bad_setting_is_named);
 }

@@ -67,4 +67,5 @@ void add_tests(TCase *tests)
     add_runtime_tests(tests);
     add_blas_tests(tests);
     add_nccl_tests(tests);
+    add_nccl_lifetime_tests(tests);
 }

@@ -15,6 +15,7 @@ void add_instruction_tests(TCase *tests);
 void add_runtime_tests(TCase *tests);
 void add_blas_tests(TCase *tests);
 void add_nccl_tests(TCase *tests);
+void add_nccl_lifetime_tests(TCase *tests);
 
 // Every status of the three libraries is 0 on success.
 #define OK(call) ck_assert_int_eq(call, 0)
