@@ -81,7 +81,7 @@ static inline lks_matrix lks_line_or_ones(const float *x)
 static inline lks_matrix lks_matrix_from(lks_matrix matrix, int64_t line, int64_t depth)
 {
     const int64_t skipped = line * matrix.line_stride + depth * matrix.depth_stride;
-    if (skipped > 0 && matrix.data)
+    if (skipped > 0) /* an empty operand may have no address */
         matrix.data = (const char *)matrix.data + skipped * (int64_t)lks_type_bytes(matrix.type);
     return matrix;
 }

@@ -135,7 +135,7 @@ void lks_plain_attention_grad(const lks_kernel_call *call)
 {
     const int64_t groups = lks_width(&call->operands[K]) / call->whole[0];
     for (int64_t row = 0; row < call->operands[Q].shape[0]; row++) {
-        for (int64_t g = 0; g < groups; g++) {
+        for (int64_t g = 0; g < groups && lks_live(call, row) > 0; g++) {
             const group of = group_in_scratch(call, row, g);
             load_queries(call, &of);
             for (int64_t i = 0; i < of.queries; i += LKS_HEAD_LINES)

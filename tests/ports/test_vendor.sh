@@ -10,7 +10,7 @@ PATH=$PWD/lockstep/bin:$PATH
 # PORT-39, PORT-41
 expect 0 '' cc -shared -fPIC -O2 -ffp-contract=off -I lockstep/include \
     lockstep/share/lockstep/docs/example/one_kernel.c -o one_kernel.so -lm
-expect 0 'Verdict: conformant' lockstep conform --port ./one_kernel.so --max-cost 0 --filter numerics/swiglu/
+expect 0 'Verdict: conformant' lockstep conform --port ./one_kernel.so --max-cost 0 --filter numerics/swiglu
 expect 1 'not conformant' lockstep conform --port ./one_kernel.so --max-cost 0 --quick --filter training/features
 expect 0 'the reference ran what the port declined: fill' lockstep train --port ./one_kernel.so --dp 2 \
     --model "$root/fixtures/models/tied" --data "$root/fixtures/data/text.txt" --steps 1 --seq-len 8

@@ -65,6 +65,10 @@ static void add_part(const lks_product *part, buffers room)
 
 static void product(const lks_product *whole, void *scratch)
 {
+    if (whole->depth == 0) {
+        lks_product_clear(whole);
+        return;
+    }
     lks_scratch memory = lks_scratch_at(scratch);
     const buffers room = take_buffers(&memory, whole->rows, whole->columns, whole->depth);
     /* Results that lie too far apart for BLAS go one row at a time. */

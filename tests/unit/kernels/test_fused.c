@@ -20,7 +20,7 @@ START_TEST(the_tuned_kernels_have_the_bits_of_the_parts)
 END_TEST
 
 /* Runs one operation on some of a trial's operands. */
-static void run_part(const trial *whole, lks_op op, const int *operands)
+static void run_part(const trial *whole, lks_op op, const int operands[LKS_MAX_OPERANDS])
 {
     trial part = *whole;
     const lks_operation *operation = lks_operation_of(op);
@@ -49,8 +49,8 @@ START_TEST(a_norm_reads_the_sum_as_it_was_stored)
     trial fused, by_hand;
     trial_make(&fused, (recipe){LKS_OP_ADD_RMSNORM, .size = {2, 3, 37, 0, 0}, .types = ALL_BF16});
     trial_copy(&by_hand, &fused);
-    run_part(&by_hand, LKS_OP_ADD, (int[]){0, 1, 3});
-    run_part(&by_hand, LKS_OP_RMSNORM, (int[]){3, 2, 4, 5});
+    run_part(&by_hand, LKS_OP_ADD, (int[LKS_MAX_OPERANDS]){0, 1, 3});
+    run_part(&by_hand, LKS_OP_RMSNORM, (int[LKS_MAX_OPERANDS]){3, 2, 4, 5});
     run_and_compare(&fused, &by_hand);
 }
 END_TEST
@@ -65,8 +65,8 @@ START_TEST(an_update_takes_its_factor_from_memory_and_a_nan_drops_it)
     trial_copy(&by_hand, &fused);
     by_hand.launch.scalars.real[LKS_ADAMW_CLIP_FACTOR] = factor;
     if (!isnan(factor))
-        run_part(&by_hand, LKS_OP_ADAMW, (int[]){0, 3, 4, 5});
-    run_part(&by_hand, LKS_OP_CONVERT, (int[]){3, 2});
+        run_part(&by_hand, LKS_OP_ADAMW, (int[LKS_MAX_OPERANDS]){0, 3, 4, 5});
+    run_part(&by_hand, LKS_OP_CONVERT, (int[LKS_MAX_OPERANDS]){3, 2});
     run_and_compare(&fused, &by_hand);
 }
 END_TEST
