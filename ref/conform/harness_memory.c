@@ -209,7 +209,22 @@ static lks_span within_tensor(const lks_region *region, lks_span bytes)
     return (lks_span){bytes.start - region->operand.offset, bytes.end - region->operand.offset};
 }
 
-static void make_part(const lks_harness *harness, size_t index, int part, lks_span bytes,
+typedef void part_function(lks_harness *harness, size_t index, int part, lks_span bytes,
+                           unsigned char *data);
+
+/* `data` is the chunk's first byte in host memory. */
+static void each_part(const lks_chunk *chunk, unsigned char *data, part_function *function)
+{
+    for (size_t i = 0; i < chunk->harness->region_count; i++) {
+        for (int part = 0; part < PARTS; part++) {
+            const lks_span bytes = part_of(chunk, &chunk->harness->regions[i], part);
+            if (length_of(bytes) > 0)
+                function(chunk->harness, i, part, bytes, data + (bytes.start - chunk->bytes.start));
+        }
+    }
+}
+
+static void make_part(lks_harness *harness, size_t index, int part, lks_span bytes,
                       unsigned char *to)
 {
     const lks_region *region = &harness->regions[index];
@@ -222,15 +237,7 @@ static void make_part(const lks_harness *harness, size_t index, int part, lks_sp
 static lks_status send_chunk(void *context, void *const *data, lks_error *error)
 {
     (void)error;
-    const lks_chunk *chunk = context;
-    for (size_t i = 0; i < chunk->harness->region_count; i++) {
-        for (int part = 0; part < PARTS; part++) {
-            const lks_span bytes = part_of(chunk, &chunk->harness->regions[i], part);
-            if (length_of(bytes) > 0)
-                make_part(chunk->harness, i, part, bytes,
-                          (unsigned char *)data[0] + (bytes.start - chunk->bytes.start));
-        }
-    }
+    each_part(context, data[0], make_part);
     return LKS_OK;
 }
 
@@ -254,7 +261,7 @@ static void report_damage(lks_fault *damage, const lks_region *region, int part,
 }
 
 static void receive_part(lks_harness *harness, size_t index, int part, lks_span bytes,
-                         const unsigned char *from)
+                         unsigned char *from)
 {
     const lks_region *region = &harness->regions[index];
     if (part == TENSOR && region->operand.access != LKS_READ) {
@@ -274,15 +281,7 @@ static void receive_part(lks_harness *harness, size_t index, int part, lks_span 
 static lks_status receive_chunk(void *context, void *const *data, lks_error *error)
 {
     (void)error;
-    const lks_chunk *chunk = context;
-    for (size_t i = 0; i < chunk->harness->region_count; i++) {
-        for (int part = 0; part < PARTS; part++) {
-            const lks_span bytes = part_of(chunk, &chunk->harness->regions[i], part);
-            if (length_of(bytes) > 0)
-                receive_part(chunk->harness, i, part, bytes,
-                             (const unsigned char *)data[0] + (bytes.start - chunk->bytes.start));
-        }
-    }
+    each_part(context, data[0], receive_part);
     return LKS_OK;
 }
 

@@ -46,6 +46,11 @@ static run run_at(const lks_repeats *self, int64_t first, int64_t end)
     return found;
 }
 
+static int64_t element_bytes(const lks_repeats *self)
+{
+    return lks_max((int64_t)lks_type_bytes(self->whole.type), 1);
+}
+
 static unsigned char *element(const lks_array *array, int64_t index)
 {
     return (unsigned char *)array->data + (uint64_t)index * lks_type_bytes(array->type);
@@ -55,7 +60,7 @@ static unsigned char *element(const lks_array *array, int64_t index)
 
 static void make_run(const lks_repeats *self, run r, unsigned char *to)
 {
-    const int64_t size = (int64_t)lks_type_bytes(self->whole.type);
+    const int64_t size = element_bytes(self);
     if (r.padding) {
         memset(to, 0xff, (size_t)(r.count * size)); /* a NaN, or an id of -1 */
         return;
@@ -71,7 +76,7 @@ static void make_run(const lks_repeats *self, run r, unsigned char *to)
 static void make(void *context, lks_span bytes, void *to)
 {
     const lks_repeats *self = context;
-    const int64_t size = (int64_t)lks_type_bytes(self->whole.type);
+    const int64_t size = element_bytes(self);
     const int64_t first = (int64_t)bytes.start / size, end = (int64_t)bytes.end / size;
     for (int64_t at = first; at < end;) {
         const run r = run_at(self, at, end);
@@ -84,7 +89,7 @@ static void make(void *context, lks_span bytes, void *to)
 static void make_stretched(void *context, lks_span bytes, void *to)
 {
     const lks_repeats *self = context;
-    const int64_t size = (int64_t)lks_type_bytes(self->whole.type);
+    const int64_t size = element_bytes(self);
     const int64_t first = (int64_t)bytes.start / size, end = (int64_t)bytes.end / size;
     const int64_t last = self->core->count - 1, all = lks_operand_elements(&self->whole);
     const int64_t step = (all - 1) / lks_max(last, 1);
@@ -166,9 +171,12 @@ static void fold_run(lks_repeats *self, run r, const unsigned char *from)
 {
     const lks_type type = self->whole.type;
     const int64_t size = (int64_t)lks_type_bytes(type);
-    lks_array *const kept[] = {self->core, self->lowest, self->highest};
-    for (size_t i = 0; i < LKS_COUNT(kept) && kept[i]; i++)
-        memcpy(element(kept[i], r.start + r.phase), from, (size_t)(r.originals * size));
+    const size_t original_bytes = (size_t)(r.originals * size);
+    memcpy(element(self->core, r.start + r.phase), from, original_bytes);
+    if (self->lowest) {
+        memcpy(element(self->lowest, r.start + r.phase), from, original_bytes);
+        memcpy(element(self->highest, r.start + r.phase), from, original_bytes);
+    }
     /* If the run repeats itself, its first period stands for all of it. */
     if (r.count > r.period &&
         memcmp(from, from + r.period * size, (size_t)((r.count - r.period) * size)) == 0)
@@ -189,7 +197,7 @@ static void fold_run(lks_repeats *self, run r, const unsigned char *from)
 static void take(void *context, lks_span bytes, const void *from)
 {
     lks_repeats *self = context;
-    const int64_t size = (int64_t)lks_type_bytes(self->whole.type);
+    const int64_t size = element_bytes(self);
     const int64_t first = (int64_t)bytes.start / size, end = (int64_t)bytes.end / size;
     for (int64_t at = first; at < end && self->fault->status == LKS_OK;) {
         const run r = run_at(self, at, end);

@@ -75,7 +75,8 @@ void put(call *c, int operand, int64_t i, float value)
 void run_changed(call *c, int operand, float (*change)(const call *c, int64_t i))
 {
     call changed = *c;
-    changed.data[operand] = malloc(lks_operand_span_bytes(&c->operands[operand]) + 1);
+    changed.data[operand] =
+        malloc((size_t)lks_max((int64_t)lks_operand_span_bytes(&c->operands[operand]), 1));
     for (int64_t i = 0; i < count_of(c, operand); i++)
         put(&changed, operand, i, change(c, i));
     run_right(&changed);

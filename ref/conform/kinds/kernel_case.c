@@ -76,8 +76,10 @@ static lks_status attend_first(lks_trial *trial, const lks_case_launch *core, lk
     forward.launch.operands = forward.operands;
     forward.launch.operand_count = FORWARD_OPERANDS;
     for (uint32_t i = 0; i < FORWARD_OPERANDS; i++) {
-        if (!core->operands[Q + i].name || core->operands[Q + i].access != LKS_READ)
-            return lks_fail(error, LKS_BAD_INPUT, "attention_grad reads q, k, v, o and stats");
+        if (!core->operands[Q + i].name || core->operands[Q + i].access != LKS_READ ||
+            core->operands[Q + i].shape[0] != core->operands[0].shape[0])
+            return lks_fail(error, LKS_BAD_INPUT,
+                            "attention_grad reads q, k, v, o and stats, with the rows of do");
         forward.operands[i] = core->operands[Q + i];
         forward.described[i] = core->described[Q + i];
         forward.roles[i] = core->roles[Q + i];

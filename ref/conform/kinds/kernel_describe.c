@@ -143,7 +143,7 @@ static bool describe_scalars(json_t *description, const lks_launch *launch)
 static json_t *describe(const lks_launch *launch)
 {
     const lks_operation *operation = lks_operation_of(launch->op);
-    lks_operand core[LKS_MAX_OPERANDS];
+    lks_operand core[LKS_MAX_OPERANDS] = {0};
     lks_choose_periods(launch, core);
     json_t *description = json_pack("{ss ss sI}", "kind", "kernel", "op", operation->name, "cost",
                                     (json_int_t)lks_launch_case_cost(launch));
@@ -165,7 +165,7 @@ static json_t *describe(const lks_launch *launch)
 json_t *lks_kernel_describe(const lks_launch *given)
 {
     const lks_operation *operation = lks_operation_of(given->op);
-    lks_operand operands[LKS_MAX_OPERANDS];
+    lks_operand operands[LKS_MAX_OPERANDS] = {0};
     lks_launch launch = *given;
     launch.operands = operands;
     if (!(operation->flags & LKS_TAKES_LENGTHS))
@@ -176,10 +176,10 @@ json_t *lks_kernel_describe(const lks_launch *given)
         if (*operation->operands[i].shape == 'n')
             operands[i] = lks_operand_dense(operands[i].type, operands[i].access, &count, 1);
     }
-    if (launch.op != LKS_OP_RMSNORM_GRAD || lks_operand_elements(operands) <= 1 << 22)
+    if (launch.op != LKS_OP_RMSNORM_GRAD || lks_operand_elements(given->operands) <= 1 << 22)
         return describe(&launch);
     /* It sums along every axis, so it can repeat only if few of its positions are live. */
-    const int64_t *shape = operands[0].shape;
+    const int64_t *shape = given->operands[0].shape;
     int64_t *lengths = calloc((size_t)shape[0], sizeof *lengths);
     const int64_t most = shape[0] * shape[2] > 1 << 15 ? 2 : 60;
     for (int64_t row = 0; lengths && row < shape[0]; row++)

@@ -12,7 +12,7 @@
 /* A new object with all the keys of a well-formed launch's case, but for its name, rules, profiles
  * and seed. Operands get periods where that spares the reference work (CNF-34). NULL if memory ran
  * out. */
-json_t *lks_kernel_describe(const lks_launch *launch);
+json_t *lks_kernel_describe(const lks_launch *given);
 
 /* Sets `dtype`, `needs` and `features` in a kernel case's description, from its operands (CNF-39).
  * False if memory ran out. */

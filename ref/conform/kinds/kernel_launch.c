@@ -157,7 +157,7 @@ lks_array *lks_case_launch_add(lks_trial *trial, lks_arrays *side, const lks_cas
     lks_shape shape = {.rank = operand->rank};
     memcpy(shape.extent, operand->shape, sizeof shape.extent);
     const uint64_t size = lks_type_bytes(operand->type);
-    if (json_object_get(core->described[i], "strides"))
+    if (size > 0 && json_object_get(core->described[i], "strides"))
         shape = lks_vector_shape((int64_t)(lks_operand_span_bytes(operand) / size));
     return lks_array_add(&trial->pool, side, operand->type, shape, "%s", operand->name);
 }

@@ -9,7 +9,7 @@
 
 int64_t lks_launch_extent(const lks_launch *launch, char letter)
 {
-    const lks_operand_form *forms = lks_operation_of(launch->op)->operands;
+    const lks_operand_form *forms = lks_operations[launch->op - 1].operands;
     for (uint32_t i = 0; i < launch->operand_count; i++) {
         const char *at = strchr(forms[i].shape, letter);
         if (at && launch->operands[i].type != LKS_NO_TYPE)
@@ -72,7 +72,7 @@ static int64_t shortened(const lks_launch *launch, char letter, int64_t extent, 
         return extent;
     if (is_attention(launch) && letter != 'R') {
         const int64_t key_heads = lks_launch_extent(launch, 'K') / launch->scalars.whole[0];
-        return extent / key_heads * lks_min(key_heads, count);
+        return extent / lks_max(key_heads, 1) * lks_min(key_heads, count);
     }
     const int64_t head =
         launch->op == LKS_OP_ROTARY && letter == 'W' ? lks_launch_extent(launch, 'D') : 1;
@@ -82,7 +82,7 @@ static int64_t shortened(const lks_launch *launch, char letter, int64_t extent, 
 /* Gives `core` the launch's operands, with axes of at most `count` where they may repeat. */
 static void shorten(const lks_launch *launch, int64_t count, lks_operand *core)
 {
-    const lks_operand_form *forms = lks_operation_of(launch->op)->operands;
+    const lks_operand_form *forms = lks_operations[launch->op - 1].operands;
     for (uint32_t i = 0; i < launch->operand_count; i++) {
         core[i] = launch->operands[i];
         const char *letters = forms[i].shape;

@@ -78,10 +78,10 @@ lks_sample lks_sample_choose(lks_trial *trial, const lks_case_launch *core,
                              const lks_case_launch *whole)
 {
     chooser self = {.pool = &trial->pool, .places = places_of(&whole->operands[0])};
-    int64_t widest = 1;
+    int64_t widest = 0;
     for (uint32_t i = 0; i < whole->launch.operand_count; i++)
         widest = lks_max(widest, place_bytes(whole, i));
-    self.reach = lks_max(REACH_BYTES / widest, 2);
+    self.reach = lks_max(REACH_BYTES / lks_max(widest, 1), 2);
     add_rows(&self, core, whole);
     add_range(&self, self.places, self.places);
     for (int64_t power = 1 << 15; power <= (int64_t)1 << 35; power *= 2) {

@@ -60,7 +60,7 @@ static const variant clippings[] = {
 static void add_small_sizes(generator *g, lks_op op)
 {
     const char *const *sizes = small_sizes[op];
-    for (size_t turn = 0; sizes[turn]; turn++) {
+    for (size_t turn = 0; sizes && sizes[turn]; turn++) {
         const liveness lengths = turn % 2 ? ALL_LIVE : RAGGED;
         add_sized(g, (sized){op, sizes[turn], BOTH_TYPES, lengths, NULL, turn == 0 ? QUICK : 0});
         add_sized(g, (sized){op, sizes[turn], BF16, lengths, &mixed});
@@ -83,8 +83,7 @@ void make_fused_cases(generator *g)
         char section[64];
         (void)snprintf(section, sizeof section, "numerics/%s", lks_op_name(op));
         begin_section(g, section);
-        if (op != LKS_OP_CLIP_FACTOR)
-            add_small_sizes(g, op);
+        add_small_sizes(g, op);
         for (size_t i = 0; op == LKS_OP_CLIP_FACTOR && i < LKS_COUNT(clippings); i++) {
             for (size_t n = 0; n < LKS_COUNT(flag_counts); n++)
                 add_sized(g, (sized){op, flag_counts[n], F32, ALL_LIVE, &clippings[i]});

@@ -26,6 +26,7 @@ typedef struct variant {
 /* Beside the flags of add_case: a size too dear to give a fused operation as well. */
 enum { NOT_FUSED = 1 << 10 };
 
+/* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): as its tables read best */
 typedef struct sized {
     lks_op op;
     /* Extents parted by "x", in the order that `axes_of` in sized.c gives. */

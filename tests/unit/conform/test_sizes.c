@@ -230,6 +230,7 @@ END_TEST
 
 /* ---- Describing a launch ---- */
 
+/* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): as its table reads best */
 typedef struct real_launch {
     lks_op op;
     const char *letters;
