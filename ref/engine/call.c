@@ -207,8 +207,7 @@ lks_status lks_run_call(lks_engine *engine, lks_call_request request, lks_usage 
         LKS_TRY(lks_driver_wait(driver, driver->runs - 1, error));
     request.kind.whole_stages = engine->always_whole_stages;
     const lks_status status = settle(engine, request, &call, error);
-    if (status == LKS_BAD_INPUT)
-        return status;
-    LKS_TRY(lks_driver_check(driver, status, error));
+    if (status != LKS_OK)
+        return status == LKS_BAD_INPUT ? status : lks_driver_check(driver, status, error);
     return lks_driver_check(driver, queue(call, &request.batch, counts, error), error);
 }

@@ -47,22 +47,22 @@ struct lks_engine {
     lks_offload_file file;
     const lks_comm *world, *pipeline, *shards;
     lks_local_group *local_groups; /* for each group */
-    bool fuses, spends_memory;     /* NUM-72, SHD-14 */
     lks_home totals, status;
     lks_readout readout;
     lks_kept_calls kept;
     lks_program update; /* the last, which may still be running */
     uint64_t update_run;
     lks_preloads preloads;
+    uint64_t signature;        /* of the last schedule call */
+    bool fuses, spends_memory; /* NUM-72, SHD-14 */
     bool has_weights, has_gradients;
     bool always_whole_stages; /* for a plan, whose ranks cannot ask each other (SHD-8) */
-    uint64_t signature;       /* of the last schedule call */
     bool pins_used;           /* so their one upload has been counted */
     /* The open step. */
     bool in_step;
+    bool copies_summed; /* SHD-7 */
     lks_totals declared, seen;
     int64_t calls;
-    bool copies_summed; /* SHD-7 */
     lks_usage counts;
 };
 

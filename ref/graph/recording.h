@@ -53,12 +53,12 @@ typedef struct lks_node_operand {
 
 /* An entry of a list: a launch, or host work. */
 typedef struct lks_node {
-    lks_phase phase;
     const lks_module *module;
-    lks_op op;
-    lks_scalars scalars;
     lks_host_work work;
     void *context;
+    lks_scalars scalars;
+    lks_op op;
+    lks_phase phase;
     uint32_t count;
     lks_node_operand operands[LKS_MAX_OPERANDS];
 } lks_node;
