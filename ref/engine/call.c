@@ -151,7 +151,7 @@ static lks_status settle(lks_engine *engine, lks_call_request request, lks_sched
         LKS_TRY(agree(engine, &mine, &alike, error));
         engine->signature = mine.signature;
         if (alike && !mine.wants_padding)
-            return LKS_OK;
+            return status;
         if (request.kind.whole_stages && !mine.wants_padding)
             return lks_fail(error, LKS_BAD_INPUT,
                             "ranks that share shards ran segments in different orders: a runner "
