@@ -31,13 +31,13 @@ typedef enum flaw {
 
 typedef struct chip {
     const char *name;
+    uint64_t features;
     accumulator accumulator;
     factors factors;
+    flaw flaw;
     bool flash;       /* FlashAttention: an online softmax, bf16 p and ds, and (logsumexp, 1) */
     bool approximate; /* it flushes subnormals, and has a GPU's fast exp, log and square root */
     bool bf16_only;
-    uint64_t features;
-    flaw flaw;
 } chip;
 
 /* The one that the port was opened as. */

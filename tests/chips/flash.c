@@ -145,7 +145,7 @@ static void run(attention *self, void *const *data, tensor *const *tensors,
         *tensors[i] = load(&operands[i], data[i]);
     self->size = launch->scalars.whole[0];
     self->heads = self->q.width / self->size;
-    self->group = self->q.width / self->k.width;
+    self->group = self->k.width > 0 ? self->q.width / self->k.width : 1;
     self->scale = launch->scalars.real[0];
     self->in_bf16 = operands[0].type == LKS_BF16;
     for (int64_t row = 0; row < operands[0].shape[0]; row++) {
