@@ -13,7 +13,7 @@ NcclLibrary load_nccl()
     void *library = dlopen("libnccl.so.2", RTLD_NOW);
     if (!library)
         fail(LKS_BAD_INPUT, "%s: add its folder to LD_LIBRARY_PATH (%s)", need, dlerror());
-#define NCCL_FUNCTION(name) reinterpret_cast<decltype(&name)>(dlsym(library, #name))
+#define NCCL_FUNCTION(name) reinterpret_cast<decltype(&(name))>(dlsym(library, #name))
     int version = 0;
     (void)NCCL_FUNCTION(ncclGetVersion)(&version);
     /* Earlier ones cannot abort several communicators at once. */
