@@ -35,6 +35,9 @@ static void mark(lks_suite *suite, size_t index, const lks_claim *claim)
     /* The engine's own cases take none of a port's devices. */
     const bool takes_devices = suite->options.results || !what->kind->gives_document;
     const int32_t ranks = takes_devices ? result->ranks : 0;
+    /* CNF-53: one node is enough to be conformant, unless a job asks for more. */
+    const lks_verdict beyond =
+        ranks > LKS_NODE_RANKS && !suite->options.job ? LKS_NOT_APPLICABLE : LKS_SKIPPED;
     if (!is_claimed(suite, index, claim)) {
         result->verdict = LKS_NOT_APPLICABLE;
     } else if (lacking) {
@@ -43,10 +46,10 @@ static void mark(lks_suite *suite, size_t index, const lks_claim *claim)
         result->verdict = LKS_NOT_APPLICABLE;
         result->message = lks_suite_text(suite, reason.message);
     } else if (suite->options.max_ranks > 0 && ranks > suite->options.max_ranks) {
-        result->verdict = LKS_SKIPPED;
+        result->verdict = beyond;
         result->message = "it needs more ranks than --max-ranks allows";
     } else if (suite->processes && ranks > lks_mpi_ranks(suite->processes->mpi)) {
-        result->verdict = LKS_SKIPPED;
+        result->verdict = beyond;
         result->message = "it needs more ranks than MPI has processes";
     }
 }

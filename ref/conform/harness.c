@@ -26,12 +26,38 @@ static lks_status single_rank_gather(void *context, const void *mine, uint64_t b
     return LKS_OK;
 }
 
+/* The send that pairs with a receive: the one with as many sends before it on its lane as that has
+ * receives (PORT-26). NULL if there is none. */
+static const lks_parcel *send_for(const lks_parcel *parcels, size_t count,
+                                  const lks_parcel *receive)
+{
+    size_t earlier = 0;
+    for (const lks_parcel *other = parcels; other < receive; other++)
+        earlier += other->to && other->lane == receive->lane;
+    for (const lks_parcel *other = parcels; other < parcels + count; other++) {
+        if (other->from && other->lane == receive->lane && earlier-- == 0)
+            return other;
+    }
+    return NULL;
+}
+
 static lks_status single_rank_exchange(void *context, const lks_parcel *parcels, size_t count,
                                        lks_error *error)
 {
-    (void)context, (void)parcels;
-    return count ? lks_fail(error, LKS_FAILED, "the port sent a message in a case that has none")
-                 : LKS_OK;
+    (void)context;
+    for (const lks_parcel *receive = parcels; receive < parcels + count; receive++) {
+        if (!receive->to)
+            continue;
+        const lks_parcel *send = send_for(parcels, count, receive);
+        if (!send || send->bytes != receive->bytes)
+            return lks_fail(error, LKS_BAD_INPUT,
+                            "a rank's message to itself needs both ends, of one size (PORT-26)");
+        if (receive->combine)
+            receive->combine(receive->to, send->from, send->bytes);
+        else
+            memmove(receive->to, send->from, send->bytes);
+    }
+    return LKS_OK;
 }
 
 void lks_single_rank_start(lks_single_rank *single_rank)

@@ -71,6 +71,7 @@ typedef struct lks_harness {
     lks_device *device;
     lks_stream *stream;
     lks_event *done;
+    lks_communicator *alone; /* of this device only; NULL until a kernel case opens it */
     lks_gate gate;
     lks_area areas[LKS_HARNESS_AREAS]; /* by lks_memory */
     lks_area staging;                  /* locked memory, for the way to the device and back */
@@ -106,8 +107,6 @@ lks_status lks_harness_allocate(lks_harness *harness, lks_error *error);
 lks_status lks_harness_upload(lks_harness *harness, lks_error *error);
 /* Queues the way back and waits. Tensors that may be written get their new contents. */
 lks_status lks_harness_download(lks_harness *harness, lks_error *error);
-/* Gives a large buffer back, on an idle device that is to stay open. */
-void lks_harness_trim(lks_harness *harness);
 
 /* Waits for all that the stream has been given. */
 lks_status lks_harness_finish(lks_harness *harness, lks_stream *stream, lks_error *error);

@@ -12,9 +12,9 @@ enum {
     GUARD_BYTES = 256,
     CHUNK_BYTES = 1 << 20,
     LEAST_AREA_BYTES = 1 << 16,
-    MOST_KEPT_BYTES = 1 << 28,
+    MOST_POISONED_BYTES = 1 << 28,
     /* A port may ask for far more scratch than a launch touches. This much of it is poisoned, and
-     * as much again as the operands have, up to MOST_KEPT_BYTES. */
+     * as much again as the operands have, up to MOST_POISONED_BYTES. */
     POISONED_SCRATCH_BYTES = 1 << 18
 };
 
@@ -83,7 +83,7 @@ lks_operand *lks_harness_scratch(lks_harness *harness, uint64_t bytes)
     int64_t operand_bytes = 0;
     for (size_t i = 0; i < harness->region_count; i++)
         operand_bytes += (int64_t)lks_operand_span_bytes(&harness->regions[i].operand);
-    const int64_t poisoned = POISONED_SCRATCH_BYTES + lks_min(operand_bytes, MOST_KEPT_BYTES);
+    const int64_t poisoned = POISONED_SCRATCH_BYTES + lks_min(operand_bytes, MOST_POISONED_BYTES);
     harness->poisoned_scratch = (lks_span){0, (uint64_t)lks_min((int64_t)bytes, poisoned)};
     lks_operand operand = lks_operand_dense(LKS_U8, LKS_WRITE, &(int64_t){(int64_t)bytes}, 1);
     operand.name = "scratch";
@@ -117,12 +117,6 @@ static lks_status grow(lks_harness *harness, lks_area *area, lks_memory memory, 
     LKS_TRY(LKS_HARNESS_CALL(harness, allocate, error, memory, capacity, &area->buffer));
     area->capacity = capacity;
     return LKS_OK;
-}
-
-void lks_harness_trim(lks_harness *harness)
-{
-    if (harness->areas[LKS_MEMORY_DEVICE].capacity > MOST_KEPT_BYTES)
-        release(harness, &harness->areas[LKS_MEMORY_DEVICE]);
 }
 
 /* Chunks end at multiples of their size, so they hold whole elements. Neighbours share one. */

@@ -3,6 +3,7 @@
 #include "claim.h"
 #include "process_group.h"
 #include "replay.h"
+#include "sizes.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -172,6 +173,17 @@ static const char *describe_host(lks_suite *suite)
     return lks_suite_text(suite, text.message);
 }
 
+/* CNF-53 */
+static void remark_on_ranks(lks_suite *suite)
+{
+    int32_t allowed = suite->options.max_ranks > 0 ? suite->options.max_ranks : INT32_MAX;
+    if (suite->processes)
+        allowed = (int32_t)lks_min(allowed, lks_mpi_ranks(suite->processes->mpi));
+    if (allowed < LKS_CASE_MOST_RANKS && !suite->options.job)
+        lks_suite_remark(suite, "No case had more than %d ranks, so a pass says nothing of more.",
+                         allowed);
+}
+
 static void describe_run(const runner *r)
 {
     lks_suite *suite = r->suite;
@@ -192,6 +204,7 @@ static void describe_run(const runner *r)
                    "the port cases. The engine cases say nothing of any other engine.");
     if (suite->processes)
         lks_suite_remark(suite, "Its ranks were processes.");
+    remark_on_ranks(suite);
     if (report->too_large > 0)
         lks_suite_remark(suite,
                          "The device cannot hold %" PRIu64 " bytes, so a pass says nothing of work "

@@ -7,8 +7,9 @@
 
 #define RECIPES                                                                                    \
     "ordinary|zeros|whole|ties|cancelling|tiny|sparse|special|wild|spread|halfway|opposed|"        \
-    "mirrored|tipping|lopsided|normal|outliers|wide|counts|edges|peaked|aligned|bits|ids|labels|"  \
-    "bad_ids|past_half|tokens|targets"
+    "mirrored|tipping|lopsided|normal|outliers|wide|counts|edges|peaked|aligned|confident|bits|"   \
+    "ids|"                                                                                         \
+    "labels|bad_ids|past_half|tokens|targets|predicted"
 
 typedef enum recipe {
     ORDINARY,   /* within (-2, 2) */
@@ -33,13 +34,15 @@ typedef enum recipe {
     EDGES,      /* along `axis`, zeros except at the edges and at about 64 other places */
     PEAKED,     /* along `axis`, bell-shaped with a few high peaks, most of them at edges */
     ALIGNED,    /* along `axis`, heads of `bound` elements that are alike in all tensors */
+    CONFIDENT,  /* logits of a trained model: one of each position has nearly all the weight */
     BITS,       /* any bits; in an LKS_I64, of any magnitude */
     IDS,        /* below `bound` */
     LABELS,     /* the same, some ignored */
     BAD_IDS,    /* the same, some out of range */
     PAST_HALF,  /* LKS_I64 one unit from the midpoint of two floats, where float64 sees a tie */
     TOKENS,     /* below `bound`: the last first, then mostly low ones as in text, and the edges */
-    TARGETS     /* the same, some ignored */
+    TARGETS,    /* the same, some ignored */
+    PREDICTED   /* TOKENS, but most are where CONFIDENT has its peaks */
 } recipe;
 
 uint64_t lks_seeded_next(uint64_t *state)
@@ -126,7 +129,20 @@ typedef struct site {
     uint64_t seed; /* the case's, which all its tensors share */
 } site;
 
-/* The recipes from NORMAL to ALIGNED, whose values are as training has them. */
+static int floor_log2(int64_t number)
+{
+    int bits = 0;
+    while (number >> bits > 1)
+        bits++;
+    return bits;
+}
+
+static int64_t likeliest_token(uint64_t seed, int64_t position, int64_t vocabulary)
+{
+    return (int64_t)(lks_mix(seed, (uint64_t)position) % (uint64_t)lks_max(vocabulary, 1));
+}
+
+/* The recipes from NORMAL to CONFIDENT, whose values are as training has them. */
 static float draw_trained(recipe values, const site *at, uint64_t *random)
 {
     const float x = bell(lks_seeded_next(random));
@@ -146,6 +162,10 @@ static float draw_trained(recipe values, const site *at, uint64_t *random)
         return edge || pick % (uint64_t)at->extent < 64 ? sign + x * 0.125F : 0;
     case PEAKED:
         return edge || pick % (uint64_t)at->extent < 8 ? x + 10 : x * 2;
+    case CONFIDENT:
+        if (at->place != likeliest_token(at->seed, at->index / at->extent, at->extent))
+            return x;
+        return x + 0.75F * (float)(floor_log2(at->extent) + 3 + (int)(pick % 12));
     default:
         return hashed_bell(at->seed, at->place * at->bound + at->index % lks_max(at->bound, 1)) +
                x * 0.5F;
@@ -154,9 +174,7 @@ static float draw_trained(recipe values, const site *at, uint64_t *random)
 
 static int64_t draw_token(int64_t bound, uint64_t pick, uint64_t *random)
 {
-    int bits = 0;
-    while (bound >> bits > 1)
-        bits++;
+    const int bits = floor_log2(bound);
     if (pick % 4 == 0)
         return lks_seeded_below(random, bound);
     if (pick % 4 == 1) {
@@ -183,6 +201,8 @@ static uint64_t draw_integer(recipe values, lks_type type, const site *at, uint6
         return (uint64_t)LKS_IGNORED_LABEL;
     if (values < TOKENS)
         return (uint64_t)lks_seeded_below(random, bound);
+    if (values == PREDICTED && pick % 8 != 0)
+        return (uint64_t)likeliest_token(at->seed, at->index, bound);
     if (at->index == 0)
         return (uint64_t)(bound - 1);
     if (values == TARGETS && pick >> 61 == 0)

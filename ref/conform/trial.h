@@ -7,7 +7,7 @@
 
 #include <lockstep/conform.h>
 
-enum { LKS_CASE_MOST_RANKS = 64 };
+enum { LKS_CASE_MOST_RANKS = 64, LKS_NODE_RANKS = 8 };
 
 typedef struct lks_case_kind lks_case_kind;
 

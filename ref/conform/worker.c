@@ -8,9 +8,6 @@
 #include <stdio.h>
 #include <string.h>
 
-/* After a case that costs more, the devices give back their memory. */
-enum { MOST_KEPT_COST = 1 << 24 };
-
 /* CNF-21: a port names its device in its first message. */
 static void hear(void *context, lks_log_level level, const char *message)
 {
@@ -120,6 +117,15 @@ static lks_verdict examine(lks_worker *worker, lks_trial *trial, lks_answer *ans
     return status == LKS_OK ? LKS_PASSED : LKS_WRONG;
 }
 
+static bool lists(lks_fallen_back record, const char *wanted)
+{
+    char *rest = NULL;
+    const char *name = strtok_r(record.names, ", ", &rest);
+    while (name && strcmp(name, wanted) != 0)
+        name = strtok_r(NULL, ", ", &rest);
+    return name;
+}
+
 /* CNF-15 */
 static void note_fallback(const lks_worker *worker, const lks_case *what, lks_answer *answer)
 {
@@ -128,6 +134,10 @@ static void note_fallback(const lks_worker *worker, const lks_case *what, lks_an
     (void)lks_fallback_take(worker->helped, record, &(lks_error){""});
     if (record->runtime && what->kind == lks_stream_kind())
         (void)snprintf(record->names, sizeof record->names, "runtime");
+    if (what->kind == lks_kernel_kind()) { /* what prepares its launch has cases of its own */
+        const char *op = lks_field_text(what->description, "op", "");
+        (void)snprintf(record->names, sizeof record->names, "%s", lists(*record, op) ? op : "");
+    }
     if (answer->verdict == LKS_PASSED && record->names[0]) {
         answer->verdict = LKS_FELL_BACK;
         lks_error_set(&answer->cause, "the reference ran: %s", record->names);
@@ -143,14 +153,16 @@ void lks_worker_run(lks_worker *worker, size_t index, lks_answer *answer)
     lks_trial trial;
     lks_trial_start(&trial, &worker->suite->cases.at[index],
                     lks_suite_profile(worker->suite, index));
+    /* Kernel cases share a device and its buffer, since fresh memory is slow to touch. Any other
+     * case may need the room. */
+    if (trial.what->kind != lks_kernel_kind()) {
+        lks_harness_close(&worker->helped_target.harness, false);
+        lks_references_trim(&worker->references);
+    }
     answer->verdict = lks_process_group_takes_part(worker->suite->processes, trial.what)
                           ? examine(worker, &trial, answer)
                           : LKS_PASSED;
     note_fallback(worker, trial.what, answer);
-    if (trial.what->cost > MOST_KEPT_COST) {
-        lks_harness_close(&worker->helped_target.harness, false);
-        lks_references_trim(&worker->references);
-    }
     lks_trial_free(&trial);
     pthread_mutex_lock(&worker->lock);
     memcpy(answer->device, worker->device, sizeof answer->device);

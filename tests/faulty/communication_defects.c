@@ -200,6 +200,14 @@ COLLECTIVE(large_gather_of_a_subgroup_is_out_of_order)
     return swaps ? change_later(stream, to, group->count, swap_parts) : LKS_OK;
 }
 
+/* Between nodes, to spare the network. */
+COLLECTIVE(sum_across_nodes_is_compressed)
+{
+    LKS_TRY(RIGHT_COLLECTIVE);
+    const bool compresses = group->count > 8 && is_large_sum(kind, from, LKS_F32);
+    return compresses ? change_later(stream, to, 0, keep_16_bits) : LKS_OK;
+}
+
 const defect *communication_defects(void)
 {
     static const defect all[] = {
@@ -229,6 +237,8 @@ const defect *communication_defects(void)
                   "*1048579-ordinary", "to2[")},
         {IN_CASES(collective, large_gather_of_a_subgroup_is_out_of_order, "large_collectives",
                   "all_gather-ranks4-*-strided", "tensor 1")},
+        {IN_CASES(collective, sum_across_nodes_is_compressed, "large_collectives",
+                  "reduce_scatter-ranks9-f32-*", "tensor 1")},
         {0}};
     return all;
 }

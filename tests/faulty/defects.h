@@ -40,6 +40,7 @@ const defect *rounding_defects(void);
 const defect *size_defects(void);
 const defect *value_defects(void);
 const defect *fused_defects(void);
+const defect *model_defects(void);
 const defect *runtime_defects(void);
 const defect *communication_defects(void);
 const defect *memory_defects(void);
@@ -56,6 +57,8 @@ float get(const call *c, int operand, int64_t i);
 void put(call *c, int operand, int64_t i, float value);
 /* Runs the right kernel on a copy of an input, in which element i is change(c, i). */
 void run_changed(call *c, int operand, float (*change)(const call *c, int64_t i));
+/* Has the stream give the launch to `kernel`. */
+lks_status queue_kernel(lks_stream *stream, const lks_launch *launch, void (*kernel)(call *c));
 /* Has the stream give `change` the tensor, as operand 0, and `number`, as whole[0]. */
 lks_status change_later(lks_stream *stream, const lks_operand *tensor, int64_t number,
                         void (*change)(call *c));

@@ -20,9 +20,9 @@ static _Thread_local bool updated, in_weight_pass;
 const defect *defect_at(int index)
 {
     const defect *const lists[] = {
-        kernel_defects(), rounding_defects(), size_defects(),          value_defects(),
-        fused_defects(),  runtime_defects(),  communication_defects(), memory_defects(),
-        soak_defects(),   engine_defects(),
+        kernel_defects(), rounding_defects(), size_defects(),    value_defects(),
+        model_defects(),  fused_defects(),    runtime_defects(), communication_defects(),
+        memory_defects(), soak_defects(),     engine_defects(),
     };
     for (size_t list = 0; list < LKS_COUNT(lists); list++) {
         for (const defect *one = lists[list]; one->name; one++) {
@@ -97,7 +97,7 @@ static lks_status run_item(lks_cpu_item *item, lks_stream *stream, lks_error *er
     return LKS_OK;
 }
 
-static lks_status queue(lks_stream *stream, const lks_launch *launch, void (*kernel)(call *c))
+lks_status queue_kernel(lks_stream *stream, const lks_launch *launch, void (*kernel)(call *c))
 {
     const size_t length_bytes = lks_length_count(launch) * sizeof(int64_t);
     faulty_item *made = calloc(1, sizeof *made + length_bytes);
@@ -123,7 +123,7 @@ lks_status change_later(lks_stream *stream, const lks_operand *tensor, int64_t n
                         void (*change)(call *c))
 {
     const lks_launch launch = {.scalars.whole = {number}, .operands = tensor, .operand_count = 1};
-    return queue(stream, &launch, change);
+    return queue_kernel(stream, &launch, change);
 }
 
 /* ---- The table ---- */
@@ -161,7 +161,7 @@ static lks_status launch(lks_device *device, lks_stream *stream, const lks_launc
                          lks_error *error)
 {
     const lks_status status = chosen->kernel && launch->op == chosen->op
-                                  ? queue(stream, launch, chosen->kernel)
+                                  ? queue_kernel(stream, launch, chosen->kernel)
                                   : CALL(launch)(device, stream, launch, error);
     updated |= launch->op == LKS_OP_ADAMW;
     return status;

@@ -124,12 +124,13 @@ COPY(large_upload_reads_at_the_call)
     return LKS_OK;
 }
 
-/* It starts in its turn, on another queue, but nothing waits for its end. */
+/* It runs on another queue, and nothing waits for it. So that the race is always lost, it starts
+ * only once the stream has run two more pieces of work. */
 COPY(large_copy_is_not_waited_for)
 {
     if (bytes_of(from) < 64 * MIB)
         return RIGHT_COPY;
-    lks_event start = {stream, stream->issued};
+    lks_event start = {stream, stream->issued + 2};
     LKS_TRY(lks_cpu_stream_open(device, "large copies", &stream, error));
     LKS_TRY(lks_cpu_stream_wait(device, stream, &start, error));
     return RIGHT_COPY;

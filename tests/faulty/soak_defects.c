@@ -69,6 +69,25 @@ LAUNCH(full_queue_drops_launches)
     return lks_cpu_reached(device, oldest) ? RIGHT_LAUNCH : LKS_OK;
 }
 
+/* Each launch's lengths lie in a ring, whose slots are taken again without waiting. */
+static int64_t ring[1024][2];
+
+static void read_lengths_late(call *c)
+{
+    c->launch.lengths = ring[c->launch.scalars.whole[3]];
+    run_right(c);
+}
+
+LAUNCH(lengths_pass_through_a_ring)
+{
+    if (!launch->lengths || launch->operands[0].shape[0] != 2)
+        return RIGHT_LAUNCH;
+    lks_launch changed = *launch;
+    changed.scalars.whole[3] = (int64_t)(counted++ % 1024);
+    memcpy(ring[changed.scalars.whole[3]], launch->lengths, sizeof *ring);
+    return queue_kernel(stream, &changed, read_lengths_late);
+}
+
 /* ---- Events and streams ---- */
 
 /* Once it has wrapped, the value that an event waits for looks long past. */
@@ -79,9 +98,9 @@ WAIT(event_counts_in_16_bits)
     return LKS_OK;
 }
 
-WAIT(wait_ignored_at_2_to_12)
+WAIT(waits_ignored_after_2_to_12)
 {
-    return wraps(12) ? LKS_OK : lks_cpu_stream_wait(device, stream, event, error);
+    return ++counted > 1 << 12 ? LKS_OK : lks_cpu_stream_wait(device, stream, event, error);
 }
 
 static lks_status events_share_1024_slots(lks_device *device, lks_event **event, lks_error *error)
@@ -135,14 +154,16 @@ const defect *soak_defects(void)
         {SOAK(copy, copied_bytes_counted_in_32_bits, "bytes_copied", "tensor 2")},
         {SOAK(host_call, host_call_runs_twice_at_2_to_14, "host_calls", "ran 2 times")},
         {SOAK(launch, full_queue_drops_launches, "deep_queue-5000", "tensor 1")},
-        {SOAK(event_record, event_counts_in_16_bits, "one_event_recorded_again", "PORT-11")},
-        {SOAK(stream_wait, wait_ignored_at_2_to_12, "ping_pong-events2", "tensor 0")},
+        {SOAK(event_record, event_counts_in_16_bits, "one_event_recorded_again", "step ")},
+        {SOAK(stream_wait, waits_ignored_after_2_to_12, "one_event_recorded_again", "step ")},
         {SOAK(event_open, events_share_1024_slots, "old_event", "PORT-11")},
         {SOAK(transfer, messages_reordered_at_2_to_10, "messages", "run 1024: element")},
         {SOAK(collective, collective_lost_at_2_to_12, "all_gather-ranks2", "run 4096: element")},
         {"norm_drifts_after_2_to_10_launches", "training/soak", "first run",
          .filter = "training/soak/one_rank-repeated-bf16",
          .calls.launch = norm_drifts_after_2_to_10_launches, .calls.device_open = open_at_zero},
+        {"lengths_pass_through_a_ring", "numerics/sum", "total[", .filter = "numerics/sum/*-queued",
+         .calls.launch = lengths_pass_through_a_ring},
         {0}};
 #undef SOAK
     return all;

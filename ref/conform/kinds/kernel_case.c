@@ -111,6 +111,23 @@ static lks_status prepare(lks_trial *trial, lks_target *reference, lks_error *er
     return attend_first(trial, &core, LKS_EXACT, 2, reference, error);
 }
 
+/* NUM-44, CNF-52 */
+static lks_status run_again(lks_trial *trial, const lks_case_launch *core,
+                            lks_case_launch *launched, lks_target *target, lks_error *error)
+{
+    lks_arrays again = {0};
+    LKS_TRY(lks_case_launch_run(trial, core, launched, &again, target, error));
+    for (size_t i = 0; i < again.list.count; i++) {
+        const lks_array *second = again.list.at[i];
+        const lks_array *first = lks_array_find(&trial->outputs, second->name);
+        if (!first || memcmp(first->data, second->data, lks_array_bytes(first)) != 0)
+            return lks_fail(error, LKS_REJECTED,
+                            "%s has other bits when the same launch runs again (NUM-44)",
+                            second->name);
+    }
+    return LKS_OK;
+}
+
 static lks_status run(lks_trial *trial, lks_target *target, lks_error *error)
 {
     lks_case_launch core, whole;
@@ -122,7 +139,10 @@ static lks_status run(lks_trial *trial, lks_target *target, lks_error *error)
     if (core.repeats)
         lks_case_launch_whole(trial, &core, &whole);
     lks_case_launch *launched = core.repeats && !trial->by_reference ? &whole : &core;
-    return lks_case_launch_run(trial, &core, launched, &trial->outputs, target, error);
+    LKS_TRY(lks_case_launch_run(trial, &core, launched, &trial->outputs, target, error));
+    if (trial->profile == LKS_FAST && lks_field_flag(trial->what->description, "twice"))
+        return run_again(trial, &core, launched, target, error);
+    return LKS_OK;
 }
 
 /* ---- Judging ---- */

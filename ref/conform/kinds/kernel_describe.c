@@ -7,7 +7,6 @@
 
 #include <lockstep/operations.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
 static bool set(json_t *object, const char *key, json_t *value)
@@ -58,12 +57,24 @@ static const struct training_values {
                        {"dv", "normal", "1e-6", NULL, 0, false},
                        {NULL, "normal", NULL, NULL, 0, false}};
 
-static bool describe_values(json_t *operand, const lks_launch *launch, uint32_t i)
+/* CNF-35: the norm's gradient has these where its width repeats, so that no sum rounds. */
+static const struct training_values whole_numbers[] = {
+    {"dy", "counts", "0x1p-20", NULL, 0, false},
+    {"addend", "counts", "0x1p-20", NULL, 0, false},
+    {"gradient", "counts", "0x1p-20", NULL, 0, false},
+    {"rstd", "zeros", NULL, "1", 0, false},
+    {"status", "zeros", NULL, NULL, 0, false},
+    {NULL, "counts", NULL, NULL, 0, false}};
+
+static bool describe_values(json_t *operand, const lks_launch *launch, const lks_operand *core,
+                            uint32_t i)
 {
     const lks_operand_form *form = &lks_operation_of(launch->op)->operands[i];
     if (form->types == LKS_IS_ANY && !lks_type_is_float(launch->operands[i].type))
         return set(operand, "values", json_string("bits"));
-    const struct training_values *row = training_values;
+    const bool counted =
+        launch->op == LKS_OP_RMSNORM_GRAD && core[0].shape[2] < launch->operands[0].shape[2];
+    const struct training_values *row = counted ? whole_numbers : training_values;
     while (row->operand &&
            (strcmp(row->operand, form->name) != 0 || (row->op && row->op != launch->op)))
         row++;
@@ -94,6 +105,16 @@ static json_t *list_of(const int64_t *numbers, size_t count)
     return list;
 }
 
+/* CNF-35: dk and dv are sums over a group's heads, of which the core may have only some. */
+static int64_t factor_of(const lks_launch *launch, const lks_operand *core, uint32_t i)
+{
+    const lks_operand *whole = launch->operands;
+    if (launch->op != LKS_OP_ATTENTION_GRAD || whole[i].access != LKS_WRITE ||
+        whole[i].shape[2] == 0)
+        return 1;
+    return whole[0].shape[2] / whole[i].shape[2] / lks_max(core[0].shape[2] / core[i].shape[2], 1);
+}
+
 static json_t *describe_operand(const lks_launch *launch, const lks_operand *core, uint32_t i)
 {
     static const char *const accesses[] = {"", "read", "write", "accumulate"};
@@ -116,7 +137,9 @@ static json_t *describe_operand(const lks_launch *launch, const lks_operand *cor
     if (made && lks_operand_elements(&core[i]) != lks_operand_elements(operand))
         made = set(described, "period", list_of(core[i].shape, operand->rank));
     if (made && operand->access != LKS_WRITE)
-        made = describe_values(described, launch, i);
+        made = describe_values(described, launch, core, i);
+    if (made && factor_of(launch, core, i) > 1)
+        made = set(described, "factor", json_integer(factor_of(launch, core, i)));
     if (!made)
         json_decref(described);
     return made ? described : NULL;
@@ -176,18 +199,7 @@ json_t *lks_kernel_describe(const lks_launch *given)
         if (*operation->operands[i].shape == 'n')
             operands[i] = lks_operand_dense(operands[i].type, operands[i].access, &count, 1);
     }
-    if (launch.op != LKS_OP_RMSNORM_GRAD || lks_operand_elements(given->operands) <= 1 << 22)
-        return describe(&launch);
-    /* It sums along every axis, so it can repeat only if few of its positions are live. */
-    const int64_t *shape = given->operands[0].shape;
-    int64_t *lengths = calloc((size_t)shape[0], sizeof *lengths);
-    const int64_t most = shape[0] * shape[2] > 1 << 15 ? 2 : 60;
-    for (int64_t row = 0; lengths && row < shape[0]; row++)
-        lengths[row] = lks_min(launch.lengths ? launch.lengths[row] : shape[1], most);
-    launch.lengths = lengths;
-    json_t *description = lengths ? describe(&launch) : NULL;
-    free(lengths);
-    return description;
+    return describe(&launch);
 }
 
 bool lks_kernel_describe_needs(json_t *description)

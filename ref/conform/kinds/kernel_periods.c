@@ -56,6 +56,30 @@ static int64_t longest_row(const lks_launch *launch)
     return longest;
 }
 
+/* Beyond these, a core repeats along an axis that is summed (CNF-35). */
+enum { MOST_NORM_ELEMENTS = 1 << 22, MOST_GROUP_ELEMENTS = 1 << 23 };
+enum { LEAST_NORM_WIDTH = 16 };
+
+static int64_t halved(int64_t extent, int64_t most)
+{
+    while (extent > most && extent % 2 == 0)
+        extent /= 2;
+    return extent;
+}
+
+/* Whole groups, or at the least a part of one. */
+static int64_t shortened_heads(const lks_launch *launch, char letter, int64_t extent, int64_t count)
+{
+    const int64_t size = launch->scalars.whole[0];
+    const int64_t key_heads = lks_max(lks_launch_extent(launch, 'K') / size, 1);
+    const int64_t of_a_group = extent / key_heads;
+    if (count > 1 || letter == 'K')
+        return of_a_group * lks_min(key_heads, count);
+    const int64_t group = lks_max(lks_launch_extent(launch, 'Q') / size / key_heads, 1);
+    const int64_t of_a_head = lks_max(launch->operands[0].shape[1] * size, 1);
+    return of_a_group / group * halved(group, MOST_GROUP_ELEMENTS / of_a_head);
+}
+
 /* An axis's extent in a core that has `count` of its heads, or of its elements. */
 static int64_t shortened(const lks_launch *launch, char letter, int64_t extent, int64_t count)
 {
@@ -68,12 +92,13 @@ static int64_t shortened(const lks_launch *launch, char letter, int64_t extent, 
     /* Where only padding would repeat, the positions need not be independent. */
     if (letter == 'T' && launch->lengths)
         extent = lks_min(extent, longest_row(launch) + 1);
+    if (launch->op == LKS_OP_RMSNORM_GRAD && letter == 'W' &&
+        lks_operand_elements(launch->operands) > MOST_NORM_ELEMENTS)
+        return halved(extent, lks_max(count, LEAST_NORM_WIDTH));
     if (letter != '=' && letter != 'n' && !strchr(independent_axes(launch->op), letter))
         return extent;
-    if (is_attention(launch) && letter != 'R') {
-        const int64_t key_heads = lks_launch_extent(launch, 'K') / launch->scalars.whole[0];
-        return extent / lks_max(key_heads, 1) * lks_min(key_heads, count);
-    }
+    if (is_attention(launch) && letter != 'R')
+        return shortened_heads(launch, letter, extent, count);
     const int64_t head =
         launch->op == LKS_OP_ROTARY && letter == 'W' ? lks_launch_extent(launch, 'D') : 1;
     return lks_min(extent, count * head);

@@ -1,7 +1,7 @@
-/* A kernel case's launch on a device: laying its operands out, and issuing it (CNF-8, CNF-34 to
- * CNF-38). */
+/* A kernel case's operands on a device: what they hold, where they lie, and what comes back (CNF-8,
+ * CNF-34 to CNF-38). */
+#include "kernel_issue.h"
 #include "kernel_sample.h"
-#include "repeats.h"
 #include "sizes.h"
 
 #include <inttypes.h>
@@ -11,40 +11,14 @@
 
 #define MOST_OFFSET ((int64_t)1 << 40)
 
-enum { MOST_SHIFT = 64 };
-
-/* How a case with `reuse` rewrites its inputs. */
-enum { NO_REUSE, BY_COPY, BY_LAUNCH };
-
-/* One operand's way to the device and back. */
-typedef struct tensor {
-    lks_repeats repeats;
-    lks_contents contents;
-    const lks_scalars *scalars;
-    const lks_operand *placed; /* dense, even where the launch has a view of it */
-    /* With `reuse`, where the device keeps what the earlier launches get, and what the last does.
-     */
-    const lks_operand *earlier, *last;
-} tensor;
-
-/* Host calls point into it until the device is idle or closed. */
-typedef struct issuer {
-    lks_trial *trial;
-    const lks_case_launch *core;
-    lks_case_launch *launched;
-    lks_harness *harness;
-    int reuse;
-    tensor tensors[LKS_MAX_OPERANDS];
-    lks_fault wrong; /* what the host calls find */
-    lks_operand scratch;
-} issuer;
+enum { MOST_SHIFT = 64, MOST_QUEUED = 1 << 17, MOST_FACTOR = 1 << 30 };
 
 /* ---- Contents ---- */
 
 /* Random numbers do not repeat, so those beyond the core are held to NUM-25 itself. */
 static void take_random(void *context, lks_span bytes, const void *from)
 {
-    const tensor *self = context;
+    const lks_issued_tensor *self = context;
     const lks_array *core = self->repeats.core;
     const int64_t *whole = self->scalars->whole;
     for (uint64_t first = bytes.start / 4, i = first; i < bytes.end / 4; i++) {
@@ -66,7 +40,7 @@ static void take_random(void *context, lks_span bytes, const void *from)
 /* CNF-38: zeros in a sixty-fourth of the tensor, away from its ends and its middle. */
 static void make_earlier(void *context, lks_span bytes, void *to)
 {
-    const tensor *self = context;
+    const lks_issued_tensor *self = context;
     const int64_t size = (int64_t)lks_type_bytes(self->placed->type);
     const int64_t count = lks_operand_elements(self->placed), first = count * 3 / 7;
     const int64_t start = lks_max(first * size, (int64_t)bytes.start);
@@ -77,7 +51,7 @@ static void make_earlier(void *context, lks_span bytes, void *to)
 }
 
 /* The tensor that is sent, or that gets the result. NULL after a fault. */
-static lks_array *core_of(issuer *self, lks_arrays *outputs, uint32_t i)
+static lks_array *core_of(lks_issuer *self, lks_arrays *outputs, uint32_t i)
 {
     const lks_operand *operand = &self->core->operands[i];
     lks_array *given = lks_array_find(&self->trial->inputs, operand->name);
@@ -89,9 +63,9 @@ static lks_array *core_of(issuer *self, lks_arrays *outputs, uint32_t i)
     return result;
 }
 
-static void fill_in(issuer *self, lks_arrays *outputs, uint32_t i, lks_array *core)
+static void fill_in(lks_issuer *self, lks_arrays *outputs, uint32_t i, lks_array *core)
 {
-    tensor *one = &self->tensors[i];
+    lks_issued_tensor *one = &self->tensors[i];
     const lks_launch *launch = &self->launched->launch;
     lks_operand whole = launch->operands[i];
     if (json_object_get(self->core->described[i], "strides")) {
@@ -108,7 +82,7 @@ static void fill_in(issuer *self, lks_arrays *outputs, uint32_t i, lks_array *co
                         launch->op != LKS_OP_RMSNORM_GRAD;
     if (padded && whole.rank == 3 && core->shape.extent[1] < whole.shape[1])
         one->repeats.lengths = launch->lengths;
-    if (launch->op == LKS_OP_SUM_SQUARES) {
+    if (launch->op == LKS_OP_SUM_SQUARES && !json_object_get(self->core->described[1], "factor")) {
         one->contents = lks_stretched_contents(&one->repeats);
     } else if (launch->op == LKS_OP_RANDOM_NORMAL) {
         one->contents = (lks_contents){.context = one, .take = take_random};
@@ -124,7 +98,7 @@ static void fill_in(issuer *self, lks_arrays *outputs, uint32_t i, lks_array *co
 
 /* ---- Laying out ---- */
 
-static void place_operands(issuer *self, lks_arrays *outputs)
+static void place_operands(lks_issuer *self, lks_arrays *outputs)
 {
     lks_trial *trial = self->trial;
     const json_t *description = trial->what->description;
@@ -133,7 +107,7 @@ static void place_operands(issuer *self, lks_arrays *outputs)
     const lks_sample sample =
         sampled ? lks_sample_choose(trial, self->core, self->launched) : (lks_sample){0};
     for (uint32_t i = 0; i < self->core->launch.operand_count; i++) {
-        tensor *one = &self->tensors[i];
+        lks_issued_tensor *one = &self->tensors[i];
         lks_array *core =
             self->core->roles[i] == LKS_ROLE_ABSENT ? NULL : core_of(self, outputs, i);
         if (!core)
@@ -146,9 +120,9 @@ static void place_operands(issuer *self, lks_arrays *outputs)
     }
 }
 
-static void place_sources(issuer *self)
+static void place_sources(lks_issuer *self)
 {
-    for (tensor *one = self->tensors; one < self->tensors + LKS_MAX_OPERANDS; one++) {
+    for (lks_issued_tensor *one = self->tensors; one < self->tensors + LKS_MAX_OPERANDS; one++) {
         if (!one->placed || one->placed->access == LKS_WRITE)
             continue;
         /* Placed as accumulated into and never taken: a result's core changes before they return.
@@ -166,112 +140,51 @@ static void place_sources(issuer *self)
     }
 }
 
-static lks_launch conversion(const issuer *self, const tensor *one, const lks_operand *source,
-                             lks_operand ends[2])
+static void place_spare_results(lks_issuer *self)
 {
-    ends[0] = *source;
-    ends[0].access = LKS_READ;
-    ends[1] = *one->placed;
-    ends[1].access = LKS_WRITE;
-    return (lks_launch){.size = sizeof(lks_launch),
-                        .op = LKS_OP_CONVERT,
-                        .profile = self->launched->launch.profile,
-                        .operands = ends,
-                        .operand_count = 2};
-}
-
-static lks_status ask_scratch(const issuer *self, const lks_launch *launch, uint64_t *bytes,
-                              lks_error *error)
-{
-    const lks_harness *harness = self->harness;
-    LKS_TRY(lks_harness_named(harness->calls->scratch_bytes(harness->state, launch, bytes, error),
-                              "scratch_bytes", error));
-    if (*bytes > (uint64_t)LKS_MAX_ELEMENTS)
-        return lks_fail(error, LKS_REJECTED, "scratch_bytes asks for more than any device has");
-    return LKS_OK;
-}
-
-/* Exactly what the launch asks for, so that its guard is tight; with conversions, the most. */
-static lks_status allocate(issuer *self, lks_error *error)
-{
-    uint64_t most = 0;
-    LKS_TRY(ask_scratch(self, &self->launched->launch, &most, error));
-    for (const tensor *one = self->tensors; one < self->tensors + LKS_MAX_OPERANDS; one++) {
-        if (self->reuse != BY_LAUNCH || !one->last)
+    for (lks_issued_tensor *one = self->tensors; one < self->tensors + LKS_MAX_OPERANDS; one++) {
+        if (!one->placed || one->placed->access == LKS_READ)
             continue;
-        lks_operand ends[2];
-        const lks_launch launch = conversion(self, one, one->last, ends);
-        uint64_t bytes = 0;
-        LKS_TRY(ask_scratch(self, &launch, &bytes, error));
-        most = bytes > most ? bytes : most;
+        lks_contents contents = one->contents;
+        contents.take = NULL;
+        one->spare = lks_harness_place_contents(self->harness, one->repeats.whole, contents,
+                                                LKS_MEMORY_DEVICE, 0);
     }
-    const lks_operand *scratch = most ? lks_harness_scratch(self->harness, most) : NULL;
-    LKS_TRY(lks_harness_allocate(self->harness, error));
-    if (scratch)
-        self->scratch = *scratch;
+}
+
+/* ---- Results ---- */
+
+static void divide(lks_array *array, int64_t factor)
+{
+    for (int64_t i = 0; array && i < array->count; i++)
+        lks_array_set(array, i, (float)lks_array_value(array, i) / (float)factor);
+}
+
+/* CNF-35: a sum over copies of the core's terms is a multiple of the core's sum. */
+static void remove_factors(lks_issuer *self)
+{
+    lks_fault *fault = &self->trial->fault;
     for (uint32_t i = 0; i < self->core->launch.operand_count; i++) {
-        const lks_operand *placed = self->tensors[i].placed;
-        self->launched->operands[i].buffer = placed ? placed->buffer : NULL;
-        self->launched->operands[i].offset = placed ? placed->offset : 0;
-    }
-    return LKS_OK;
-}
-
-/* ---- Issuing ---- */
-
-static lks_status issue(issuer *self, lks_launch launch, lks_error *error)
-{
-    uint64_t bytes = 0;
-    LKS_TRY(ask_scratch(self, &launch, &bytes, error));
-    if (bytes > 0) {
-        launch.scratch = self->scratch;
-        launch.scratch.shape[0] = lks_min((int64_t)bytes, self->scratch.shape[0]);
-    }
-    return LKS_HARNESS_CALL(self->harness, launch, error, self->harness->stream, &launch);
-}
-
-static lks_status rewrite_inputs(issuer *self, bool last, lks_error *error)
-{
-    for (const tensor *one = self->tensors; one < self->tensors + LKS_MAX_OPERANDS; one++) {
-        if (!one->last)
+        const lks_repeats *result = &self->tensors[i].repeats;
+        const int64_t factor =
+            lks_field_count(fault, self->core->described[i], "factor", MOST_FACTOR, 1);
+        if (factor == 1)
             continue;
-        lks_operand ends[2];
-        const lks_launch launch = conversion(self, one, last ? one->last : one->earlier, ends);
-        if (self->reuse == BY_LAUNCH)
-            LKS_TRY(issue(self, launch, error));
-        else
-            LKS_TRY(LKS_HARNESS_CALL(self->harness, copy, error, self->harness->stream, &ends[0],
-                                     &ends[1]));
+        if (!lks_type_is_float(result->whole.type) || __builtin_popcountll((uint64_t)factor) != 1) {
+            lks_fault_set(fault, LKS_BAD_INPUT, "a factor is a power of two, of a float operand");
+            return;
+        }
+        divide(result->core, factor);
+        divide(result->lowest, factor);
+        divide(result->highest, factor);
     }
-    return LKS_OK;
-}
-
-/* CNF-38. Whatever a port keeps of these two launches is stale for the one that counts. */
-static lks_status issue_earlier(issuer *self, lks_error *error)
-{
-    const lks_launch *launch = &self->launched->launch;
-    lks_launch other = *launch;
-    for (size_t i = 0; i < LKS_COUNT(other.scalars.real); i++)
-        other.scalars.real[i] /= 2;
-    if (launch->lengths) {
-        const size_t rows = (size_t)launch->operands[0].shape[0];
-        int64_t *halves = LKS_NEW(&self->trial->pool, int64_t, rows);
-        if (!halves)
-            return lks_fail_memory(error);
-        for (size_t row = 0; row < rows; row++)
-            halves[row] = launch->lengths[row] / 2;
-        other.lengths = halves;
-    }
-    LKS_TRY(rewrite_inputs(self, false, error));
-    LKS_TRY(issue(self, other, error));
-    LKS_TRY(issue(self, *launch, error));
-    return rewrite_inputs(self, true, error);
 }
 
 /* Notes which copies differed, for the judge. */
-static void note_differences(const issuer *self, lks_arrays *outputs)
+static void note_differences(const lks_issuer *self, lks_arrays *outputs)
 {
-    for (const tensor *one = self->tensors; one < self->tensors + LKS_MAX_OPERANDS; one++) {
+    for (const lks_issued_tensor *one = self->tensors; one < self->tensors + LKS_MAX_OPERANDS;
+         one++) {
         if (!one->repeats.differed)
             continue;
         lks_array *note = lks_array_add(&self->trial->pool, outputs, LKS_I64, lks_vector_shape(1),
@@ -281,29 +194,32 @@ static void note_differences(const issuer *self, lks_arrays *outputs)
     }
 }
 
-static lks_status launch_on(issuer *self, lks_arrays *outputs, lks_error *error)
+static lks_status launch_on(lks_issuer *self, lks_arrays *outputs, lks_error *error)
 {
     lks_trial *trial = self->trial;
     lks_harness_clear(self->harness);
-    /* The reference's results depend on neither of these (NUM-46), so it is spared them. */
+    /* The reference's results depend on none of these (NUM-46), so it is spared them. */
     if (!trial->by_reference && outputs == &trial->outputs) {
         const json_t *description = trial->what->description;
-        self->reuse = lks_field_choice(&trial->fault, description, "reuse", "none|copy|launch");
+        self->reuse =
+            (lks_rewrite)lks_field_choice(&trial->fault, description, "reuse", LKS_REWRITES);
+        self->queued = lks_field_count(&trial->fault, description, "queued", MOST_QUEUED, 0);
         lks_harness_skip(
             self->harness, LKS_MEMORY_DEVICE,
             (uint64_t)lks_field_count(&trial->fault, description, "offset", MOST_OFFSET, 0));
     }
     place_operands(self, outputs);
-    if (self->reuse != NO_REUSE)
+    if (self->reuse != LKS_NO_REUSE)
         place_sources(self);
+    if (self->queued > 0)
+        place_spare_results(self);
     LKS_TRY(lks_fault_report(&trial->fault, error));
-    LKS_TRY(allocate(self, error));
+    LKS_TRY(lks_issuer_allocate(self, error));
     LKS_TRY(lks_harness_upload(self->harness, error));
-    if (self->reuse != NO_REUSE)
-        LKS_TRY(issue_earlier(self, error));
-    LKS_TRY(issue(self, self->launched->launch, error));
+    LKS_TRY(lks_issuer_issue(self, error));
     LKS_TRY(lks_harness_download(self->harness, error));
-    lks_harness_trim(self->harness);
+    if (self->launched != self->core)
+        remove_factors(self);
     note_differences(self, outputs);
     return lks_fault_report(&self->wrong, error);
 }
@@ -312,7 +228,8 @@ lks_status lks_case_launch_run(lks_trial *trial, const lks_case_launch *core,
                                lks_case_launch *launched, lks_arrays *outputs, lks_target *target,
                                lks_error *error)
 {
-    issuer self = {.trial = trial, .core = core, .launched = launched, .harness = &target->harness};
+    lks_issuer self = {
+        .trial = trial, .core = core, .launched = launched, .harness = &target->harness};
     lks_status status = lks_fault_report(&trial->fault, error);
     if (status == LKS_OK && !target->harness.calls) {
         lks_single_rank_start(&target->single_rank);

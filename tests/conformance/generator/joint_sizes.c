@@ -1,14 +1,18 @@
 /* Cases that are large along several axes at once, where a library changes to another kernel. */
 #include "sized.h"
 
-static const variant with_bias = {"bias", .other_options = true};
 static const variant backwards = {"back", .fields = "{'whole':[1]}"};
 /* With small heads, only large q and k give single keys weight among thousands. */
 static const variant peaked = {"peaked", "{'q':{'scale':2},'k':{'scale':1.5}}"};
+static const variant peaked_exact = {"peaked_exact", "{'q':{'scale':2},'k':{'scale':1.5}}",
+                                     .profiles = EXACT};
 /* Every element is seeded, where a long vector would be mostly zeros (CNF-35). */
 static const variant dense = {"dense", "{'gradient':{'period':null}}"};
 
 /* clang-format off */
+/* Nearly equal terms, whose roundings do not cancel once an accumulator has taken millions. */
+static const variant long_sum = {"dense", "{'gradient':{'period':[262145],'scale':1e-8,'mean':1.2e-6},"
+                                 "'total':{'factor':128}}", .rules = "NUM-47 CNF-35", FAST};
 static const variant zero = {"zero", .fields = "{'real':[0],'whole':[0]}"};
 static const variant running = {"running", "{'total':{'mean':1e6}}"};
 static const variant running_squares = {"running", "{'total':{'mean':1e-7}}"};
@@ -32,17 +36,17 @@ static const sized products[] = {
     {0, "1x256x576x192", BOTH_TYPES},
     {0, "2x256x512x512", BOTH_TYPES},
     {0, "1x521x515x523", BOTH_TYPES, ALL_LIVE, &counted},
-    {0, "1x1024x1024x1024", BOTH_TYPES, .flags = NOT_FUSED},
-    {0, "1x1040x1032x1048", BF16, ALL_LIVE, &counted, NOT_FUSED},
+    {0, "1x1024x1024x1024", BOTH_TYPES},
+    {0, "1x1040x1032x1048", BF16, ALL_LIVE, &counted},
     {0, "1x1027x1031x1029", F32, .flags = NOT_FUSED},
-    {0, "1x2056x2064x2072", BF16, ALL_LIVE, &counted, NOT_FUSED},
+    {0, "1x2056x2064x2072", BF16, ALL_LIVE, &counted, ONLY_FAST},
     {0, "1x264x136x264", F32, ALL_LIVE, &cancelling},
     {0, "1x9x4104x9", BOTH_TYPES, ALL_LIVE, &cancelling},
     {0, "1x9x9x4104", BOTH_TYPES, ALL_LIVE, &cancelling},
     /* A partial tile along one axis alone. */
     {0, "1x261x256x256", BOTH_TYPES}, {0, "1x256x261x256", BOTH_TYPES}, {0, "1x256x256x261", BOTH_TYPES},
-    {0, "2x515x512x512", BF16, RAGGED, NULL, NOT_FUSED}, {0, "1x512x544x512", BF16, .flags = NOT_FUSED},
-    {0, "1x512x512x544", BF16, .flags = NOT_FUSED},
+    {0, "2x515x512x512", BF16, RAGGED}, {0, "1x512x544x512", BF16},
+    {0, "1x512x512x544", BF16},
     /* One axis of a model, and whole tiles along the others. */
     {0, "1x128x4096x128", BOTH_TYPES},
     {0, "1x128x128x4096", BOTH_TYPES},
@@ -53,21 +57,22 @@ static const sized products[] = {
     {0, "1x129x8195x131", F32, ALL_LIVE, &counted},
     {0, "1x129x131x8195", F32, ALL_LIVE, &counted},
     {0, "2x4099x129x131", F32, RAGGED, &counted},
-    {0, "1x33x64x128256", BF16, .flags = NOT_FUSED},
-    {0, "1x128x128x65544", BF16, ALL_LIVE, &counted, NOT_FUSED},
-    {0, "1x128x32776x128", BF16, ALL_LIVE, &counted, NOT_FUSED},
-    {0, "2x32772x128x128", BF16, ALL_LIVE, &counted, NOT_FUSED},
-    {0, "1x128x14336x128", F32, ALL_LIVE, &sparse, NOT_FUSED},
+    {0, "1x33x64x128256", BF16},
+    {0, "1x128x128x65544", BF16, ALL_LIVE, &counted},
+    {0, "1x128x32776x128", BF16, ALL_LIVE, &counted},
+    {0, "2x32772x128x128", BF16, ALL_LIVE, &counted},
+    {0, "1x128x14336x128", F32, ALL_LIVE, &sparse},
     {0, "1x128x128x14336", F32, ALL_LIVE, &sparse, NOT_FUSED},
     /* Whole weights. */
     {0, "1x9x576x1536", BOTH_TYPES},
     {0, "1x8x2048x2048", BOTH_TYPES},
     {0, "1x3x4096x4096", BOTH_TYPES},
     {0, "1x2x4099x4107", F32},
-    {0, "1x2x4096x14336", BF16, .flags = NOT_FUSED},
+    {0, "1x2x4096x14336", BF16, .flags = ONLY_FAST},
     {0, "1x2x14336x4096", BF16, .flags = NOT_FUSED},
     /* Many rows, each with its length. */
     {0, "1030x5x24x16", BOTH_TYPES, RAGGED},
+    {0, "5x2100x128x64", BOTH_TYPES, UNEVEN}, {0, "5x2048x256x256", BF16, UNEVEN, &counted},
     {0, "67x1027x8x3", BF16, RAGGED, &counted}};
 
 /* Rows x positions x key heads x heads to each x head size, for attention and its gradient. */
@@ -86,6 +91,8 @@ static const sized attentions[] = {
     /* Groups, over several tiles of positions. */
     {0, "1x256x2x4x128", BOTH_TYPES}, {0, "1x133x2x16x64", BOTH_TYPES},
     {0, "1x520x2x8x32", BF16}, {0, "1x1030x2x4x16", BOTH_TYPES, RAGGED, &peaked},
+    {0, "1x520x1x3x64", BF16}, {0, "1x520x1x5x128", BF16}, {0, "1x520x1x6x64", BF16},
+    {0, "1x520x1x7x128", BF16, .flags = ONLY_FAST}, {0, "1x520x1x12x64", BF16, .flags = ONLY_FAST},
     /* Lengths. */
     {0, "1x512x1x1x128", BOTH_TYPES}, {0, "5x515x1x2x64", BOTH_TYPES, RAGGED},
     {0, "1x1024x1x1x64", BOTH_TYPES}, {0, "1x1031x1x1x128", BF16},
@@ -93,8 +100,10 @@ static const sized attentions[] = {
     {0, "2x2310x2x2x8", BF16, RAGGED, &peaked}, {0, "1x2056x1x1x128", BF16, RAGGED},
     {0, "1x2048x1x1x64", BF16}, {0, "1x2053x1x1x32", F32, ALL_LIVE, &peaked},
     {0, "1x4096x1x1x16", F32, ALL_LIVE, &peaked}, {0, "1x4168x1x1x64", BF16},
-    {0, "1x8261x1x1x8", F32, RAGGED, &peaked}, {0, "1x8192x1x1x16", BF16, ALL_LIVE, &peaked},
-    {0, "1x32837x1x1x8", BF16, RAGGED, &peaked},
+    {0, "1x8261x1x1x8", F32, RAGGED, &peaked}, {0, "1x8192x1x1x64", BF16, .flags = ONLY_FAST},
+    {0, "1x8261x1x1x128", BF16, RAGGED, NULL, ONLY_FAST},
+    {0, "1x32837x1x1x8", BF16, RAGGED, &peaked, ONLY_FAST},
+    {0, "5x1100x1x1x64", BF16, UNEVEN}, {0, "5x640x1x2x128", BF16, UNEVEN},
     /* Whole operands of a long context, of which little is live. */
     {0, "2x8192x2x4x128", BOTH_TYPES, SHORT}, {0, "2x32768x1x2x128", BF16, SHORT},
     {0, "2x65545x1x1x64", F32, SHORT},
@@ -106,11 +115,12 @@ static const int head_sizes[] = {32, 40, 48, 64, 72, 80, 96, 112, 128, 160, 192,
 static const sized activations[] = {
     {0, "2x131x4096", BOTH_TYPES, RAGGED},
     {0, "1x1030x1027", BOTH_TYPES},
-    {0, "1x259x16392", BF16, .flags = NOT_FUSED},
-    {0, "2x2051x4104", BF16, RAGGED, NULL, NOT_FUSED},
+    {0, "1x259x16392", BF16},
+    {0, "2x2051x4096", BF16, RAGGED},
+    {0, "2x2051x4104", BF16, RAGGED, NULL, NOT_FUSED | ONLY_FAST},
     {0, "1x4101x4099", F32, .flags = NOT_FUSED},
-    {0, "1030x5x24", BOTH_TYPES, RAGGED},
-    {0, "3x22000x72", BF16, RAGGED, NULL, NOT_FUSED}};
+    {0, "1030x5x24", BOTH_TYPES, RAGGED}, {0, "5x2100x128", BOTH_TYPES, UNEVEN},
+    {0, "3x22000x72", BF16, RAGGED}};
 
 static const sized others[] = {
     {LKS_OP_FILL, "16781321", I64 | U8 | BOTH_TYPES},
@@ -131,6 +141,10 @@ static const sized others[] = {
     {LKS_OP_EMBEDDING_GRAD_WEIGHT, "1x2051x4104x259", BF16},
     {LKS_OP_EMBEDDING_GRAD_WEIGHT, "2x4099x136x128256", BF16, ALL_LIVE, &counted},
     {LKS_OP_EMBEDDING_GRAD_WEIGHT, "1030x5x24x1031", BOTH_TYPES, RAGGED},
+    {LKS_OP_EMBEDDING_GRAD_WEIGHT, "5x2100x128x1031", BOTH_TYPES, UNEVEN, &padded},
+    {LKS_OP_EMBEDDING_GRAD_WEIGHT, "2x32777x64x32000", BF16, ALL_LIVE, &padded},
+    {LKS_OP_EMBEDDING, "5x2100x128x1031", BOTH_TYPES, UNEVEN},
+    {LKS_OP_CROSS_ENTROPY, "5x2100x128", BOTH_TYPES, UNEVEN}, {LKS_OP_SUM, "5x2100", F32, UNEVEN, &counted},
     {LKS_OP_LINEAR, "1x136x136x4104", BOTH_TYPES, ALL_LIVE, &with_bias},
     {LKS_OP_LINEAR, "1x264x3584x520", BF16, ALL_LIVE, &with_bias},
     {LKS_OP_LINEAR, "1x5x16392x24", BOTH_TYPES, ALL_LIVE, &with_bias},
@@ -140,7 +154,12 @@ static const sized others[] = {
     {LKS_OP_ROTARY, "2x35x128x128", BOTH_TYPES, ALL_LIVE, &backwards},
     {LKS_OP_ROTARY, "2x32777x1x64", BOTH_TYPES, ALL_LIVE, &backwards},
     {LKS_OP_ROTARY, "1x131080x1x64", BF16},
+    {LKS_OP_ROTARY_SPLIT, "1x131080x1x1x64", BF16}, {LKS_OP_ROTARY_SPLIT_GRAD, "1x131080x1x1x64", BF16},
+    {LKS_OP_ROTARY_SPLIT, "3x22001x1x1x128", BF16}, {LKS_OP_ROTARY_SPLIT_GRAD, "3x22001x1x1x128", BF16},
+    {LKS_OP_ROTARY_SPLIT, "3x1027x8x4x128", BOTH_TYPES}, {LKS_OP_ROTARY_SPLIT_GRAD, "3x1027x8x4x128", BOTH_TYPES},
     {LKS_OP_ATTENTION, "1x16453x1x1x8", F32, ALL_LIVE, &peaked},
+    {LKS_OP_ATTENTION, "1x32837x1x1x8", BF16, RAGGED, &peaked_exact},
+    {LKS_OP_ATTENTION_GRAD, "1x16453x1x1x8", BF16, RAGGED, &peaked_exact},
     {LKS_OP_ATTENTION, "1x4104x1x1x128", BF16, RAGGED},
     {LKS_OP_CROSS_ENTROPY, "2x259x32000", BOTH_TYPES, RAGGED},
     {LKS_OP_CROSS_ENTROPY, "1x133x128256", BF16}, {LKS_OP_CROSS_ENTROPY, "2x4100x1027", F32, RAGGED},
@@ -149,6 +168,7 @@ static const sized others[] = {
     {LKS_OP_SUM, "8x32768", F32, RAGGED, &running},
     {LKS_OP_SUM_SQUARES, "16781321", F32, ALL_LIVE, &running_squares},
     {LKS_OP_SUM_SQUARES, "1049608", F32, ALL_LIVE, &dense},
+    {LKS_OP_SUM_SQUARES, "33554560", F32, ALL_LIVE, &long_sum},
     {LKS_OP_SUM_SQUARES, "16781321", F32, ALL_LIVE, &dense}};
 /* clang-format on */
 
@@ -158,6 +178,16 @@ static void add_for(generator *g, lks_op op, const sized *rows, size_t count)
         sized row = rows[i];
         row.op = op;
         add_sized(g, row);
+    }
+}
+
+/* A library has other kernels for a product with a bias, and chooses among them by size too. */
+static void add_biased_products(generator *g)
+{
+    for (const sized *row = products; row < products + LKS_COUNT(products); row++) {
+        if (!row->changed && !row->flags)
+            add_sized(
+                g, (sized){LKS_OP_LINEAR, row->size, row->types, ALL_LIVE, &with_bias, ONLY_FAST});
     }
 }
 
@@ -188,6 +218,7 @@ void add_joint_sizes(generator *g)
     for (size_t i = 0; i < LKS_COUNT(of_any_width); i++)
         add_for(g, of_any_width[i], activations, LKS_COUNT(activations));
     add_for(g, LKS_OP_LINEAR, products, LKS_COUNT(products));
+    add_biased_products(g);
     add_for(g, LKS_OP_LINEAR_GRAD_INPUT, products, LKS_COUNT(products));
     add_for(g, LKS_OP_LINEAR_GRAD_WEIGHT, products, LKS_COUNT(products));
     add_for(g, LKS_OP_ATTENTION, attentions, LKS_COUNT(attentions));

@@ -2,6 +2,8 @@
  * bits count, and where other values lay a launch ago. None needs 7 GiB of a device. */
 #include "sized.h"
 
+#include <string.h>
+
 /* clang-format off */
 static const variant placements[] = {
     {"shifted", .fields = "{'shift':1}", .rules = "NUM-46"},
@@ -11,6 +13,12 @@ static const variant placements[] = {
 
 static const variant by_copy = {"reused", .fields = "{'reuse':'copy'}", .rules = "NUM-46 CNF-38"};
 static const variant by_launch = {"rewritten", .fields = "{'reuse':'launch'}", .rules = "NUM-46 CNF-38"};
+
+static const variant by_messages[] = {
+    {"gathered", .fields = "{'reuse':'all_gather'}", .rules = "NUM-46 CNF-38 PORT-22"},
+    {"received", .fields = "{'reuse':'transfer'}", .rules = "NUM-46 CNF-38 PORT-21"}};
+static const variant queued = {"queued", .fields = "{'queued':1100}", .rules = "PORT-10 CNF-51"};
+static const variant queued_long = {"queued_long", .fields = "{'queued':66000}", .rules = "PORT-10 CNF-51"};
 
 /* Weights and tables that are large enough for a port to keep them packed. */
 static const sized kept[] = {
@@ -22,19 +30,21 @@ static const sized kept[] = {
     {LKS_OP_ATTENTION, "1x1030x1x1x64", BF16}, {LKS_OP_ATTENTION_GRAD, "1x1030x1x1x32", BF16}};
 
 static const variant sampled = {"sampled", .fields = "{'sampled':true}", .rules = "CNF-36"};
-static const variant sampled_exact = {"sampled", .fields = "{'sampled':true}", .rules = "CNF-36", EXACT};
 static const variant sampled_fast = {"sampled", .fields = "{'sampled':true}", .rules = "CNF-36", FAST};
 static const variant losses_alone = {"sampled", .fields = "{'sampled':true}", .rules = "CNF-36",
                                      .other_options = true};
 static const variant cleared = {"zero", .fields = "{'sampled':true,'real':[0],'whole':[0]}", .rules = "CNF-36"};
 static const variant exact = {.profiles = EXACT};
 static const variant fast = {.profiles = FAST};
+static const variant long_sum = {"dense", "{'gradient':{'period':[262145],'scale':1e-8,'mean':1.2e-6},"
+                                 "'total':{'factor':4096}}", .rules = "NUM-47 CNF-35", FAST};
 static const variant counted_fast = {"counted", "{'gradient':{'values':'counts','scale':'0x1p-20'}}",
                                      .rules = "CNF-35", FAST};
 
 /* Where one operand is large, it has over 2^31 elements and 2^32 bytes. Where two or three are, each
- * has over 2^31 bytes. */
+ * has over 2^31 bytes. The first is the largest, so that its buffer serves them all. */
 static const sized huge[] = {
+    {LKS_OP_SWIGLU, "1x10100x53248", F32, ALL_LIVE, &sampled},
     {LKS_OP_FILL, "4294971401", U8, ALL_LIVE, &sampled},
     {LKS_OP_FILL, "2147487753", BF16, ALL_LIVE, &sampled},
     {LKS_OP_FILL, "1073745929", F32, ALL_LIVE, &cleared},
@@ -50,9 +60,9 @@ static const sized huge[] = {
     {LKS_OP_EMBEDDING_GRAD_WEIGHT, "1x67x4200x128256", BF16, ALL_LIVE, &exact},
     {LKS_OP_EMBEDDING_GRAD_WEIGHT, "1x67x8400x128256", BF16, ALL_LIVE, &fast},
     {LKS_OP_LINEAR, "1x16750x1x128256", BF16, ALL_LIVE, &sampled},
-    {LKS_OP_LINEAR, "1x1x16384x131101", BF16},
-    {LKS_OP_LINEAR, "1x40400x53248x1", BF16, ALL_LIVE, &sampled},
-    {LKS_OP_LINEAR_GRAD_INPUT, "1x16750x1x128256", BF16, ALL_LIVE, &sampled},
+    {LKS_OP_LINEAR, "1x1x16384x131101", BF16, ALL_LIVE, &fast},
+    {LKS_OP_LINEAR, "1x40400x53248x1", BF16, ALL_LIVE, &sampled_fast},
+    {LKS_OP_LINEAR_GRAD_INPUT, "1x16750x1x128256", BF16, ALL_LIVE, &sampled_fast},
     {LKS_OP_LINEAR_GRAD_WEIGHT, "9x2100x1x128256", BF16, SHORT, &sampled},
     {LKS_OP_LINEAR_GRAD_WEIGHT, "1x1x4200x128256", BF16, ALL_LIVE, &exact},
     {LKS_OP_LINEAR_GRAD_WEIGHT, "1x1x8400x128256", BF16, ALL_LIVE, &fast},
@@ -62,15 +72,33 @@ static const sized huge[] = {
     {LKS_OP_RMSNORM_GRAD_WEIGHT, "9x8200x16384", BF16, SHORT, &sampled},
     {LKS_OP_ROTARY, "1x32777x128x128", F32, ALL_LIVE, &sampled},
     {LKS_OP_ATTENTION, "9x8200x8x16x128", BF16, SHORT, &sampled},
-    {LKS_OP_SWIGLU, "1x10100x53248", F32, ALL_LIVE, &sampled},
     {LKS_OP_CROSS_ENTROPY, "9x2100x128256", BF16, SHORT, &losses_alone},
     {LKS_OP_CROSS_ENTROPY, "9x1050x128256", BF16, SHORT, &sampled},
     {LKS_OP_SUM_SQUARES, "536875017", F32, ALL_LIVE, &exact},
     {LKS_OP_SUM_SQUARES, "1073745929", F32, ALL_LIVE, &counted_fast},
+    {LKS_OP_SUM_SQUARES, "1073745920", F32, ALL_LIVE, &long_sum},
+    {LKS_OP_SUM, "9x67108900", F32, SHORT, &sampled},
+    {LKS_OP_LINEAR_GRAD_WEIGHT_SET, "9x2100x1x128256", BF16, SHORT, &sampled},
+    {LKS_OP_ROTARY_SPLIT, "1x58300x8x16x128", BF16, ALL_LIVE, &sampled_fast},
+    {LKS_OP_ROTARY_SPLIT_GRAD, "1x58300x8x16x128", BF16, ALL_LIVE, &sampled_fast},
     {LKS_OP_SWIGLU_PACKED, "1x10100x53248", BF16, ALL_LIVE, &sampled},
-    {LKS_OP_ADAMW_CLIPPED, "268439561", BF16, ALL_LIVE, &sampled_exact},
-    {LKS_OP_ADAMW, "268439561", F32, ALL_LIVE, &sampled_exact}};
+    {LKS_OP_SWIGLU_PACKED_GRAD, "1x10100x53248", BF16, ALL_LIVE, &sampled_fast},
+    {LKS_OP_ADAMW_CLIPPED, "268439561", BF16, ALL_LIVE, &sampled},
+    {LKS_OP_ADAMW, "268439561", F32, ALL_LIVE, &sampled}};
 /* clang-format on */
+
+/* What a launch takes beside its operands must last until its turn: behind it come a thousand
+ * more, or for one operation with lengths and one with scalars, over 2^16. */
+static void add_queues(generator *g, lks_op op)
+{
+    static const char *const small[] = {"5", "2x4", "2x4x8", "2x4x2x8", "2x4x1x1x8"};
+    size_t axes = 0;
+    for (const char *at = strchr(real_size(op), 'x'); at; at = strchr(at + 1, 'x'))
+        axes++;
+    add_sized(g, (sized){op, small[axes], BOTH_TYPES, RAGGED, &queued});
+    if (op == LKS_OP_SUM || op == LKS_OP_ADAMW)
+        add_sized(g, (sized){op, small[axes], F32, RAGGED, &queued_long});
+}
 
 void add_memory_cases(generator *g)
 {
@@ -79,13 +107,22 @@ void add_memory_cases(generator *g)
         add_sized(g, (sized){op, real_size(op), BOTH_TYPES, RAGGED, &placements[i]});
     add_sized(g, (sized){op, real_size(op), BOTH_TYPES, RAGGED, &by_copy});
     add_sized(g, (sized){op, real_size(op), BOTH_TYPES, ALL_LIVE, &by_launch});
+    for (size_t m = 0; m < LKS_COUNT(by_messages); m++)
+        add_sized(g, (sized){op, real_size(op), BOTH_TYPES, ALL_LIVE, &by_messages[m]});
     for (size_t i = 0; i < LKS_COUNT(kept); i++) {
         sized row = kept[i];
         row.changed = &by_copy;
         add_sized(g, row);
         row.changed = &by_launch;
         add_sized(g, row);
+        row.types = BF16;
+        row.flags = ONLY_FAST;
+        for (size_t m = 0; m < LKS_COUNT(by_messages); m++) {
+            row.changed = &by_messages[m];
+            add_sized(g, row);
+        }
     }
+    add_queues(g, op);
 }
 
 /* They run one after another, so that a host whose fresh pages are dear pays for them once. */

@@ -73,8 +73,12 @@ static void add_boundaries(generator *g, move_id id, size_t t)
         }
     }
     /* The engine has no large tensor of int32, and moves little within the host. */
-    if (types[t] == LKS_I32 || ((id == ON_HOST || id == HOST_CALL) && types[t] != LKS_U8))
+    if ((id == ON_HOST || id == HOST_CALL) && types[t] != LKS_U8)
         return;
+    if (types[t] == LKS_I32) {
+        add_move(g, id, LKS_I32, 16 * MIB + 1, (variant){ranks_for(id, 2), .sampled = true});
+        return;
+    }
     add_move(g, id, types[t], 16 * MIB + 1,
              (variant){ranks_for(id, 2), true,
                        .quick = types[t] == (move_of(id)->sums ? LKS_F32 : LKS_U8)});
@@ -124,6 +128,32 @@ static void add_rank_counts(generator *g, move_id id)
     }
 }
 
+/* Beyond one node a library has other algorithms again: trees, and rings within rings. */
+static void add_many_ranks(generator *g, move_id id)
+{
+    static const variant sizes[] = {
+        {9, true},
+        {12},
+        {16},
+        {24, true},
+        {64},
+        {16, false, false, "-nodes", "[[0,1,2,3,4,5,6,7],[8,9,10,11,12,13,14,15]]", 8},
+        {16, false, false, "-across_nodes",
+         "[[0,8],[1,9],[2,10],[3,11],[4,12],[5,13],[6,14],[7,15]]", 2}};
+    const lks_type other = move_of(id)->sums ? LKS_I64 : LKS_BF16;
+    for (size_t i = 0; i < LKS_COUNT(sizes); i++) {
+        variant v = sizes[i];
+        const int members = v.groups ? v.members : v.ranks;
+        add_move(g, id, LKS_F32, 1027, v);
+        add_move(g, id, other, part_of(id, members, 70000) + 3, v);
+        v.sampled = true;
+        /* Over 1 MiB for each member, where there are few enough. */
+        const int64_t count = members <= 16 ? 260 * KIB : part_of(id, members, 1100 * KIB);
+        if (v.ranks < 64)
+            add_move(g, id, LKS_F32, count + (v.shifted ? 5 : 0), v);
+    }
+}
+
 /* A port that moves row by row has a limit on the rows, or on their pitch. */
 static void add_matrices(generator *g, move_id id)
 {
@@ -146,8 +176,10 @@ static void add_sizes(generator *g, move_id id)
         add_boundaries(g, id, t);
     add_octaves(g, id);
     add_matrices(g, id);
-    if (move_of(id)->communicates)
+    if (move_of(id)->communicates) {
         add_rank_counts(g, id);
+        add_many_ranks(g, id);
+    }
     if (id == ON_HOST || id == HOST_CALL)
         return;
     const lks_type type = move_of(id)->sums ? LKS_F32 : LKS_BF16;

@@ -1,4 +1,5 @@
-/* Training runs of thousands of steps of a tiny model. */
+/* Training runs that are long: thousands of steps of a tiny model, or a few steps that fill a
+ * device's queues or its caches. */
 #include "pairwise.h"
 
 typedef struct long_run {
@@ -38,6 +39,27 @@ static void add_repeated(generator *g, const long_run *run, lks_type type, unsig
     add_case(g, description, profiles, "NUM-44", "%s-repeated-%s", run->name, lks_type_name(type));
 }
 
+/* Weights that a port may keep packed, though a gather or an upload replaces them; and a step with
+ * thousands of launches in the queue, on rows of many lengths. */
+static void add_large_steps(generator *g)
+{
+#define WIDE                                                                                       \
+    "'dtype':'bf16','rows':2,'positions':9,'config':{'hidden_size':512,'intermediate_size':512,'"  \
+    "head_dim':64,'initializer_range':0.02}"
+    static const char *const runs[][2] = {
+        {"wide_sharded", "{" WIDE ",'layout':{'dp':2}}"},
+        {"wide_offloaded", "{" WIDE ",'layout':{'offload':{'level':'block'}}}"},
+        {"many_microbatches", "{'rows':130,'ragged':true,'layout':{'microbatches':130}}"}};
+#undef WIDE
+    for (size_t i = 0; i < LKS_COUNT(runs); i++) {
+        json_t *description = plain_run(1);
+        merge(description, runs[i][1]);
+        count_ranks(description);
+        extend(description, "{'since':'1.1','cost':500000000}");
+        add_case(g, description, EXACT | FAST, "TRN-1 TRN-10", "%s", runs[i][0]);
+    }
+}
+
 void make_long_training_cases(generator *g)
 {
     static const long_run alone = {"one_rank", "", 1, 4200};
@@ -45,6 +67,7 @@ void make_long_training_cases(generator *g)
                                      1, 1100};
     static const long_run pipelined = {"pipelined", "'pp':2,'microbatches':2", 2, 1100};
     begin_section(g, "training/soak");
+    add_large_steps(g);
     add_whole(g, &alone);
     add_repeated(g, &alone, LKS_F32, FAST);
     add_repeated(g, &alone, LKS_BF16, EXACT | FAST);

@@ -7,7 +7,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-enum { MOST_RAGGED_ROWS = 2048, LETTERS = 128 };
+enum { MOST_RAGGED_ROWS = 2048, LETTERS = 128, LAUNCH_COST = 10000 };
 
 /* A cheaper case is a small one, and states no cost. */
 #define LEAST_COST (1 << 18)
@@ -15,6 +15,13 @@ enum { MOST_RAGGED_ROWS = 2048, LETTERS = 128 };
 const variant counted = {"counted",
                          "{'*':{'values':'counts'},'dy':{'values':'counts','scale':'0x1p-20'},"
                          "'gradient':{'values':'counts','scale':'0x1p-20'}}"};
+
+const variant with_bias = {"bias", .other_options = true};
+const variant padded = {"padded", .fields = "{'whole':[576460752303423487,0]}"};
+const variant confident = {"confident",
+                           "{'logits':{'values':'confident'},'labels':{'values':'predicted'}}"};
+const variant sink = {"sink", "{'q':{'values':'normal','mean':1},"
+                              "'k':{'values':'tipping','axis':1,'scale':1.25,'positive':true}}"};
 
 /* clang-format off */
 #define HARD(recipe) {recipe, "{'*':{'values':'" recipe "'},'factor':{}}", NULL, "NUM-1", EXACT}
@@ -177,6 +184,8 @@ static void change(json_t *description, const variant *changed)
     extend(description, "%s", changed->fields ? changed->fields : "{}");
     json_int_t cost = json_integer_value(json_object_get(description, "cost"));
     cost *= json_object_get(description, "reuse") ? 3 : 1;
+    cost *= json_object_get(description, "twice") ? 2 : 1;
+    cost += (cost + LAUNCH_COST) * json_integer_value(json_object_get(description, "queued"));
     cost += json_integer_value(json_object_get(description, "offset"));
     json_object_set_new(description, "cost", json_integer(cost));
     if (cost < LEAST_COST)
@@ -203,9 +212,14 @@ static json_t *describe(const sized *row, lks_profile profile)
     /* A lone row stays nearly whole, since its length is what the case is about. */
     const int64_t cut = extents.of['R'] == 1 ? 2 : all / 7;
     const int64_t ragged[] = {lks_max(all - cut - (all > 1), 0), all, lks_min(all, 1), 0, all / 2};
+    const int64_t uneven[] = {all / 5, all, 0, all / 256 * 128, all - all / 50};
     int64_t lengths[MOST_RAGGED_ROWS];
-    for (size_t r = 0; r < LKS_COUNT(lengths); r++)
-        lengths[r] = row->lengths == SHORT ? lks_min(all, 5 + (int64_t)r % 3) : ragged[r % 5];
+    for (size_t r = 0; r < LKS_COUNT(lengths); r++) {
+        if (row->lengths == SHORT)
+            lengths[r] = lks_min(all, 5 + (int64_t)r % 3);
+        else
+            lengths[r] = (row->lengths == UNEVEN ? uneven : ragged)[r % 5];
+    }
     if (row->lengths != ALL_LIVE && extents.of['R'] <= MOST_RAGGED_ROWS)
         launch.lengths = lengths;
     lks_error error;
@@ -218,8 +232,11 @@ static json_t *describe(const sized *row, lks_profile profile)
 
 static void add_one(generator *g, const sized *row)
 {
+    static const char *const length_names[] = {"", "-ragged", "-short", "-uneven"};
     const variant *changed = row->changed;
     unsigned profiles = changed->profiles ? changed->profiles : EXACT | FAST;
+    if (row->flags & ONLY_FAST)
+        profiles = FAST;
     if (row->types == I64)
         profiles = EXACT;
     json_t *description = describe(row, profiles & EXACT ? LKS_EXACT : LKS_FAST);
@@ -241,10 +258,7 @@ static void add_one(generator *g, const sized *row)
         extend(description, "{'cost':%lld}",
                4 * json_integer_value(json_object_get(description, "cost")));
     add_case(g, description, profiles | row->flags, rules, "real-%s%s%s-%s%s%s%s", op,
-             *op ? "-" : "", row->size, type,
-             !ragged                 ? ""
-             : row->lengths == SHORT ? "-short"
-                                     : "-ragged",
+             *op ? "-" : "", row->size, type, ragged ? length_names[row->lengths] : "",
              changed->name ? "-" : "", changed->name ? changed->name : "");
 }
 
@@ -297,5 +311,6 @@ void add_real_cases(generator *g)
     add_training_values(g);
     add_swept_sizes(g);
     add_joint_sizes(g);
+    add_model_sizes(g);
     add_memory_cases(g);
 }

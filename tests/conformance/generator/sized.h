@@ -8,8 +8,9 @@
  * conversion reads I64 or WIDENED, which is bf16, into float32. */
 enum { F32 = 1, BF16 = 2, BOTH_TYPES = F32 | BF16, I64 = 4, U8 = 8, WIDENED = 16 };
 
-/* The row lengths: none; of every sort; or a few positions each. */
-typedef enum liveness { ALL_LIVE, RAGGED, SHORT } liveness;
+/* The row lengths: none; of every sort; a few positions each; or short rows before long ones, and
+ * ends within a tile, at its edge and blocks before the row's. */
+typedef enum liveness { ALL_LIVE, RAGGED, SHORT, UNEVEN } liveness;
 
 /* What a case changes in the description of its launch. */
 typedef struct variant {
@@ -23,8 +24,9 @@ typedef struct variant {
     bool other_options; /* optional operands are there if usually absent, and the reverse */
 } variant;
 
-/* Beside the flags of add_case: a size too dear to give a fused operation as well. */
-enum { NOT_FUSED = 1 << 10 };
+/* Beside the flags of add_case: a size too dear to give a fused operation as well, or to give exact
+ * numerics as well. */
+enum { NOT_FUSED = 1 << 10, ONLY_FAST = 1 << 11 };
 
 /* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): as its tables read best */
 typedef struct sized {
@@ -52,6 +54,9 @@ const char *real_size(lks_op op);
 
 /* Whole numbers, whose sums are exact: one term too few or too many shows at any depth. */
 extern const variant counted;
+/* A bias; the embedding's padding id; a model that predicts its labels; and a first key that takes
+ * nearly all of each query's weight. */
+extern const variant with_bias, padded, confident, sink;
 /* For exact numerics. The last two are the least telling. */
 enum { HARD_VALUES = 6 };
 extern const variant hard_values[HARD_VALUES];
@@ -59,6 +64,7 @@ extern const variant hard_values[HARD_VALUES];
 /* Each adds to the open section. */
 void add_swept_sizes(generator *g);
 void add_joint_sizes(generator *g);
+void add_model_sizes(generator *g);
 void add_training_values(generator *g);
 void add_memory_cases(generator *g);
 

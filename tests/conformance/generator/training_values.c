@@ -73,7 +73,11 @@ static const struct values {
     {"stats", {"large_q", "{'q':{'scale':3e5},'k':{'scale':2e-6}}"}},
     {"stats", {"large_k", "{'q':{'scale':2e-6},'k':{'scale':3e5}}"}},
     {"do", {"small_do", OPERAND("do", "{'scale':1e-9}")}},
-    {"do", {"large_do", OPERAND("do", "{'scale':3e5}")}}};
+    {"do", {"large_do", OPERAND("do", "{'scale':3e5}")}},
+    /* Factors so near 1 that a kernel might take them for it, yet further than any tolerance. */
+    {"first moment", {"near_one", "{'factor':{'mean':'0x1.fffep-1'}}",
+                      "{'real':['0x1.fffep-1','0x1.ffffep-1',0.1,0.95,0.05,1e-5,1,1e-8]}"}},
+    {"first moment", {"nearly_corrected", .fields = "{'real':[1,0.999998,0.1,0.9999,1e-4,2e-2,'0x1.fffp-1',1e-8]}"}}};
 
 static const variant limited = {"limit", NULL, "{'whole':[3000000000,-1]}", "NUM-20", EXACT};
 
@@ -113,7 +117,13 @@ static const sized particular[] = {
     {LKS_OP_EMBEDDING_GRAD_WEIGHT, "2x67x2x128256", BOTH_TYPES, ALL_LIVE, &bad_ids},
     {LKS_OP_EMBEDDING, "2x67x2x128256", BOTH_TYPES, ALL_LIVE, &bad_ids},
     {LKS_OP_CROSS_ENTROPY, "1x7x65545", BOTH_TYPES, ALL_LIVE, &bad_ids},
-    {LKS_OP_CROSS_ENTROPY, "2x3x128256", BOTH_TYPES, RAGGED, &others}};
+    {LKS_OP_CROSS_ENTROPY, "2x3x128256", BOTH_TYPES, RAGGED, &others},
+    /* What only a trained model has. */
+    {LKS_OP_CROSS_ENTROPY, "2x33x1027", BOTH_TYPES, RAGGED, &confident},
+    {LKS_OP_CROSS_ENTROPY, "1x11x32000", BOTH_TYPES, ALL_LIVE, &confident},
+    {LKS_OP_CROSS_ENTROPY, "1x11x128256", BOTH_TYPES, ALL_LIVE, &confident},
+    {LKS_OP_ATTENTION, "1x1030x1x1x64", BOTH_TYPES, ALL_LIVE, &sink},
+    {LKS_OP_ATTENTION_GRAD, "1x1030x1x1x64", BOTH_TYPES, ALL_LIVE, &sink}};
 /* clang-format on */
 
 static bool reads(lks_op op, const char *name)

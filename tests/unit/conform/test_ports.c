@@ -155,6 +155,20 @@ START_TEST(a_partial_port_falls_back_and_is_not_conformant)
 }
 END_TEST
 
+/* CNF-53 */
+START_TEST(one_node_is_enough_to_be_conformant)
+{
+    lks_conform_options options = options_for(NULL);
+    options.fixtures = some_fixtures(ADD " port/large_collectives/all_gather-ranks12-f32-1027");
+    options.max_ranks = 8;
+    lks_report *report = must_report(options);
+    assert_first(report, LKS_NOT_APPLICABLE, "ranks12", "more ranks than --max-ranks allows");
+    ck_assert(report->total.conformant);
+    lks_report_free(report);
+    assert_holds(run_lockstep("conform --filter " ADD " --max-ranks 8").out, "more than 8 ranks");
+}
+END_TEST
+
 /* CNF-16 */
 START_TEST(a_run_can_stop_at_its_first_failure)
 {
@@ -212,6 +226,7 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, three_hangs_skip_the_rest_of_a_section);
     tcase_add_test(tests, a_port_that_does_not_start_fails_every_case);
     tcase_add_test(tests, what_is_not_declared_is_not_applicable);
+    tcase_add_test(tests, one_node_is_enough_to_be_conformant);
     tcase_add_test(tests, a_partial_port_falls_back_and_is_not_conformant);
     tcase_add_loop_test(tests, a_run_can_stop_at_its_first_failure, 0, 2);
     tcase_add_loop_test(tests, each_allocation_may_fail, 0, 8);

@@ -70,8 +70,32 @@ START_TEST(recipes_reach_what_they_aim_at)
 }
 END_TEST
 
+START_TEST(a_trained_model_predicts_most_labels)
+{
+    enum { POSITIONS = 64, VOCABULARY = 1000 };
+    lks_arrays arrays = {0};
+    lks_array *logits =
+        lks_array_add(&pool, &arrays, LKS_F32, (lks_shape){2, {POSITIONS, VOCABULARY}}, "logits");
+    lks_array *labels =
+        lks_array_add(&pool, &arrays, LKS_I32, lks_vector_shape(POSITIONS), "labels");
+    json_t *recipes = json_pack("[{ss}{ss si}]", "values", "confident", "values", "predicted",
+                                "bound", VOCABULARY);
+    lks_seeded_fill(&fault, logits, json_array_get(recipes, 0), 7);
+    lks_seeded_fill(&fault, labels, json_array_get(recipes, 1), 7);
+    json_decref(recipes);
+    int predicted = 0;
+    for (int64_t at = 0; at < POSITIONS; at++)
+        predicted +=
+            lks_array_value(logits, at * VOCABULARY + (int64_t)lks_array_bits(labels, at)) > 5;
+    ck_assert(predicted > POSITIONS * 3 / 4 && predicted < POSITIONS);
+    ck_assert_int_eq(count_within(logits, 5, INFINITY), POSITIONS);
+    lks_pool_free(&pool);
+}
+END_TEST
+
 void add_tests(TCase *tests)
 {
+    tcase_add_test(tests, a_trained_model_predicts_most_labels);
     tcase_add_loop_test(tests, a_recipe_gives_the_spec_s_example, 0, LKS_COUNT(examples));
     tcase_add_test(tests, recipes_reach_what_they_aim_at);
 }

@@ -2,6 +2,7 @@
 #include "allocation.h"
 #include "cpu_port.h"
 #include "flawed.h"
+#include "harness.h"
 #include "kinds/kernel_describe.h"
 #include "sizes.h"
 
@@ -38,6 +39,17 @@
 #define SUM_SQUARES CASE("sum_squares", "", \
     OPERAND("gradient", "read", "gradient", SHAPES("[300007]", "[61]") ",'values':'counts'") "," \
     OPERAND("total", "accumulate", "total", "'mean':0"))
+#define DENSE_SQUARES(factor) CASE("sum_squares", "", \
+    OPERAND("gradient", "read", "gradient", SHAPES("[244]", "[61]") ",'values':'counts'") "," \
+    OPERAND("total", "accumulate", "total", "'mean':0,'factor':" factor))
+#define HEADS(name, access, width, period, rest) \
+    OPERAND(name, access, "f32", SHAPES("[1,5," width "]", "[1,5," period "]") rest)
+#define GROUP(factor) CASE("attention_grad", "'real':[0.5],'whole':[3],", \
+    HEADS("do", "read", "24", "6", "") "," HEADS("q", "read", "24", "6", "") "," \
+    HEADS("k", "read", "6", "3", "") "," HEADS("v", "read", "6", "3", "") "," \
+    HEADS("o", "read", "24", "6", "") "," HEADS("stats", "read", "16", "4", "") "," \
+    HEADS("dq", "write", "24", "6", "") "," HEADS("dk", "write", "6", "3", ",'factor':" factor) "," \
+    HEADS("dv", "write", "6", "3", ",'factor':2"))
 #define BROADCAST(strides) CASE("convert", "'sampled':true,", \
     OPERAND("x", "read", "f32", SHAPES("[50,9]", "[3,9]") ",'strides':" strides) "," \
     OPERAND("y", "write", "bf16", SHAPES("[50,9]", "[3,9]")))
@@ -186,6 +198,86 @@ START_TEST(a_long_sum_of_squares_needs_its_last_element)
 }
 END_TEST
 
+/* CNF-35 */
+START_TEST(a_sum_over_copies_is_a_multiple_of_the_core_s)
+{
+    expect(changed_options(GROUP("2")), NULL, NULL);
+    expect(changed_options(GROUP("1")), "dk[", "dk[");
+    expect(changed_options(GROUP("3")), "a power of two", "a power of two");
+    expect(changed_options(DENSE_SQUARES("4")), "of a float operand", NULL);
+    expect(changed_options(DENSE_SQUARES("2")), "of a float operand", "total[");
+}
+END_TEST
+
+/* CNF-51 */
+START_TEST(a_launch_waits_in_the_queue_before_others)
+{
+    const lks_conform_options options = changed_options(LINEAR("'queued':4,", "0"));
+    expect(options, NULL, NULL);
+    ck_assert_int_eq(port.launches, 12);
+    port.does = SKIPS_THE_THIRD;
+    expect(options, NULL, NULL);
+    port.launches = 1;
+    expect(options, "y[", "y[");
+}
+END_TEST
+
+/* CNF-52 */
+START_TEST(a_fast_launch_repeats_bit_for_bit)
+{
+    const lks_conform_options options = changed_options(ACCUMULATE("'twice':true,"));
+    expect(options, NULL, NULL);
+    ck_assert_int_eq(port.launches, 3);
+    port.does = SKIPS_THE_THIRD;
+    expect(options, NULL, "y has other bits when the same launch runs again");
+}
+END_TEST
+
+static void add_first_byte(void *to, const void *from, uint64_t bytes)
+{
+    (void)bytes;
+    *(unsigned char *)to += *(const unsigned char *)from;
+}
+
+/* PORT-26, for the host of a kernel case */
+START_TEST(a_single_rank_sends_to_itself)
+{
+    lks_error error;
+    lks_single_rank rank;
+    lks_single_rank_start(&rank);
+    const unsigned char sent[] = {1, 2, 4};
+    unsigned char got[] = {8, 8, 8};
+    lks_parcel parcels[] = {
+        {0, 2, 1, NULL, &got[2], NULL},  {0, 1, 1, &sent[0], NULL, NULL},
+        {0, 1, 1, NULL, &got[0], NULL},  {0, 1, 1, NULL, &got[1], add_first_byte},
+        {0, 1, 1, &sent[1], NULL, NULL}, {0, 2, 1, &sent[2], NULL, NULL}};
+    ASSERT_OK(rank.host.exchange(rank.host.context, parcels, 6, &error));
+    ck_assert(got[0] == 1 && got[1] == 10 && got[2] == 4);
+    ASSERT_FAILS(rank.host.exchange(rank.host.context, parcels, 5, &error), LKS_BAD_INPUT,
+                 "both ends");
+    parcels[5].bytes = 0;
+    ASSERT_FAILS(rank.host.exchange(rank.host.context, parcels, 6, &error), LKS_BAD_INPUT,
+                 "one size");
+}
+END_TEST
+
+static lks_status decline_conversions(const lks_port_state *state, const lks_launch *given,
+                                      uint64_t *bytes, lks_error *error)
+{
+    if (given->op == LKS_OP_CONVERT)
+        return lks_fail(error, LKS_UNSUPPORTED, "declined");
+    return lks_cpu_port()->scratch_bytes(state, given, bytes, error);
+}
+
+/* CNF-15 */
+START_TEST(a_case_falls_back_only_with_its_own_operation)
+{
+    lks_port_table table = *lks_cpu_port();
+    table.scratch_bytes = decline_conversions;
+    expect(options_with(&table, ACCUMULATE("'reuse':'launch',")), NULL, NULL);
+}
+END_TEST
+
 /* CNF-37 */
 START_TEST(operands_lie_beyond_the_offset)
 {
@@ -197,10 +289,11 @@ END_TEST
 /* CNF-38 */
 START_TEST(only_the_last_of_three_launches_has_the_case_s_inputs)
 {
-    static const char *const lines[] = {LINEAR("'reuse':'copy',", "0"),
-                                        EMBEDDING_OF("'reuse':'launch','lengths':[9,2500,2],"),
-                                        ACCUMULATE("'reuse':'launch',")};
-    static const int conversions[] = {0, 12, 8};
+    static const char *const lines[] = {
+        LINEAR("'reuse':'copy',", "0"), EMBEDDING_OF("'reuse':'launch','lengths':[9,2500,2],"),
+        ACCUMULATE("'reuse':'launch',"), LINEAR("'reuse':'all_gather',", "0"),
+        ACCUMULATE("'reuse':'transfer',")};
+    static const int conversions[] = {0, 12, 8, 0, 0};
     const lks_conform_options options = changed_options(lines[_i]);
     expect(options, NULL, NULL);
     ck_assert(port.launches == 6 && port.conversions == conversions[_i]);
@@ -247,8 +340,9 @@ static const real_launch real_launches[] = {
     {LKS_OP_ATTENTION, "RTQKS", {64, 8192, 4096, 1024, 64}, true, "\"period\":[3,7,384]"},
     {LKS_OP_ROTARY, "RTWD", {1, 32768, 16384, 128}, false, "\"period\":[1,11,1408]"},
     {LKS_OP_EMBEDDING, "RTVW", {2, 8192, 128256, 4096}, false, "\"bound\":128256"},
-    {LKS_OP_RMSNORM_GRAD, "RTW", {2, 32768, 16384}, false, "\"lengths\":[60,60]"},
-    {LKS_OP_RMSNORM_GRAD, "RTW", {4, 32768, 16384}, true, "\"lengths\":[2,2,2,2]"},
+    {LKS_OP_RMSNORM_GRAD, "RTW", {2, 32768, 16384}, false, "\"period\":[2,32768,16]"},
+    {LKS_OP_RMSNORM_GRAD, "RTW", {4, 32768, 3584}, true, "\"values\":\"counts\""},
+    {LKS_OP_ATTENTION_GRAD, "RTQKS", {1, 32768, 16384, 1024, 256}, false, "\"period\":[1,32768,128],\"factor\":8"},
     {LKS_OP_RANDOM_NORMAL, "n", {525336576}, false, "\"sampled\":true"},
     {LKS_OP_ADAMW_CLIPPED, "n", {525336576}, false, "\"features\":[\"fused\"]"},
     {LKS_OP_SUM_SQUARES, "n", {525336576}, false, "\"type\":\"total\""},
@@ -363,8 +457,13 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, copies_may_round_differently_in_fast_numerics_alone);
     tcase_add_loop_test(tests, a_wrong_element_is_named_wherever_it_lies, 0, LKS_COUNT(spoiled));
     tcase_add_test(tests, a_long_sum_of_squares_needs_its_last_element);
+    tcase_add_test(tests, a_sum_over_copies_is_a_multiple_of_the_core_s);
+    tcase_add_test(tests, a_launch_waits_in_the_queue_before_others);
+    tcase_add_test(tests, a_fast_launch_repeats_bit_for_bit);
+    tcase_add_test(tests, a_case_falls_back_only_with_its_own_operation);
+    tcase_add_test(tests, a_single_rank_sends_to_itself);
     tcase_add_test(tests, operands_lie_beyond_the_offset);
-    tcase_add_loop_test(tests, only_the_last_of_three_launches_has_the_case_s_inputs, 0, 3);
+    tcase_add_loop_test(tests, only_the_last_of_three_launches_has_the_case_s_inputs, 0, 5);
     tcase_add_loop_test(tests, a_malformed_size_fails_its_case, 0, LKS_COUNT(malformed));
     tcase_add_loop_test(tests, a_real_launch_gets_a_small_core, 0, LKS_COUNT(real_launches));
     tcase_add_loop_test(tests, a_port_needs_kernels_only_for_the_type_that_it_declares, 0, 4);

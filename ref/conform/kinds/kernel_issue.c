@@ -1,0 +1,165 @@
+#include "kernel_issue.h"
+
+#include "sizes.h"
+
+/* A launch that rewrites an input, whose ends also serve a copy or a message. */
+static lks_launch conversion(const lks_issuer *self, const lks_issued_tensor *one,
+                             const lks_operand *source, lks_operand ends[2])
+{
+    ends[0] = *source;
+    ends[0].access = LKS_READ;
+    ends[1] = *one->placed;
+    ends[1].access = LKS_WRITE;
+    return (lks_launch){.size = sizeof(lks_launch),
+                        .op = LKS_OP_CONVERT,
+                        .profile = self->launched->launch.profile,
+                        .operands = ends,
+                        .operand_count = 2};
+}
+
+/* ---- Allocating ---- */
+
+static lks_status ask_scratch(const lks_issuer *self, const lks_launch *launch, uint64_t *bytes,
+                              lks_error *error)
+{
+    const lks_harness *harness = self->harness;
+    LKS_TRY(lks_harness_named(harness->calls->scratch_bytes(harness->state, launch, bytes, error),
+                              "scratch_bytes", error));
+    if (*bytes > (uint64_t)LKS_MAX_ELEMENTS)
+        return lks_fail(error, LKS_REJECTED, "scratch_bytes asks for more than any device has");
+    return LKS_OK;
+}
+
+/* The scratch is exactly what the launch asks for, so that its guard is tight; with conversions,
+ * the most. */
+lks_status lks_issuer_allocate(lks_issuer *self, lks_error *error)
+{
+    uint64_t most = 0;
+    LKS_TRY(ask_scratch(self, &self->launched->launch, &most, error));
+    for (size_t i = 0; i < LKS_MAX_OPERANDS; i++) {
+        const lks_issued_tensor *one = &self->tensors[i];
+        if (self->reuse != LKS_BY_LAUNCH || !one->last)
+            continue;
+        lks_operand ends[2];
+        const lks_launch launch = conversion(self, one, one->last, ends);
+        uint64_t bytes = 0;
+        LKS_TRY(ask_scratch(self, &launch, &bytes, error));
+        most = bytes > most ? bytes : most;
+    }
+    const lks_operand *scratch = most ? lks_harness_scratch(self->harness, most) : NULL;
+    LKS_TRY(lks_harness_allocate(self->harness, error));
+    if (scratch)
+        self->scratch = *scratch;
+    for (uint32_t i = 0; i < self->core->launch.operand_count; i++) {
+        const lks_operand *placed = self->tensors[i].placed;
+        self->launched->operands[i].buffer = placed ? placed->buffer : NULL;
+        self->launched->operands[i].offset = placed ? placed->offset : 0;
+    }
+    return LKS_OK;
+}
+
+/* ---- Issuing ---- */
+
+static lks_status issue(lks_issuer *self, lks_launch launch, lks_error *error)
+{
+    uint64_t bytes = 0;
+    LKS_TRY(ask_scratch(self, &launch, &bytes, error));
+    if (bytes > 0) {
+        launch.scratch = self->scratch;
+        launch.scratch.shape[0] = lks_min((int64_t)bytes, self->scratch.shape[0]);
+    }
+    return LKS_HARNESS_CALL(self->harness, launch, error, self->harness->stream, &launch);
+}
+
+/* The case's launch with half of each real and of each length. */
+static lks_status halve(lks_issuer *self, lks_launch *other, lks_error *error)
+{
+    const lks_launch *launch = &self->launched->launch;
+    *other = *launch;
+    for (size_t i = 0; i < LKS_COUNT(other->scalars.real); i++)
+        other->scalars.real[i] /= 2;
+    if (!launch->lengths)
+        return LKS_OK;
+    const size_t rows = (size_t)launch->operands[0].shape[0];
+    int64_t *halves = LKS_NEW(&self->trial->pool, int64_t, rows);
+    if (!halves)
+        return lks_fail_memory(error);
+    for (size_t row = 0; row < rows; row++)
+        halves[row] = launch->lengths[row] / 2;
+    other->lengths = halves;
+    return LKS_OK;
+}
+
+static lks_status send_to_itself(lks_issuer *self, const lks_operand ends[2], lks_error *error)
+{
+    lks_harness *harness = self->harness;
+    const int32_t only_member = 0;
+    if (!harness->alone) {
+        LKS_TRY(
+            LKS_HARNESS_CALL(harness, communicator_open, error, &only_member, 1, &harness->alone));
+        LKS_TRY(LKS_HARNESS_CALL(harness, warm_up, error, harness->alone, &only_member, 1));
+    }
+    if (self->reuse == LKS_BY_ALL_GATHER)
+        return LKS_HARNESS_CALL(harness, collective, error, harness->stream, harness->alone,
+                                LKS_ALL_GATHER, &ends[0], &ends[1]);
+    const lks_transfer group[] = {{only_member, ends[0]}, {only_member, ends[1]}};
+    return LKS_HARNESS_CALL(harness, transfer, error, harness->stream, harness->alone, group, 2);
+}
+
+static lks_status rewrite_inputs(lks_issuer *self, bool last, lks_error *error)
+{
+    for (size_t i = 0; i < LKS_MAX_OPERANDS; i++) {
+        const lks_issued_tensor *one = &self->tensors[i];
+        if (!one->last)
+            continue;
+        lks_operand ends[2];
+        const lks_launch launch = conversion(self, one, last ? one->last : one->earlier, ends);
+        if (self->reuse == LKS_BY_LAUNCH)
+            LKS_TRY(issue(self, launch, error));
+        else if (self->reuse == LKS_BY_COPY)
+            LKS_TRY(LKS_HARNESS_CALL(self->harness, copy, error, self->harness->stream, &ends[0],
+                                     &ends[1]));
+        else
+            LKS_TRY(send_to_itself(self, ends, error));
+    }
+    return LKS_OK;
+}
+
+/* CNF-38. Whatever a port keeps of these two launches is stale for the one that counts. */
+static lks_status issue_earlier(lks_issuer *self, lks_error *error)
+{
+    lks_launch other;
+    LKS_TRY(halve(self, &other, error));
+    LKS_TRY(rewrite_inputs(self, false, error));
+    LKS_TRY(issue(self, other, error));
+    LKS_TRY(issue(self, self->launched->launch, error));
+    return rewrite_inputs(self, true, error);
+}
+
+/* CNF-51. A port may load a kernel's code at its first launch, so one ends before the hold. */
+static lks_status issue_before_others(lks_issuer *self, lks_error *error)
+{
+    lks_harness *harness = self->harness;
+    lks_operand operands[LKS_MAX_OPERANDS];
+    lks_launch other;
+    LKS_TRY(halve(self, &other, error));
+    for (uint32_t i = 0; i < other.operand_count; i++)
+        operands[i] = self->tensors[i].spare ? *self->tensors[i].spare : other.operands[i];
+    other.operands = operands;
+    LKS_TRY(issue(self, other, error));
+    LKS_TRY(lks_harness_finish(harness, harness->stream, error));
+    LKS_TRY(lks_harness_hold(harness, harness->stream, error));
+    LKS_TRY(issue(self, self->launched->launch, error));
+    for (int64_t i = 0; i < self->queued; i++)
+        LKS_TRY(issue(self, other, error));
+    return LKS_OK;
+}
+
+lks_status lks_issuer_issue(lks_issuer *self, lks_error *error)
+{
+    if (self->reuse != LKS_NO_REUSE)
+        LKS_TRY(issue_earlier(self, error));
+    if (self->queued > 0)
+        return issue_before_others(self, error);
+    return issue(self, self->launched->launch, error);
+}
