@@ -191,6 +191,8 @@ lks_status lks_engine_read(lks_engine *engine, lks_state state, const lks_parame
     if (state == LKS_STATE_GRADIENT && !engine->has_gradients)
         return lks_fail(error, LKS_BAD_INPUT,
                         "gradients can be read only from an update to the next step's start");
+    /* EXE-9: a rank that gives no values would otherwise keep a failed update to itself. */
+    LKS_TRY(lks_driver_wait(&engine->driver, engine->driver.runs, error));
     float *values =
         calloc((size_t)lks_min(parameter->elements, LKS_STAGING_ELEMENTS), sizeof(float));
     const lks_status status =

@@ -8,6 +8,7 @@
 #include <sched.h>
 #include <stdatomic.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 /* One step of `calls` batches of 4 rows. Each batch is spoilt as soon as its call returns. */
 static lks_status step_in_calls(lks_engine *engine, int64_t step, int64_t calls, outcome *result,
@@ -106,6 +107,7 @@ END_TEST
 typedef struct breakdown {
     lks_op breaks, refuses;
     const char *message;
+    int32_t rank;
 } breakdown;
 
 typedef struct breaking {
@@ -132,6 +134,7 @@ static lks_status open_breaking(lks_port_state *layer, const lks_host *host, lks
 static lks_status break_down(void *context, void *const *data, lks_error *error)
 {
     (void)context, (void)data;
+    usleep(20000); /* so that a host that does not wait has gone on */
     return lks_fail(error, LKS_FAILED, "it broke");
 }
 
@@ -145,35 +148,62 @@ static lks_status launch_and_break(lks_device *device, lks_stream *stream, const
         return break_down(NULL, NULL, error);
     }
     LKS_TRY(LKS_INNER(device, launch, stream, launch, error));
-    if (launch->op != self->plot.breaks)
+    if (launch->op != self->plot.breaks || self->host->rank != self->plot.rank)
         return LKS_OK;
     self->broken = true;
     return LKS_INNER(device, host_call, stream, break_down, NULL, NULL, 0, error);
+}
+
+static lks_status run_until_it_breaks(trial plan, breakdown plot, lks_error *error)
+{
+    outcome result;
+    lks_port *cpu = NULL, *port = NULL;
+    lks_model *model = make_toy(1, plain_block, NULL);
+    LKS_TRY(lks_port_open("cpu", NULL, &cpu, error));
+    LKS_TRY(lks_layer_open(cpu, sizeof(breaking), &port, error));
+    ((breaking *)port->state)->plot = plot;
+    port->table.device_open = open_breaking;
+    port->table.launch = launch_and_break;
+    plan.model = model;
+    plan.port = port;
+    plan.unvalidated = true;
+    const lks_status status = run_trial(&plan, &result, error);
+    lks_port_close(port);
+    lks_port_close(cpu);
+    lks_model_free(model);
+    return status;
 }
 
 /* EXE-6, EXE-9: a later call reports the failure, and blames an action only if it was in one. */
 START_TEST(a_failure_of_queued_work_is_traced_to_its_place)
 {
     static const breakdown plots[] = {
-        {LKS_OP_CROSS_ENTROPY, (lks_op)0, "0B0, at step 3 of its row: it broke"},
-        {LKS_OP_CROSS_ENTROPY, LKS_OP_SUM_SQUARES, "0B0, at step 3 of its row: it broke"},
-        {LKS_OP_ADAMW_CLIPPED, LKS_OP_EMBEDDING, "it broke"}};
+        {LKS_OP_CROSS_ENTROPY, (lks_op)0, "0B0, at step 3 of its row: it broke", 0},
+        {LKS_OP_CROSS_ENTROPY, LKS_OP_SUM_SQUARES, "0B0, at step 3 of its row: it broke", 0},
+        {LKS_OP_ADAMW_CLIPPED, LKS_OP_EMBEDDING, "it broke", 0}};
     lks_error error;
-    outcome result;
-    lks_port *cpu = NULL, *port = NULL;
-    lks_model *model = make_toy(1, plain_block, NULL);
-    ASSERT_OK(lks_port_open("cpu", NULL, &cpu, &error));
-    ASSERT_OK(lks_layer_open(cpu, sizeof(breaking), &port, &error));
-    ((breaking *)port->state)->plot = plots[_i];
-    port->table.device_open = open_breaking;
-    port->table.launch = launch_and_break;
-    const trial plan = {.model = model, .port = port, .unvalidated = true};
-    ck_assert_int_eq(run_trial(&plan, &result, &error), LKS_FAILED);
+    ck_assert_int_eq(run_until_it_breaks((trial){0}, plots[_i], &error), LKS_FAILED);
     error.message[strcspn(error.message, "\n")] = '\0';
     ck_assert_str_eq(error.message, plots[_i].message);
-    lks_port_close(port);
-    lks_port_close(cpu);
-    lks_model_free(model);
+}
+END_TEST
+
+static lks_status step_and_read(const trial *plan, lks_engine *engine, outcome *result,
+                                lks_error *error)
+{
+    LKS_TRY(take_steps(plan, engine, result, error));
+    const lks_status status = lks_engine_digest(engine, result->digest, error);
+    ck_assert_int_ne(status, LKS_OK);
+    return status;
+}
+
+/* EXE-9: a replica gives no values to a read, but its failure must come before the digest. */
+START_TEST(a_failure_of_the_last_update_ends_the_next_read)
+{
+    lks_error error;
+    const breakdown plot = {.breaks = LKS_OP_ADAMW_CLIPPED, .rank = 1};
+    const trial plan = {.steps = 1, .config.replicas = 2, .script = step_and_read};
+    ASSERT_FAILS(run_until_it_breaks(plan, plot, &error), LKS_FAILED, "it broke");
 }
 END_TEST
 
@@ -358,6 +388,7 @@ void add_tests(TCase *tests)
     tcase_add_loop_test(tests, the_device_always_has_work_queued, 0, 4);
     tcase_add_loop_test(tests, a_dropped_step_changes_nothing, 0, 2);
     tcase_add_loop_test(tests, a_failure_of_queued_work_is_traced_to_its_place, 0, 3);
+    tcase_add_test(tests, a_failure_of_the_last_update_ends_the_next_read);
     tcase_add_loop_test(tests, a_static_model_is_recorded_once_for_each_shape, 0, 5);
     tcase_add_test(tests, long_programs_are_not_hoarded);
     tcase_add_test(tests, replicas_sum_each_group_during_the_last_backward_pass);
