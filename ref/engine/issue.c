@@ -196,11 +196,15 @@ static lks_status issue_command(issuing *at, const lks_command *command, lks_err
     return annotate(at, command->stream, NULL, error);
 }
 
-/* The host waits for these in turn. Outside a row, a time-out counts from command to command. */
+/* The host waits for these in turn. A time-out counts from command to command outside a row, and
+ * from all-reduce to all-reduce, since no action waits for those (EXE-8). */
 static bool marks_progress(const lks_driver *driver, const lks_command *command)
 {
+    const bool is_all_reduce =
+        command->kind == LKS_DO_COLLECTIVE && command->communication.collective == LKS_ALL_REDUCE;
+    const bool has_own_limit = command->action == LKS_NOWHERE || is_all_reduce;
     return command->kind == LKS_DO_END_ACTION ||
-           (command->action == LKS_NOWHERE && driver->job->config.timeout_ms > 0);
+           (has_own_limit && driver->job->config.timeout_ms > 0);
 }
 
 /* Leaves in `*issued` how many commands it got through. */

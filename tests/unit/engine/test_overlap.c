@@ -1,5 +1,6 @@
 /* The order in which actions issue their work, runners, and failures within an action. */
 #include "fail.h"
+#include "featured.h"
 #include "issued.h"
 #include "toy.h"
 #include "wrapped_port.h"
@@ -238,6 +239,20 @@ START_TEST(a_time_out_is_not_for_a_whole_load)
 }
 END_TEST
 
+/* EXE-8: the replicas' sums may end long after the row, on a slow network. */
+START_TEST(a_time_out_is_not_for_all_the_sums_of_a_step)
+{
+    lks_model *model = make_toy(6, plain_block, NULL);
+    trial plan = {.model = model, .steps = 1, .unvalidated = true, .config.timeout_ms = 600000};
+    const port_counts alone = run_with_features(plan, FUSED).counts;
+    plan.config.replicas = 2;
+    const port_counts summed = run_with_features(plan, FUSED).counts;
+    ck_assert_int_eq(summed.collectives[LKS_ALL_REDUCE], 8 + 2);
+    ck_assert_int_ge(summed.calls[CALL_EVENT_WAIT] - alone.calls[CALL_EVENT_WAIT], 8 + 2);
+    lks_model_free(model);
+}
+END_TEST
+
 void add_tests(TCase *tests)
 {
     tcase_add_test(tests, an_overlap_interleaves_and_sends_early);
@@ -247,4 +262,5 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, a_failure_names_the_parent_action_and_marks_the_schedule);
     tcase_add_test(tests, a_stall_ends_in_a_time_out);
     tcase_add_test(tests, a_time_out_is_not_for_a_whole_load);
+    tcase_add_test(tests, a_time_out_is_not_for_all_the_sums_of_a_step);
 }
