@@ -35,7 +35,7 @@ static lks_status run_some_of_each_kind(lks_link *link, void *context, lks_error
         shared += fits && result->ranks > 1 && strcmp(result->chapter, "port") == 0;
     }
     ck_assert(shared > 0 && report->total.count[LKS_SKIPPED] > 0);
-    ck_assert(strstr(report->proves, "over MPI"));
+    ck_assert(strstr(report->proves, "ranks were processes"));
     lks_report_free(report);
     return LKS_OK;
 }
