@@ -11,6 +11,10 @@ set_target_properties(chips PROPERTIES PREFIX "")
 target_compile_definitions(chips PRIVATE SAMPLE_PORT="$<TARGET_FILE:sample_fast>")
 target_link_libraries(chips PRIVATE chip_kernels lks_warnings m ${CMAKE_DL_LIBS})
 add_dependencies(chips sample_fast)
+# Like the sample, it is a port under test: optimised in every build, and no part of the coverage.
+foreach(target chip_kernels chips)
+  target_compile_options(${target} PRIVATE -O2 $<$<C_COMPILER_ID:GNU>:-fprofile-exclude-files=.>)
+endforeach()
 
 foreach(name IN ITEMS verdicts bounds)
   add_executable(chips.${name} test_${name}.c)

@@ -8,12 +8,12 @@
 START_TEST(the_reference_conforms_over_mpi)
 {
     prepare_launches();
-    const json_t *lines = lines_of(
-        run_shell(MPIRUN "-n %d" CONFORM "--json --junit r.xml %s", long_run() ? 8 : 2,
-                  long_run()
-                      ? ""
-                      : "--filter 'port/*/*-ranks2-f32-*' --filter 'port/transfers/exchange*'"),
-        0);
+    const json_t *lines =
+        lines_of(run_shell(MPIRUN "-n %d" CONFORM "--json --junit r.xml %s", long_run() ? 8 : 2,
+                           long_run() ? ""
+                                      : "--max-cost 1e6 --filter 'port/*/*-ranks2-f32-*' --filter "
+                                        "'port/transfers/exchange*'"),
+                 0);
     ck_assert(json_is_true(field_of(lines, -1, "conformant")));
     ck_assert(number_of(lines, -1, "passed") > 0);
     assert_holds(file_contents(scratch_path("r.xml"), NULL), "port/transfers");

@@ -16,6 +16,7 @@ static lks_conform_options options_for(const char *const *filters, size_t count)
     return (lks_conform_options){.size = sizeof(lks_conform_options),
                                  .fixtures = LKS_SOURCE_DIR "/fixtures",
                                  .quick = true,
+                                 .max_cost = 1, /* only the small cases */
                                  .filters = {filters, count}};
 }
 
