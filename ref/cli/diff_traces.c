@@ -86,15 +86,15 @@ static int read_trace(const char *path, json_t **places)
 }
 
 /* The earliest of some differences, and how many there are. */
-typedef struct parting {
+typedef struct divergence {
     const json_t *event, *other;
     const char *place;
     size_t occurrence;
     int64_t count;
-} parting;
+} divergence;
 
 /* A digest is taken before anything that depends on it runs, so causes come before effects. */
-static void consider(parting *first, parting found)
+static void consider(divergence *first, divergence found)
 {
     found.count = ++first->count;
     if (!first->event || json_number_value(json_object_get(found.event, "ts")) <
@@ -116,14 +116,14 @@ static bool has_fused_work(json_t *places)
 }
 
 /* What has no counterpart when only one of two ports has the fused operations (NUM-72, NUM-74). */
-static bool differs_by_fusing(parting found)
+static bool differs_by_fusing(divergence found)
 {
     return is_by(found.event, LKS_OP_FILL) || is_by(found.event, LKS_OP_CLIP_FACTOR) ||
            (is_by(found.event, LKS_OP_RMSNORM_GRAD_INPUT) && !found.other);
 }
 
 /* Goes through `mine`, for digests that differ and for work that `theirs` lacks. */
-static int64_t pair_up(json_t *mine, json_t *theirs, parting *unequal, parting *unpaired)
+static int64_t pair_up(json_t *mine, json_t *theirs, divergence *unequal, divergence *unpaired)
 {
     const bool one_fuses = has_fused_work(mine) != has_fused_work(theirs);
     int64_t count = 0;
@@ -131,8 +131,8 @@ static int64_t pair_up(json_t *mine, json_t *theirs, parting *unequal, parting *
         const char *place = json_object_iter_key(at);
         const json_t *events = json_object_iter_value(at), *others = json_object_get(theirs, place);
         for (size_t i = 0; i < json_array_size(events); i++) {
-            const parting found = {json_array_get(events, i), json_array_get(others, i), place, i,
-                                   0};
+            const divergence found = {json_array_get(events, i), json_array_get(others, i), place,
+                                      i, 0};
             if (one_fuses && differs_by_fusing(found))
                 continue;
             count++;
@@ -147,7 +147,7 @@ static int64_t pair_up(json_t *mine, json_t *theirs, parting *unequal, parting *
 
 static void compare_places(lks_diff *diff, json_t *const places[2])
 {
-    parting unequal = {0}, again = {0}, unpaired[2] = {{0}, {0}};
+    divergence unequal = {0}, again = {0}, unpaired[2] = {{0}, {0}};
     diff->compared = pair_up(places[0], places[1], &unequal, &unpaired[0]);
     (void)pair_up(places[1], places[0], &again, &unpaired[1]);
     diff->compared += unpaired[1].count;
@@ -158,7 +158,7 @@ static void compare_places(lks_diff *diff, json_t *const places[2])
             unequal.place, text_of(argument(unequal.event, "by")), unequal.occurrence + 1,
             text_of(argument(unequal.event, "digest")), text_of(argument(unequal.other, "digest")));
     for (int side = 0; side < 2; side++) {
-        const parting *alone = &unpaired[side];
+        const divergence *alone = &unpaired[side];
         if (alone->event)
             lks_diff_found(diff, text_of(json_object_get(alone->event, "name")),
                            "%lld tensors are only in %s, so its layout or its steps differ; the "

@@ -124,13 +124,13 @@ int lks_processes_share_cores(lks_mpi *mpi, int32_t *cores)
     return exit_status;
 }
 
-/* ---- Facts (PORT-45) ---- */
+/* ---- Settings (PORT-45) ---- */
 
-void lks_facts_add(lks_facts *facts, const char *name, const char *value)
+void lks_settings_add(lks_settings *settings, const char *name, const char *value)
 {
-    char *kept = facts->at[facts->count].value;
-    const size_t room = sizeof facts->at->value;
-    (void)snprintf(facts->at[facts->count++].name, sizeof facts->at->name, "%s", name);
+    char *kept = settings->at[settings->count].value;
+    const size_t room = sizeof settings->at->value;
+    (void)snprintf(settings->at[settings->count++].name, sizeof settings->at->name, "%s", name);
     uint64_t hash = 0xcbf29ce484222325U;
     for (const char *at = value; *at; at++)
         hash = (hash ^ (unsigned char)*at) * 0x100000001b3U;
@@ -142,12 +142,12 @@ void lks_facts_add(lks_facts *facts, const char *name, const char *value)
                        value, hash);
 }
 
-int lks_facts_add_flags(lks_facts *facts, const lks_flag_group *groups, const void *options,
-                        const char *own)
+int lks_settings_add_flags(lks_settings *settings, const lks_flag_group *groups,
+                           const void *options, const char *own)
 {
     for (const lks_flag_group *group = groups; group->flags; group++) {
         for (const lks_flag *flag = group->flags; flag->name; flag++) {
-            char name[sizeof facts->at->name];
+            char name[sizeof settings->at->name];
             (void)snprintf(name, sizeof name, " %s ", flag->name);
             if (strstr(own, name))
                 continue;
@@ -155,14 +155,14 @@ int lks_facts_add_flags(lks_facts *facts, const lks_flag_group *groups, const vo
             if (!value)
                 return lks_complain(LKS_EXIT_FAILED, "out of host memory");
             (void)snprintf(name, sizeof name, "--%s", flag->name);
-            lks_facts_add(facts, name, value);
+            lks_settings_add(settings, name, value);
             free(value);
         }
     }
     return LKS_EXIT_OK;
 }
 
-static int find_difference(const lks_mpi *mpi, const lks_facts *all)
+static int find_difference(const lks_mpi *mpi, const lks_settings *all)
 {
     for (size_t i = 0; i < all->count; i++) {
         for (int32_t rank = 1; rank < lks_mpi_ranks(mpi); rank++) {
@@ -180,10 +180,10 @@ static int find_difference(const lks_mpi *mpi, const lks_facts *all)
     return LKS_EXIT_OK;
 }
 
-int lks_processes_compare(lks_mpi *mpi, const lks_facts *facts)
+int lks_processes_compare(lks_mpi *mpi, const lks_settings *settings)
 {
     int exit_status = LKS_EXIT_OK;
-    lks_facts *all = gather(mpi, facts, sizeof *facts, &exit_status);
+    lks_settings *all = gather(mpi, settings, sizeof *settings, &exit_status);
     if (all)
         exit_status = find_difference(mpi, all);
     free(all);
@@ -200,10 +200,10 @@ static int open_mpi(lks_mpi **mpi, const char *command)
     const lks_status status = lks_mpi_open(mpi, &error);
     if (status != LKS_OK)
         return lks_processes_conclude(NULL, status, &error);
-    lks_facts facts = {0};
-    lks_facts_add(&facts, "the release", lks_release());
-    lks_facts_add(&facts, "the command", command);
-    return lks_processes_compare(*mpi, &facts);
+    lks_settings settings = {0};
+    lks_settings_add(&settings, "the release", lks_release());
+    lks_settings_add(&settings, "the command", command);
+    return lks_processes_compare(*mpi, &settings);
 }
 
 int lks_processes_run(lks_transport transport, int32_t ranks, const char *command,

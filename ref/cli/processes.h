@@ -36,22 +36,22 @@ int lks_processes_each(lks_mpi *mpi, int (*work)(void *context), void *context);
 /* This process's cores, over the number of processes that may run on any of them. */
 int lks_processes_share_cores(lks_mpi *mpi, int32_t *cores);
 
-enum { LKS_MOST_FACTS = 96 };
+enum { LKS_MOST_SETTINGS = 96 };
 
 /* What must be the same in all processes. Zeroed, it is empty. */
-typedef struct lks_facts {
+typedef struct lks_settings {
     struct {
         char name[48], value[80];
-    } at[LKS_MOST_FACTS];
+    } at[LKS_MOST_SETTINGS];
     size_t count;
-} lks_facts;
+} lks_settings;
 
 /* A long value is kept as its start and a hash. */
-void lks_facts_add(lks_facts *facts, const char *name, const char *value);
+void lks_settings_add(lks_settings *settings, const char *name, const char *value);
 /* Adds every flag but those that `own` lists, as in " model data ". */
-int lks_facts_add_flags(lks_facts *facts, const lks_flag_group *groups, const void *options,
-                        const char *own);
-/* Names the first fact in which a rank differs from rank 0. */
-int lks_processes_compare(lks_mpi *mpi, const lks_facts *facts);
+int lks_settings_add_flags(lks_settings *settings, const lks_flag_group *groups,
+                           const void *options, const char *own);
+/* Names the first setting in which a rank differs from rank 0. */
+int lks_processes_compare(lks_mpi *mpi, const lks_settings *settings);
 
 #endif

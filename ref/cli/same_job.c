@@ -9,10 +9,10 @@ static const char own_flags[] = " model data resume schedule offload-dir save sa
 
 typedef struct description {
     lks_setup *setup;
-    lks_facts facts;
+    lks_settings settings;
 } description;
 
-static void add_config(lks_facts *facts, const lks_llama_config *config)
+static void add_config(lks_settings *settings, const lks_llama_config *config)
 {
     const struct {
         const char *key;
@@ -37,34 +37,34 @@ static void add_config(lks_facts *facts, const lks_llama_config *config)
                   {"high_freq_factor", config->rope_high_freq_factor},
                   {"original_max_position_embeddings", (double)config->rope_original_positions}};
     for (size_t i = 0; i < sizeof fields / sizeof *fields; i++) {
-        char name[sizeof facts->at->name];
+        char name[sizeof settings->at->name];
         (void)snprintf(name, sizeof name, "the config's %s", fields[i].key);
-        lks_facts_add(facts, name, lks_real_text(fields[i].value).text);
+        lks_settings_add(settings, name, lks_real_text(fields[i].value).text);
     }
 }
 
 static int describe(void *context)
 {
     lks_setup *setup = ((description *)context)->setup;
-    lks_facts *facts = &((description *)context)->facts;
+    lks_settings *settings = &((description *)context)->settings;
     const lks_options *options = &setup->options;
-    LKS_OR_EXIT(lks_facts_add_flags(facts, lks_options_flags(), options, own_flags));
-    lks_facts_add(facts, "--resume", options->resume ? "given" : "not given");
-    lks_facts_add(facts, "--save", options->save ? "given" : "not given");
-    lks_facts_add(facts, "--save-grads", options->save_grads ? "given" : "not given");
-    lks_facts_add(facts, "--trace", options->trace ? "given" : "not given");
-    lks_facts_add(facts, "the port", lks_port_functions(setup->port)->name);
-    add_config(facts, &setup->config);
-    lks_facts_add(facts, "the data's digest", lks_dataset_digest(setup->dataset));
+    LKS_OR_EXIT(lks_settings_add_flags(settings, lks_options_flags(), options, own_flags));
+    lks_settings_add(settings, "--resume", options->resume ? "given" : "not given");
+    lks_settings_add(settings, "--save", options->save ? "given" : "not given");
+    lks_settings_add(settings, "--save-grads", options->save_grads ? "given" : "not given");
+    lks_settings_add(settings, "--trace", options->trace ? "given" : "not given");
+    lks_settings_add(settings, "the port", lks_port_functions(setup->port)->name);
+    add_config(settings, &setup->config);
+    lks_settings_add(settings, "the data's digest", lks_dataset_digest(setup->dataset));
     char *table = NULL, identity[LKS_DIGEST_CHARS] = "none (a config alone)";
     LKS_OR_EXIT(lks_setup_check(setup, lks_schedule_csv(setup->schedule, &table, &setup->error)));
-    lks_facts_add(facts, "the schedule", table);
+    lks_settings_add(settings, "the schedule", table);
     free(table);
     if (lks_checkpoint_has_weights(setup->checkpoint))
         LKS_OR_EXIT(lks_setup_check(
             setup, lks_checkpoint_identity(setup->checkpoint, identity, &setup->error)));
-    lks_facts_add(facts, options->resume ? "the checkpoint's digest" : "the weights' digest",
-                  identity);
+    lks_settings_add(settings, options->resume ? "the checkpoint's digest" : "the weights' digest",
+                     identity);
     return LKS_EXIT_OK;
 }
 
@@ -72,7 +72,7 @@ int lks_check_same_job(lks_setup *setup)
 {
     description mine = {.setup = setup};
     LKS_OR_EXIT(lks_processes_each(setup->mpi, describe, &mine));
-    LKS_OR_EXIT(lks_processes_compare(setup->mpi, &mine.facts));
+    LKS_OR_EXIT(lks_processes_compare(setup->mpi, &mine.settings));
     const int32_t ranks = lks_job_ranks(setup->job);
     if (ranks == lks_mpi_ranks(setup->mpi))
         return LKS_EXIT_OK;

@@ -16,7 +16,7 @@ enum {
     MOST_LOOKAHEAD = 16
 };
 
-typedef struct climber {
+typedef struct hill_climb {
     lks_pipeline pipeline;
     const lks_costs *costs;
     lks_dispatcher *dispatcher;
@@ -24,18 +24,19 @@ typedef struct climber {
     int64_t action_time; /* in a pattern, of an average action */
     double floor;        /* no schedule is faster */
     uint64_t random;
-    lks_pattern trial, best;
+    lks_schedule_pattern trial, best;
     lks_score score;
-} climber;
+} hill_climb;
 
 /* Knuth's linear congruential generator, whose high bits are good enough here. */
-static int32_t below(climber *search, int64_t limit)
+static int32_t below(hill_climb *search, int64_t limit)
 {
     search->random = search->random * 6364136223846793005U + 1442695040888963407U;
     return (int32_t)((search->random >> 33) % (uint64_t)limit);
 }
 
-static void copy_pattern(const climber *search, lks_pattern *to, const lks_pattern *from)
+static void copy_pattern(const hill_climb *search, lks_schedule_pattern *to,
+                         const lks_schedule_pattern *from)
 {
     int64_t *gaps = memcpy(to->gaps, from->gaps, (size_t)search->steps * sizeof *gaps);
     *to = *from;
@@ -43,7 +44,7 @@ static void copy_pattern(const climber *search, lks_pattern *to, const lks_patte
 }
 
 /* Runs the loaded trial. */
-static void keep_if_no_worse(climber *search)
+static void keep_if_no_worse(hill_climb *search)
 {
     const lks_score score = lks_dispatcher_run(search->dispatcher, NULL);
     if (score.makespan < search->score.makespan ||
@@ -55,7 +56,7 @@ static void keep_if_no_worse(climber *search)
 
 /* A regular pattern has one gap for each leg: forward or backward, through a rank's even or odd
  * stages. */
-static bool load_regular(climber *search, const double legs[4], double scale)
+static bool load_regular(hill_climb *search, const double legs[4], double scale)
 {
     const int32_t stages = search->steps / 2;
     for (int32_t step = 0; step < search->steps; step++) {
@@ -67,7 +68,7 @@ static bool load_regular(climber *search, const double legs[4], double scale)
 }
 
 /* Shrinks the gaps until the pattern fits. With none, microbatches run one by one, which does. */
-static void try_regular(climber *search, const double legs[4])
+static void try_regular(hill_climb *search, const double legs[4])
 {
     if (!load_regular(search, legs, 1)) {
         double fits = 0.5;
@@ -83,7 +84,7 @@ static void try_regular(climber *search, const double legs[4])
     keep_if_no_worse(search);
 }
 
-static void try_start(climber *search, int64_t index)
+static void try_start(hill_climb *search, int64_t index)
 {
     /* Slow on the way down a V and quick on the way up evens out what the ranks hold. */
     static const double known[][4] = {{2, 1, 1, 2}, {4, 2, 2, 4}, {1, 1, 1, 1}, {3, 3, 3, 3}};
@@ -97,13 +98,13 @@ static void try_start(climber *search, int64_t index)
     try_regular(search, legs);
 }
 
-static void widen(climber *search, int32_t step, int64_t change)
+static void widen(hill_climb *search, int32_t step, int64_t change)
 {
     if (step < search->steps)
         search->trial.gaps[step] = lks_max(0, search->trial.gaps[step] + change);
 }
 
-static void try_change(climber *search)
+static void try_change(hill_climb *search)
 {
     copy_pattern(search, &search->trial, &search->best);
     const int32_t first = below(search, search->steps), length = 1 + below(search, search->steps);
@@ -132,7 +133,7 @@ static void try_change(climber *search)
         keep_if_no_worse(search);
 }
 
-static void climb(climber *search)
+static void climb(hill_climb *search)
 {
     const int64_t actions = 3 * (int64_t)search->steps / 2 * search->pipeline.microbatches;
     const int64_t tries = lks_max(FEWEST_TRIES, lks_min(MOST_TRIES, EFFORT / actions));
@@ -159,7 +160,7 @@ lks_status lks_climb_patterns(const lks_pipeline *pipeline, const lks_costs *cos
     lks_schedule *built = NULL;
     LKS_TRY(lks_schedule_begin(pipeline->ranks, &built, error));
     lks_pool pool = {.fault = &built->fault};
-    climber search = {
+    hill_climb search = {
         .pipeline = *pipeline,
         .costs = costs,
         .dispatcher = lks_dispatcher_new(&pool, pipeline, costs, max_activations),

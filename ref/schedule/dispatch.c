@@ -128,7 +128,7 @@ static bool load_rank(lks_dispatcher *run, int32_t rank)
     return true;
 }
 
-bool lks_dispatcher_load(lks_dispatcher *dispatcher, const lks_pattern *pattern)
+bool lks_dispatcher_load(lks_dispatcher *dispatcher, const lks_schedule_pattern *pattern)
 {
     dispatcher->pipeline.placement = pattern->placement;
     const int64_t per_period = 2 * (int64_t)dispatcher->pipeline.stages_per_rank;

@@ -12,12 +12,12 @@
 
 enum { LKS_PATTERN_PERIOD = 1 << 16 };
 
-typedef struct lks_pattern {
+typedef struct lks_schedule_pattern {
     lks_placement placement;
     int64_t *gaps;     /* [2 x stages]: from the step before, never negative */
     int32_t lookahead; /* how many periods ahead a waiting rank looks for work */
     double patience;   /* work fills a wait only if the wait is this fraction of its cost */
-} lks_pattern;
+} lks_schedule_pattern;
 
 typedef struct lks_score {
     double makespan;
@@ -30,7 +30,7 @@ typedef struct lks_dispatcher lks_dispatcher;
 lks_dispatcher *lks_dispatcher_new(lks_pool *pool, const lks_pipeline *pipeline,
                                    const lks_costs *costs, int32_t max_activations);
 /* Puts the pattern's orders in place; false if they would exceed the limit. */
-bool lks_dispatcher_load(lks_dispatcher *dispatcher, const lks_pattern *pattern);
+bool lks_dispatcher_load(lks_dispatcher *dispatcher, const lks_schedule_pattern *pattern);
 /* Runs what was just loaded, and appends its actions to `out` unless that is NULL. */
 lks_score lks_dispatcher_run(lks_dispatcher *dispatcher, lks_schedule *out);
 

@@ -1,5 +1,5 @@
-/* Running a schedule's rows on paper, to order its actions or to find its deadlock. Both replays
- * expect rows that have passed lks_schedule_check_rows. */
+/* Running a schedule's rows symbolically, to order its actions or to find its deadlock. Both
+ * replays expect rows that have passed lks_schedule_check_rows. */
 #ifndef LKS_SCHEDULE_REPLAY_H
 #define LKS_SCHEDULE_REPLAY_H
 

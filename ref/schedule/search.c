@@ -2,17 +2,17 @@
 #include "schedule_climb.h"
 #include "sizes.h"
 
-typedef struct contest {
+typedef struct search {
     lks_pipeline pipeline;
     lks_costs costs;
     int32_t limit;
-    lks_schedule *winner;
+    lks_schedule *fastest;
     double makespan;
     int32_t peak;
-} contest;
+} search;
 
 /* Takes over `entry`. Of two that are equally fast, the one that holds less wins. */
-static lks_status enter(contest *field, lks_schedule *entry, lks_error *error)
+static lks_status enter(search *field, lks_schedule *entry, lks_error *error)
 {
     lks_timeline *timeline = NULL;
     const lks_status status = lks_schedule_simulate(entry, &field->costs, &timeline, error);
@@ -22,10 +22,10 @@ static lks_status enter(contest *field, lks_schedule *entry, lks_error *error)
         int32_t peak = 0;
         for (int32_t rank = 0; rank < field->pipeline.ranks; rank++)
             peak = (int32_t)lks_max(peak, lks_timeline_peak_activations(timeline, rank));
-        if (peak <= field->limit && (!field->winner || makespan < field->makespan ||
+        if (peak <= field->limit && (!field->fastest || makespan < field->makespan ||
                                      (makespan == field->makespan && peak < field->peak))) {
-            loser = field->winner;
-            field->winner = entry;
+            loser = field->fastest;
+            field->fastest = entry;
             field->makespan = makespan;
             field->peak = peak;
         }
@@ -62,7 +62,7 @@ static lks_status cut_stages(const lks_schedule *schedule, int32_t pieces, lks_s
     return lks_schedule_finish(out, cut, error);
 }
 
-static lks_status enter_named(contest *field, const char *name, int32_t stages, lks_error *error)
+static lks_status enter_named(search *field, const char *name, int32_t stages, lks_error *error)
 {
     const lks_pipeline *pipeline = &field->pipeline;
     lks_schedule *whole = NULL, *cut = NULL;
@@ -80,7 +80,7 @@ static lks_status enter_named(contest *field, const char *name, int32_t stages, 
     return enter(field, cut, error);
 }
 
-static lks_status hold(contest *field, lks_error *error)
+static lks_status hold(search *field, lks_error *error)
 {
     const int32_t most = field->pipeline.stages_per_rank;
     for (int32_t stages = most; stages > 0; stages--) {
@@ -98,7 +98,7 @@ lks_status lks_schedule_search(const lks_search *request, const lks_costs *costs
     *schedule = NULL;
     lks_search asked;
     LKS_TRY(lks_sized_read(&asked, sizeof asked, request, "lks_search", error));
-    contest field = {
+    search field = {
         .pipeline = {asked.ranks, asked.stages_per_rank, asked.microbatches, LKS_PLACE_LOOP},
         .limit = asked.max_activations ? asked.max_activations : INT32_MAX,
     };
@@ -111,8 +111,8 @@ lks_status lks_schedule_search(const lks_search *request, const lks_costs *costs
                         field.limit, asked.stages_per_rank);
     const lks_status status = hold(&field, error);
     if (status == LKS_OK)
-        *schedule = field.winner;
+        *schedule = field.fastest;
     else
-        lks_schedule_free(field.winner);
+        lks_schedule_free(field.fastest);
     return status;
 }

@@ -12,7 +12,7 @@ typedef struct lks_posting {
     struct exchange *owner;
     progress progress;
     struct lks_posting *next; /* in the receiver's inbox */
-} posting;
+} request;
 
 /* One call. */
 typedef struct exchange {
@@ -20,31 +20,31 @@ typedef struct exchange {
     size_t count, unfinished;
     bool leaving;
     lks_fault fault;
-    posting postings[];
+    request requests[];
 } exchange;
 
 /* The link that holds `send` in its receiver's inbox, or else the inbox's end. */
-static posting **place_in_inbox(const posting *send)
+static request **place_in_inbox(const request *send)
 {
     const lks_thread_rank *sender = send->owner->self;
-    posting **link = &sender->world->ranks[send->parcel->peer].inbox[sender->host.rank];
+    request **link = &sender->world->ranks[send->parcel->peer].inbox[sender->host.rank];
     while (*link && *link != send)
         link = &(*link)->next;
     return link;
 }
 
-static posting *take_send(lks_thread_rank *self, const lks_parcel *receive)
+static request *take_send(lks_thread_rank *self, const lks_parcel *receive)
 {
-    posting **link = &self->inbox[receive->peer];
+    request **link = &self->inbox[receive->peer];
     while (*link && (*link)->parcel->lane != receive->lane)
         link = &(*link)->next;
-    posting *send = *link;
+    request *send = *link;
     if (send)
         *link = send->next;
     return send;
 }
 
-static void finish(posting *end)
+static void finish(request *end)
 {
     exchange *call = end->owner;
     end->progress = DONE;
@@ -52,7 +52,7 @@ static void finish(posting *end)
         pthread_cond_broadcast(&call->self->wake);
 }
 
-static void deliver(posting *send, posting *receive)
+static void deliver(request *send, request *receive)
 {
     const lks_parcel *from = send->parcel;
     const lks_parcel *to = receive->parcel;
@@ -74,9 +74,9 @@ static void deliver(posting *send, posting *receive)
 }
 
 /* Whether an earlier receive, which still waits, is owed the next message on this one's lane. */
-static bool is_second_in_line(const exchange *call, const posting *receive)
+static bool is_second_in_line(const exchange *call, const request *receive)
 {
-    for (const posting *earlier = call->postings; earlier < receive; earlier++) {
+    for (const request *earlier = call->requests; earlier < receive; earlier++) {
         if (earlier->progress == POSTED && !lks_is_send(earlier->parcel) &&
             earlier->parcel->peer == receive->parcel->peer &&
             earlier->parcel->lane == receive->parcel->lane)
@@ -89,14 +89,14 @@ static bool is_second_in_line(const exchange *call, const posting *receive)
 static bool receive_one(exchange *call)
 {
     bool combine_waits = false;
-    for (posting *receive = call->postings; receive < call->postings + call->count; receive++) {
+    for (request *receive = call->requests; receive < call->requests + call->count; receive++) {
         const lks_parcel *parcel = receive->parcel;
         if (lks_is_send(parcel) || receive->progress == DONE)
             continue;
         const bool may_go =
             call->self->inbox[parcel->peer] &&
             !(combine_waits && (parcel->combine || is_second_in_line(call, receive)));
-        posting *send = may_go ? take_send(call->self, parcel) : NULL;
+        request *send = may_go ? take_send(call->self, parcel) : NULL;
         if (send) {
             deliver(send, receive);
             return true;
@@ -114,7 +114,7 @@ static lks_status advance(exchange *call, lks_error *error)
             return lks_world_aborted(error);
         if (receive_one(call))
             continue;
-        for (const posting *end = call->postings; end < call->postings + call->count; end++) {
+        for (const request *end = call->requests; end < call->requests + call->count; end++) {
             if (end->progress == POSTED && world->ranks[end->parcel->peer].returned)
                 return lks_world_peer_left(end->parcel->peer, error);
         }
@@ -127,11 +127,11 @@ static lks_status advance(exchange *call, lks_error *error)
 static void withdraw(exchange *call)
 {
     call->leaving = true;
-    for (posting *send = call->postings; send < call->postings + call->count; send++) {
+    for (request *send = call->requests; send < call->requests + call->count; send++) {
         if (lks_is_send(send->parcel) && send->progress == POSTED)
             *place_in_inbox(send) = send->next;
     }
-    for (const posting *send = call->postings; send < call->postings + call->count; send++) {
+    for (const request *send = call->requests; send < call->requests + call->count; send++) {
         while (send->progress == COPYING)
             pthread_cond_wait(&call->self->wake, &call->self->world->lock);
     }
@@ -145,7 +145,7 @@ lks_status lks_world_exchange(void *context, const lks_parcel *parcels, size_t c
     if (count == 0)
         return LKS_OK;
     LKS_TRY(lks_check_parcels(&self->host, parcels, count, error));
-    exchange *call = calloc(1, sizeof *call + count * sizeof(posting));
+    exchange *call = calloc(1, sizeof *call + count * sizeof(request));
     if (!call)
         return lks_fail_memory(error);
     call->self = self;
@@ -153,8 +153,8 @@ lks_status lks_world_exchange(void *context, const lks_parcel *parcels, size_t c
 
     pthread_mutex_lock(&world->lock);
     for (size_t i = 0; i < count; i++) {
-        posting *end = &call->postings[i];
-        *end = (posting){.parcel = &parcels[i], .owner = call};
+        request *end = &call->requests[i];
+        *end = (request){.parcel = &parcels[i], .owner = call};
         if (lks_is_send(end->parcel)) {
             *place_in_inbox(end) = end;
             pthread_cond_broadcast(&world->ranks[end->parcel->peer].wake);

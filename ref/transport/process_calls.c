@@ -16,11 +16,11 @@ enum { WINDOW = 8 };
 /* A receive is under way once it has asked, and a send once it has been asked. */
 typedef enum progress { POSTED, UNDER_WAY, DONE } progress;
 
-typedef struct posting {
+typedef struct request {
     progress progress;
     uint64_t moved;      /* bytes */
     uint64_t receive_id; /* of a send's receive: the call's serial, and then the parcel's index */
-} posting;
+} request;
 
 typedef struct lks_process_call {
     const lks_parcel *parcels;
@@ -30,7 +30,7 @@ typedef struct lks_process_call {
     bool completed;
     lks_fault fault;
     struct lks_process_call *next;
-    posting postings[];
+    request requests[];
 } call;
 
 typedef struct lks_ready_receive {
@@ -42,7 +42,7 @@ typedef struct lks_ready_receive {
 
 static void finish(call *owner, size_t index)
 {
-    owner->postings[index].progress = DONE;
+    owner->requests[index].progress = DONE;
     owner->unfinished--;
 }
 
@@ -71,7 +71,7 @@ lks_status lks_calls_receive(lks_process *self, const lks_message *message, lks_
         return LKS_OK;
     const size_t index = (uint32_t)head->receive_id;
     const lks_parcel *parcel = &owner->parcels[index];
-    posting *receive = &owner->postings[index];
+    request *receive = &owner->requests[index];
     if (head->kind == LKS_MESSAGE_MISMATCH)
         lks_sizes_differ(&owner->fault, head->peer, head->bytes, self->host.rank, parcel->bytes);
     else if (parcel->combine)
@@ -98,7 +98,7 @@ static lks_status match_send(lks_process *self, call *owner, size_t index, lks_e
     const lks_message_header wanted = met->head;
     *place = met->next;
     free(met);
-    owner->postings[index] = (posting){.progress = UNDER_WAY, .receive_id = wanted.receive_id};
+    owner->requests[index] = (request){.progress = UNDER_WAY, .receive_id = wanted.receive_id};
     if (wanted.bytes == parcel->bytes)
         return LKS_OK;
     lks_sizes_differ(&owner->fault, self->host.rank, parcel->bytes, parcel->peer, wanted.bytes);
@@ -114,7 +114,7 @@ static lks_status advance_send(lks_process *self, call *owner, size_t index, boo
 {
     const lks_parcel *parcel = &owner->parcels[index];
     const lks_wire *wire = &self->link->wire;
-    posting *send = &owner->postings[index];
+    request *send = &owner->requests[index];
     if (send->progress == POSTED)
         LKS_TRY(match_send(self, owner, index, error));
     while (send->progress == UNDER_WAY && wire->unsent(wire->context, parcel->peer) < WINDOW) {
@@ -138,7 +138,7 @@ static bool is_second_in_line(const call *owner, size_t index)
     const lks_parcel *parcel = &owner->parcels[index];
     for (size_t i = 0; i < index; i++) {
         const lks_parcel *earlier = &owner->parcels[i];
-        if (owner->postings[i].progress == POSTED && !lks_is_send(earlier) &&
+        if (owner->requests[i].progress == POSTED && !lks_is_send(earlier) &&
             earlier->peer == parcel->peer && earlier->lane == parcel->lane)
             return true;
     }
@@ -151,7 +151,7 @@ static lks_status ask(lks_process *self, call *owner, size_t index, lks_error *e
     const lks_message message = {
         .head = {LKS_MESSAGE_READY, parcel->peer, .lane = owner->first_lane + parcel->lane,
                  .receive_id = (uint64_t)owner->serial << 32 | index, .bytes = parcel->bytes}};
-    owner->postings[index].progress = UNDER_WAY;
+    owner->requests[index].progress = UNDER_WAY;
     return lks_link_send(self->link, &message, error);
 }
 
@@ -161,7 +161,7 @@ static lks_status advance(lks_process *self, call *owner, bool *moved, lks_error
     bool combine_waits = false;
     for (size_t i = 0; i < owner->count && owner->fault.status == LKS_OK; i++) {
         const lks_parcel *parcel = &owner->parcels[i];
-        const progress reached = owner->postings[i].progress;
+        const progress reached = owner->requests[i].progress;
         if (reached == DONE)
             continue;
         if (self->peer_returned[parcel->peer]) {
@@ -238,7 +238,7 @@ void lks_calls_free(lks_process *self)
 static lks_status post(lks_process *self, const lks_parcel *parcels, size_t count,
                        uint64_t first_lane, lks_error *error)
 {
-    call *made = calloc(1, sizeof *made + count * sizeof(posting));
+    call *made = calloc(1, sizeof *made + count * sizeof(request));
     if (!made)
         return lks_fail_memory(error);
     made->parcels = parcels;
