@@ -75,7 +75,7 @@ static bool supports(const lks_port_state *port, lks_profile profile, lks_type c
 static uint64_t features(const lks_port_state *port)
 {
     (void)port;
-    return LKS_PLAIN_FEATURES;
+    return lks_operation_features();
 }
 
 static lks_status device_open(lks_port_state *port, const lks_host *host, lks_device **device,

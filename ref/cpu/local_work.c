@@ -40,7 +40,7 @@ lks_status lks_cpu_scratch_bytes(const lks_port_state *port, const lks_launch *l
 {
     lks_launch given;
     LKS_TRY(lks_sized_read(&given, sizeof given, launch, "lks_launch", error));
-    LKS_TRY(lks_launch_check(&given, LKS_PLAIN_FEATURES, error));
+    LKS_TRY(lks_launch_check(&given, lks_operation_features(), error));
     *bytes = needed_scratch(port, &given);
     return LKS_OK;
 }
@@ -64,7 +64,7 @@ lks_status lks_cpu_launch(lks_device *device, lks_stream *stream, const lks_laun
 {
     lks_launch given;
     LKS_TRY(lks_sized_read(&given, sizeof given, launch, "lks_launch", error));
-    LKS_TRY(lks_launch_check(&given, LKS_PLAIN_FEATURES, error));
+    LKS_TRY(lks_launch_check(&given, lks_operation_features(), error));
     LKS_TRY(lks_check_launch_memory(&given, error));
     const uint64_t needed = needed_scratch(device->port, &given);
     const uint64_t scratch_bytes =

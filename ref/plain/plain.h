@@ -8,9 +8,6 @@
 
 #include "arithmetic.h"
 
-/* The bits of lks_feature whose operations have plain kernels. */
-#define LKS_PLAIN_FEATURES ((uint64_t)LKS_FEATURE_FUSED)
-
 /* For a launch that lks_launch_check accepts. It depends on types and shapes only, and never falls
  * as T grows. */
 uint64_t lks_plain_scratch_bytes(const lks_launch *launch, const lks_arithmetic *math);

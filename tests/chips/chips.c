@@ -147,7 +147,7 @@ static lks_status run(void *context, void *const *data, lks_error *error)
 static uint64_t features(const lks_port_state *port)
 {
     (void)port;
-    return this_chip->features | LKS_FEATURE_FUSED;
+    return this_chip->features | lks_operation_features();
 }
 
 static bool supports(const lks_port_state *port, lks_profile profile, lks_type compute_type)

@@ -1,6 +1,7 @@
 #include "simulated.h"
 
 #include <dlfcn.h>
+#include <lockstep/operations.h>
 #include <pthread.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -22,6 +23,14 @@ static void keep_message(void *context, lks_log_level level, const char *message
     const size_t used = strlen(log_text);
     (void)snprintf(log_text + used, sizeof log_text - used, "%s\n", message);
     pthread_mutex_unlock(&mutex);
+}
+
+bool gpu_has(lks_op op)
+{
+    lks_port *port = open_gpu(NULL);
+    const uint64_t lacking = lks_operation_of(op)->feature & ~lks_port_features(port);
+    lks_port_close(port);
+    return lacking == 0;
 }
 
 const char *gpu_log(void)

@@ -8,6 +8,8 @@
 const char *gpu_port_path(void);
 /* `setting` is the port's, and may be NULL. */
 lks_port *open_gpu(const char *setting);
+/* Whether that port declares the operation's feature. */
+bool gpu_has(lks_op op);
 /* The first lines that those ports have logged. */
 const char *gpu_log(void);
 

@@ -77,6 +77,8 @@ START_TEST(each_operation_at_small_and_empty_sizes)
     static const sizes empty[] = {
         {0, 3, 4, 5, 2}, {2, 0, 4, 5, 2}, {2, 3, 0, 5, 2}, {2, 3, 4, 0, 2}};
     const lks_op op = (lks_op)_i;
+    if (!gpu_has(op))
+        return;
     const bool attends = op == LKS_OP_ATTENTION || op == LKS_OP_ATTENTION_GRAD;
     const sizes odd = attends ? (sizes){4, 3, 1, 2, 3} : (sizes){4, 2, 19, 11, 18};
     run_sweep((sweep){op, odd, NULL}, 0, long_run() ? 210 : FLAVOURS, true);

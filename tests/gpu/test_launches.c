@@ -87,6 +87,8 @@ static void damage(trial *t)
 /* NUM-17 */
 START_TEST(it_refuses_the_launches_that_the_reference_does)
 {
+    if (!gpu_has((lks_op)_i))
+        return;
     int refused = 0, taken = 0;
     trial good, t;
     for (uint64_t seed = 0; seed < 600; seed++) {

@@ -233,6 +233,15 @@ static inline uint32_t lks_operation_operand_count(const lks_operation *operatio
     return count;
 }
 
+/* The bits of lks_feature that have operations. */
+static inline uint64_t lks_operation_features(void)
+{
+    uint64_t features = 0;
+    for (int i = 0; i < LKS_OP_END - 1; i++)
+        features |= lks_operations[i].feature;
+    return features;
+}
+
 /* The name of one bit of lks_feature, or NULL for one that these headers do not know. */
 static inline const char *lks_feature_name(uint64_t feature)
 {

@@ -74,6 +74,7 @@ static void element(trial *t, int64_t i)
     } else if (op == LKS_OP_SUM_SQUARES) {
         oracle_term(a, a);
     } else {
+        ck_assert_msg(op == LKS_OP_ADAMW, "the oracle lacks %s", lks_op_name(op));
         adamw(t, i);
     }
 }
