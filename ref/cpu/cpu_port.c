@@ -2,10 +2,10 @@
 #include "cpu_port.h"
 
 #include "cpu_device.h"
-#include "plain.h"
 #include "sizes.h"
 
 #include <cblas.h>
+#include <lockstep/operations.h>
 #include <stdlib.h>
 #include <string.h>
 
