@@ -176,7 +176,11 @@ static void show_too_large(const lks_report *report)
 static void show_verdict(const lks_report *report)
 {
     if (!report->total.conformant) {
-        (void)puts("Verdict: not conformant");
+        const size_t inapplicable = report->total.count[LKS_NOT_APPLICABLE];
+        (void)printf("Verdict: not conformant%s\n",
+                     inapplicable == report->result_count
+                         ? ", since none of the selected cases applies to this port"
+                         : "");
         return;
     }
     (void)printf("Verdict: conformant%s%s%s\n", report->complete ? "" : " on these cases",

@@ -56,11 +56,11 @@ typedef struct lks_area {
 } lks_area;
 
 /* The bytes of an area that one host call sends, and another checks. */
-typedef struct lks_chunk {
+typedef struct lks_staged_chunk {
     struct lks_harness *harness;
     lks_memory memory;
     lks_span bytes;
-} lks_chunk;
+} lks_staged_chunk;
 
 enum { LKS_HARNESS_REGIONS = 64, LKS_HARNESS_AREAS = 3 };
 
@@ -79,7 +79,7 @@ typedef struct lks_harness {
     size_t region_count;
     lks_span poisoned_scratch;
     lks_pool pool; /* of one use */
-    LKS_LIST(lks_chunk) chunks;
+    LKS_LIST(lks_staged_chunk) chunks;
     unsigned char *sent; /* room to make a chunk again */
     lks_fault damage;    /* the first byte that should not have changed */
 } lks_harness;

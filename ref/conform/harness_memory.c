@@ -124,9 +124,9 @@ static bool add_chunks(lks_harness *harness, lks_memory memory, lks_span bytes)
 {
     while (bytes.start < bytes.end) {
         const uint64_t boundary = (bytes.start / CHUNK_BYTES + 1) * CHUNK_BYTES;
-        const lks_chunk chunk = {harness, memory, overlap(bytes, (lks_span){0, boundary})};
+        const lks_staged_chunk chunk = {harness, memory, overlap(bytes, (lks_span){0, boundary})};
         const size_t count = harness->chunks.count;
-        lks_chunk *last = count > 0 ? &harness->chunks.at[count - 1] : NULL;
+        lks_staged_chunk *last = count > 0 ? &harness->chunks.at[count - 1] : NULL;
         if (last && last->memory == memory && last->bytes.end == bytes.start &&
             bytes.start % CHUNK_BYTES != 0)
             last->bytes.end = chunk.bytes.end;
@@ -191,7 +191,7 @@ static void poison(unsigned char *to, lks_span bytes, size_t region)
 /* The part of a chunk in a region's tensor, in the guard before it, and in the one behind it. */
 enum { TENSOR, BEFORE, BEHIND, PARTS };
 
-static lks_span part_of(const lks_chunk *chunk, const lks_region *region, int part)
+static lks_span part_of(const lks_staged_chunk *chunk, const lks_region *region, int part)
 {
     const lks_span tensor = tensor_of(region);
     const lks_span parts[] = {tensor, {region->start, tensor.start}, {tensor.end, region->end}};
@@ -207,7 +207,7 @@ typedef void part_function(lks_harness *harness, size_t index, int part, lks_spa
                            unsigned char *data);
 
 /* `data` is the chunk's first byte in host memory. */
-static void each_part(const lks_chunk *chunk, unsigned char *data, part_function *function)
+static void each_part(const lks_staged_chunk *chunk, unsigned char *data, part_function *function)
 {
     for (size_t i = 0; i < chunk->harness->region_count; i++) {
         for (int part = 0; part < PARTS; part++) {
@@ -292,7 +292,7 @@ static lks_operand bytes_of(const lks_area *area, uint64_t offset, uint64_t coun
 }
 
 /* The stream's order lets every chunk pass through the same staging bytes. */
-static lks_status travel(lks_harness *harness, lks_chunk *chunk, bool back, lks_error *error)
+static lks_status travel(lks_harness *harness, lks_staged_chunk *chunk, bool back, lks_error *error)
 {
     const uint64_t count = length_of(chunk->bytes);
     const lks_host_function function = back ? receive_chunk : send_chunk;

@@ -1,5 +1,6 @@
-/* The processes meet before each run of ranks and after each case. One that fails on its way to a
- * run comes to that meeting with its answer, so the others never wait for it in vain. */
+/* The processes exchange their states before each run of ranks and after each case. One that fails
+ * on its way to a run gives its answer in that exchange, so the others never wait for it in vain.
+ */
 #include "process_group.h"
 
 #include "link.h"
@@ -11,27 +12,29 @@
 typedef struct lks_process_state {
     bool ready; /* to run its rank; otherwise it has an answer */
     lks_answer answer;
-    char selection[LKS_SHA256_CHARS]; /* at the first meeting */
+    char selection[LKS_SHA256_CHARS]; /* at the first exchange */
 } process_state;
 
-typedef struct meeting {
+typedef struct state_exchange {
     const process_state *mine;
     process_state *all;
-} meeting;
+} state_exchange;
 
 static lks_status gather_states(const lks_host *host, void *context, lks_error *error)
 {
-    const meeting *held = context;
-    if (!held->all)
+    const state_exchange *exchange = context;
+    if (!exchange->all)
         return lks_fail_memory(error);
-    return host->all_gather(host->context, held->mine, sizeof *held->mine, held->all, error);
+    return host->all_gather(host->context, exchange->mine, sizeof *exchange->mine, exchange->all,
+                            error);
 }
 
-static lks_status meet(lks_process_group *processes, const process_state *mine, lks_error *error)
+static lks_status exchange_states(lks_process_group *processes, const process_state *mine,
+                                  lks_error *error)
 {
     if (processes->fault.status == LKS_OK)
         processes->fault.status =
-            lks_run_mpi(processes->mpi, gather_states, &(meeting){mine, processes->states},
+            lks_run_mpi(processes->mpi, gather_states, &(state_exchange){mine, processes->states},
                         &processes->fault.error);
     return lks_fault_report(&processes->fault, error);
 }
@@ -66,7 +69,7 @@ lks_status lks_process_group_start(lks_process_group *processes, const lks_suite
     else
         mine.answer.cause = *error;
     processes->states = calloc((size_t)count, sizeof *processes->states);
-    LKS_TRY(meet(processes, &mine, error));
+    LKS_TRY(exchange_states(processes, &mine, error));
     for (int32_t rank = 0; rank < count; rank++) {
         const process_state *said = &processes->states[rank];
         if (said->answer.status != LKS_OK)
@@ -135,7 +138,7 @@ lks_status lks_process_group_agree(lks_process_group *processes, lks_answer *ans
         return LKS_OK;
     int32_t gravest = 0;
     for (bool any_ready = true; any_ready;) {
-        LKS_TRY(meet(processes, &(process_state){.answer = *answer}, error));
+        LKS_TRY(exchange_states(processes, &(process_state){.answer = *answer}, error));
         any_ready = false;
         gravest = 0;
         for (int32_t rank = 0; rank < lks_mpi_ranks(processes->mpi); rank++) {
@@ -194,7 +197,7 @@ lks_status lks_target_run(const lks_target *target, int32_t ranks, lks_rank_func
     lks_process_group *processes = target->processes;
     if (!processes)
         return lks_run_threads(ranks, function, context, error);
-    LKS_TRY(meet(processes, &(process_state){.ready = true}, error));
+    LKS_TRY(exchange_states(processes, &(process_state){.ready = true}, error));
     int32_t ready = 0;
     for (int32_t rank = 0; rank < lks_mpi_ranks(processes->mpi); rank++) {
         const process_state *said = &processes->states[rank];

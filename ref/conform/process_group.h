@@ -9,7 +9,7 @@
 typedef struct lks_process_group {
     lks_mpi *mpi;
     struct lks_process_state *states; /* what each process said when they last met */
-    lks_fault fault;                  /* of a meeting, after which there is none */
+    lks_fault fault;                  /* of an exchange, after which there is none */
 } lks_process_group;
 
 /* Fails in every process unless all have `loaded` one selection of cases. Free the group in any

@@ -238,7 +238,7 @@ const defect *communication_defects(void)
         {IN_CASES(collective, large_gather_of_a_subgroup_is_out_of_order, "large_collectives",
                   "all_gather-ranks4-*-strided", "tensor 1")},
         {IN_CASES(collective, sum_across_nodes_is_compressed, "large_collectives",
-                  "reduce_scatter-ranks9-f32-*", "tensor 1")},
+                  "reduce_scatter-ranks12-f32-*", "tensor 1")},
         {0}};
     return all;
 }

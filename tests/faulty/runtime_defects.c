@@ -140,7 +140,7 @@ const defect *runtime_defects(void)
 {
     static const defect all[] = {
         {IN_PORT(stream_wait, ignored_wait, "streams", "PORT-11"), .races = true},
-        {IN_PORT(stream_wait, wait_for_later_work_too, "streams", "PORT-10")},
+        {IN_PORT(stream_wait, wait_for_later_work_too, "streams", "the port hung"), .hangs = true},
         {IN_PORT(event_wait, timeout_taken_for_done, "streams", "PORT-11")},
         {IN_PORT(event_wait, failure_without_its_cause, "device", "PORT-13")},
         {"abort_stays_local", "port/device", "PORT-6", .calls.device_abort = lks_cpu_stop},

@@ -8,6 +8,7 @@
 
 #include <lockstep/conform.h>
 #include <stdio.h>
+#include <string.h>
 
 static const char *const whole_runs[] = {"initialisation", "training", "execution"};
 
@@ -50,7 +51,9 @@ static void expect_caught(const defect *one, bool of_an_engine)
 {
     char setting[128];
     (void)snprintf(setting, sizeof setting, "defect=%s", one->name);
-    for (int fast = one->shows == FAST; fast < (one->shows == EXACT ? 1 : 2); fast++) {
+    /* The cases of the port chapter are the same in both profiles. */
+    const bool only_exact = one->shows == EXACT || strncmp(one->section, "port/", 5) == 0;
+    for (int fast = one->shows == FAST; fast < (only_exact ? 1 : 2); fast++) {
         const bool passes = fast && one->shows == ROUNDING;
         lks_conform_options options = options_for(one->filter ? &one->filter : &one->section, fast);
         options.port = FAULTY_PORT;
@@ -58,7 +61,7 @@ static void expect_caught(const defect *one, bool of_an_engine)
         options.setting_count = 1;
         options.quick = passes && !long_run();
         options.stop_at_first_failure = !one->races;
-        options.timeout_ms = one->hangs && !long_run() ? 2000 : 0;
+        options.timeout_ms = one->hangs ? (long_run() ? 8000 : 2000) : 0;
         options.max_cost = one->filter ? 0 : 1;
         if (long_run() && !passes && !one->races && !one->filter)
             options.filters = (lks_globs){whole_runs, of_an_engine ? 3 : 0};

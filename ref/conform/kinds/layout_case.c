@@ -10,7 +10,7 @@ enum { MOST_ROWS = 16, MOST_POSITIONS = 64, STEPS = 2 };
 
 typedef enum question { PARAMETERS, BOUNDARIES, SHARDS, UPLOADS } question;
 
-typedef struct survey {
+typedef struct layout_query {
     question asked;
     lks_case_job made;
     lks_port *watched;
@@ -18,13 +18,13 @@ typedef struct survey {
     lks_batch batch;
     bool evaluates;
     json_t *answers, *pinned; /* lists, of which each rank touches only its own entry */
-} survey;
+} layout_query;
 
 /* ---- A layer that notes each send ---- */
 
 typedef struct watch {
     lks_layer layer;
-    const survey *all;
+    const layout_query *all;
 } watch;
 
 typedef struct watched_device {
@@ -35,7 +35,7 @@ typedef struct watched_device {
 static lks_status open_watched(lks_port_state *state, const lks_host *host, lks_device **device,
                                lks_error *error)
 {
-    const survey *all = ((const watch *)state)->all;
+    const layout_query *all = ((const watch *)state)->all;
     LKS_TRY(lks_layer_device_open(state, host, sizeof(watched_device), device, error));
     ((watched_device *)*device)->sends =
         all->asked == BOUNDARIES ? json_array_get(all->answers, (size_t)host->rank) : NULL;
@@ -69,7 +69,8 @@ static lks_status note_shard(void *context, const lks_parameter *parameter, int6
     return LKS_OK;
 }
 
-static lks_status take_steps(const survey *all, lks_engine *engine, size_t rank, lks_error *error)
+static lks_status take_steps(const layout_query *all, lks_engine *engine, size_t rank,
+                             lks_error *error)
 {
     LKS_TRY(lks_engine_initialize(engine, 0, error));
     for (int64_t step = 1; step <= (all->asked == UPLOADS ? STEPS : 1); step++) {
@@ -88,7 +89,7 @@ static lks_status take_steps(const survey *all, lks_engine *engine, size_t rank,
 
 static lks_status run_rank(const lks_host *host, void *context, lks_error *error)
 {
-    const survey *all = context;
+    const layout_query *all = context;
     const size_t rank = (size_t)host->rank;
     lks_engine *engine = NULL;
     LKS_TRY(lks_engine_create(all->made.job, all->watched, host, &engine, error));
@@ -111,7 +112,8 @@ static json_t *shapes_of(const lks_model *model)
     return json_pack("{so}", "shapes", shapes);
 }
 
-static lks_status ask_ranks(survey *all, lks_trial *trial, const lks_port *port, lks_error *error)
+static lks_status ask_ranks(layout_query *all, lks_trial *trial, const lks_port *port,
+                            lks_error *error)
 {
     static const int32_t tokens[MOST_ROWS * MOST_POSITIONS];
     static const lks_input inputs[] = {{LKS_INPUT_IDS, LKS_I32, false, 1, tokens},
@@ -143,11 +145,11 @@ static lks_status ask_ranks(survey *all, lks_trial *trial, const lks_port *port,
 static lks_status run(lks_trial *trial, lks_target *target, lks_error *error)
 {
     const json_t *description = trial->what->description;
-    survey all = {.asked = (question)lks_field_choice(&trial->fault, description, "question",
-                                                      "parameters|boundaries|shards|uploads"),
-                  .evaluates = lks_field_flag(description, "evaluate"),
-                  .answers = json_array(),
-                  .pinned = json_array()};
+    layout_query all = {.asked = (question)lks_field_choice(&trial->fault, description, "question",
+                                                            "parameters|boundaries|shards|uploads"),
+                        .evaluates = lks_field_flag(description, "evaluate"),
+                        .answers = json_array(),
+                        .pinned = json_array()};
     lks_status status = lks_case_job_make(trial, true, &all.made, error);
     if (status == LKS_OK && all.asked == PARAMETERS)
         trial->outputs.document = shapes_of(all.made.model);

@@ -206,7 +206,7 @@ int main(int argc, char **argv)
     make_workload_cases(&g);
     make_move_cases(&g);
     make_kernel_cases(&g);
-    make_fused_cases(&g);
+    make_feature_cases(&g);
     make_gigabyte_cases(&g);
     make_training_cases(&g);
     make_long_training_cases(&g);

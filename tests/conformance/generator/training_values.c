@@ -139,7 +139,7 @@ static bool reads(lks_op op, const char *name)
 
 const char *real_size(lks_op op)
 {
-    return real_sizes[op];
+    return real_sizes[op] ? real_sizes[op] : real_sizes[LKS_OP_ADD];
 }
 
 void add_training_values(generator *g)

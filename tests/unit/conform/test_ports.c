@@ -166,6 +166,8 @@ START_TEST(one_node_is_enough_to_be_conformant)
     ck_assert(report->total.conformant);
     lks_report_free(report);
     assert_holds(run_lockstep("conform --filter " ADD " --max-ranks 8").out, "more than 8 ranks");
+    assert_holds(run_lockstep("conform --filter '*-ranks64-*' --max-ranks 8").out,
+                 "not conformant, since none of the selected cases applies");
 }
 END_TEST
 

@@ -1,5 +1,5 @@
-/* The sections of the fused operations: boundary sizes and hard values here, and real ones as the
- * other operations have them. */
+/* The sections of the operations that need a feature: boundary sizes and hard values here, and real
+ * ones as the other operations have them. One that is in no table here gets sizes [R,T,W]. */
 #include "sized.h"
 
 #include <lockstep/operations.h>
@@ -13,11 +13,10 @@ static const char *const products[] = {"3x5x19x11", "0x3x5x4", "2x0x5x4", "1x1x1
 static const char *const heads[] = {"3x5x2x3x6", "0x3x1x1x2", "2x0x1x1x2", "1x1x1x1x2", "2x3x3x1x8",
                                     "1x9x1x2x18", "2x3x1x4x64", NULL};
 static const char *const counts[] = {"37", "0", "1", "7", "8", "33", "257", "4099", NULL};
+static const char *const no_sizes[] = {NULL};
 static const char *const *const small_sizes[LKS_OP_END] = {
-    [LKS_OP_ADAMW_CLIPPED] = counts, [LKS_OP_LINEAR_GRAD_WEIGHT_SET] = products,
-    [LKS_OP_ADD_RMSNORM] = widths, [LKS_OP_RMSNORM_GRAD] = widths, [LKS_OP_ROTARY_SPLIT] = heads,
-    [LKS_OP_ROTARY_SPLIT_GRAD] = heads, [LKS_OP_SWIGLU_PACKED] = widths,
-    [LKS_OP_SWIGLU_PACKED_GRAD] = widths};
+    [LKS_OP_CLIP_FACTOR] = no_sizes, [LKS_OP_ADAMW_CLIPPED] = counts, [LKS_OP_LINEAR_GRAD_WEIGHT_SET] = products,
+    [LKS_OP_ROTARY_SPLIT] = heads, [LKS_OP_ROTARY_SPLIT_GRAD] = heads};
 
 static const variant options[] = {
     {"shifted", NULL, "{'shift':1}", "NUM-46"},
@@ -59,8 +58,8 @@ static const variant clippings[] = {
 
 static void add_small_sizes(generator *g, lks_op op)
 {
-    const char *const *sizes = small_sizes[op];
-    for (size_t turn = 0; sizes && sizes[turn]; turn++) {
+    const char *const *sizes = small_sizes[op] ? small_sizes[op] : widths;
+    for (size_t turn = 0; sizes[turn]; turn++) {
         const liveness lengths = turn % 2 ? ALL_LIVE : RAGGED;
         add_sized(g, (sized){op, sizes[turn], BOTH_TYPES, lengths, NULL, turn == 0 ? QUICK : 0});
         add_sized(g, (sized){op, sizes[turn], BF16, lengths, &mixed});
@@ -74,11 +73,11 @@ static void add_small_sizes(generator *g, lks_op op)
     add_sized_rows(g, particular, LKS_COUNT(particular));
 }
 
-void make_fused_cases(generator *g)
+void make_feature_cases(generator *g)
 {
     static const char *const flag_counts[] = {"1", "2", "67"};
     for (lks_op op = LKS_OP_FILL; lks_operation_of(op); op++) {
-        if (lks_operation_of(op)->feature != LKS_FEATURE_FUSED)
+        if (lks_operation_of(op)->feature == 0)
             continue;
         char section[64];
         (void)snprintf(section, sizeof section, "numerics/%s", lks_op_name(op));
