@@ -108,6 +108,8 @@ static lks_status judge(lks_trial *trial, lks_target *reference, lks_error *erro
     lks_trial expected;
     lks_trial_start(&expected, trial->what, trial->profile);
     expected.spec = trial->spec;
+    if (trial->inputs.list.count > 0)
+        expected.same_inputs = &trial->inputs;
     lks_status status = lks_trial_expect(&expected, reference, error);
     if (status == LKS_OK)
         status = compare(trial, &expected, reference, error);

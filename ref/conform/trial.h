@@ -55,6 +55,7 @@ typedef struct lks_trial {
     lks_fault fault;
     lks_pool pool;
     lks_arrays inputs, outputs;
+    const lks_arrays *same_inputs; /* another trial's of this case, to borrow; or NULL */
 } lks_trial;
 
 void lks_trial_start(lks_trial *trial, const lks_case *what, lks_profile profile);

@@ -52,6 +52,22 @@ static void fused_norm_sums_4096_positions(call *c)
     run_right(c);
 }
 
+static void large_copy_is_of_the_old_weight(call *c)
+{
+    const int64_t last = count_of(c, 3) - 1;
+    const float old = get(c, 3, last);
+    run_right(c);
+    if (last >= 1 << 20)
+        put(c, 2, last, old);
+}
+
+static void grid_of_65535_blocks(call *c)
+{
+    for (uint32_t i = 0; i < c->launch.operand_count; i++)
+        SHAPE(i, 1) = lks_min(SHAPE(i, 1), 65535 * 256 / SHAPE(i, 2));
+    run_right(c);
+}
+
 /* ---- Values ---- */
 
 static void probability_rounded_before_the_label(call *c)
@@ -137,6 +153,8 @@ const defect *model_defects(void)
         IN_FAST(large_sum_does_not_repeat, LINEAR_GRAD_BIAS, "linear_grad_bias", "*x576-*-twice", "NUM-44"),
         {"gathered_weight_stays_packed", "numerics/linear", "y[", BOTH, LKS_OP_LINEAR, gathered_weight_stays_packed,
          .calls.copy = copy_and_drop, .filter = "numerics/linear/real-2x68x*-gathered"},
+        AT_REAL(large_copy_is_of_the_old_weight, ADAMW_CLIPPED, "adamw_clipped", "1049608-f32", "copy[1049607]"),
+        IN_FAST(grid_of_65535_blocks, SWIGLU_GRAD, "gigabytes", "swiglu_grad-*", "dgate["),
         {0}};
     /* clang-format on */
     return all;

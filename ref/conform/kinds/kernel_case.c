@@ -103,10 +103,15 @@ static lks_status prepare(lks_trial *trial, lks_target *reference, lks_error *er
         if (core.roles[i] == LKS_ROLE_ABSENT || core.operands[i].access == LKS_WRITE)
             continue;
         lks_array *array = lks_case_launch_add(trial, &trial->inputs, &core, i);
-        if (array)
+        const lks_array *made =
+            array && trial->same_inputs ? lks_array_find(trial->same_inputs, array->name) : NULL;
+        /* Gradients and totals have other types in each profile. */
+        if (made && core.roles[i] < LKS_ROLE_GRADIENT)
+            *array = *made;
+        else if (array)
             fill_input(trial, &core, i, array);
     }
-    if (core.launch.op != LKS_OP_ATTENTION_GRAD)
+    if (core.launch.op != LKS_OP_ATTENTION_GRAD || trial->same_inputs)
         return LKS_OK;
     return attend_first(trial, &core, LKS_EXACT, 2, reference, error);
 }
@@ -128,20 +133,33 @@ static lks_status run_again(lks_trial *trial, const lks_case_launch *core,
     return LKS_OK;
 }
 
+static lks_status run_on_its_inputs(lks_trial *trial, lks_case_launch *core, lks_target *target,
+                                    lks_error *error)
+{
+    lks_case_launch whole;
+    if (core->repeats)
+        lks_case_launch_whole(trial, core, &whole);
+    lks_case_launch *launched = core->repeats && !trial->by_reference ? &whole : core;
+    LKS_TRY(lks_case_launch_run(trial, core, launched, &trial->outputs, target, error));
+    if (trial->profile == LKS_FAST && lks_field_flag(trial->what->description, "twice"))
+        return run_again(trial, core, launched, target, error);
+    return LKS_OK;
+}
+
 static lks_status run(lks_trial *trial, lks_target *target, lks_error *error)
 {
-    lks_case_launch core, whole;
+    enum { STATS = 5 };
+    lks_case_launch core;
     lks_case_launch_core(trial, &core);
+    if (core.launch.op != LKS_OP_ATTENTION_GRAD || trial->profile != LKS_FAST ||
+        trial->spec == LKS_SPEC_1_0)
+        return run_on_its_inputs(trial, &core, target, error);
     /* A fast port may split its stats in its own way, so its gradient gets its own. */
-    if (core.launch.op == LKS_OP_ATTENTION_GRAD && trial->profile == LKS_FAST &&
-        trial->spec != LKS_SPEC_1_0)
-        LKS_TRY(attend_first(trial, &core, LKS_FAST, 1, target, error));
-    if (core.repeats)
-        lks_case_launch_whole(trial, &core, &whole);
-    lks_case_launch *launched = core.repeats && !trial->by_reference ? &whole : &core;
-    LKS_TRY(lks_case_launch_run(trial, &core, launched, &trial->outputs, target, error));
-    if (trial->profile == LKS_FAST && lks_field_flag(trial->what->description, "twice"))
-        return run_again(trial, &core, launched, target, error);
+    lks_array *stats = lks_array_find(&trial->inputs, core.operands[STATS].name);
+    const lks_array of_the_reference = *stats;
+    LKS_TRY(attend_first(trial, &core, LKS_FAST, 1, target, error));
+    LKS_TRY(run_on_its_inputs(trial, &core, target, error));
+    *stats = of_the_reference;
     return LKS_OK;
 }
 
@@ -199,21 +217,30 @@ static const void *data_of(const lks_arrays *arrays, const char *name)
     return array ? array->data : NULL;
 }
 
+static const void *extreme_copies(lks_trial *trial, const char *name, bool highest)
+{
+    return data_of(
+        &trial->outputs,
+        lks_pool_print(&trial->pool, highest ? LKS_HIGHEST_COPIES : LKS_LOWEST_COPIES, name));
+}
+
 /* CNF-34: the lowest and the highest copy of each element stand for all the others. */
 static lks_status judge_copies(lks_trial *trial, const lks_case_launch *core,
                                lks_finished_launch *finished, uint32_t i, lks_error *error)
 {
+    enum { ADAMW_COPY = 2 }; /* the weight follows it */
     const char *name = core->operands[i].name;
     const int64_t *furthest =
         data_of(&trial->outputs, lks_pool_print(&trial->pool, LKS_FURTHEST_COPY, name));
     if (!furthest)
         return LKS_OK;
-    const char *const ends[] = {lks_pool_print(&trial->pool, LKS_LOWEST_COPIES, name),
-                                lks_pool_print(&trial->pool, LKS_HIGHEST_COPIES, name)};
     memset(finished->got, 0, sizeof finished->got);
     lks_status status = LKS_OK;
-    for (size_t end = 0; end < LKS_COUNT(ends) && status == LKS_OK; end++) {
-        finished->got[i] = data_of(&trial->outputs, ends[end]);
+    for (int highest = 0; highest < 2 && status == LKS_OK; highest++) {
+        finished->got[i] = extreme_copies(trial, name, highest);
+        /* AdamW's copy is held to the port's own weight, and rounding keeps their order. */
+        if (core->launch.op == LKS_OP_ADAMW_CLIPPED && i == ADAMW_COPY)
+            finished->got[i + 1] = extreme_copies(trial, core->operands[i + 1].name, highest);
         status = lks_launch_judge(finished, error);
     }
     if (status == LKS_REJECTED) {

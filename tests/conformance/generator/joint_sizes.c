@@ -13,6 +13,11 @@ static const variant dense = {"dense", "{'gradient':{'period':null}}"};
 /* Nearly equal terms, whose roundings do not cancel once an accumulator has taken millions. */
 static const variant long_sum = {"dense", "{'gradient':{'period':[262145],'scale':1e-8,'mean':1.2e-6},"
                                  "'total':{'factor':128}}", .rules = "NUM-47 CNF-35", FAST};
+/* The core has one query head of the group's four (CNF-35). */
+#define ONE_HEAD "{'period':[1,8261,128]}"
+static const variant one_head = {NULL, "{'do':" ONE_HEAD ",'q':" ONE_HEAD ",'o':" ONE_HEAD ",'dq':" ONE_HEAD ","
+                                 "'stats':{'period':[1,8261,2]},'dk':{'period':null,'factor':4},"
+                                 "'dv':{'period':null,'factor':4}}", .rules = "CNF-35"};
 static const variant zero = {"zero", .fields = "{'real':[0],'whole':[0]}"};
 static const variant running = {"running", "{'total':{'mean':1e6}}"};
 static const variant running_squares = {"running", "{'total':{'mean':1e-7}}"};
@@ -100,8 +105,8 @@ static const sized attentions[] = {
     {0, "2x2310x2x2x8", BF16, RAGGED, &peaked}, {0, "1x2056x1x1x128", BF16, RAGGED},
     {0, "1x2048x1x1x64", BF16}, {0, "1x2053x1x1x32", F32, ALL_LIVE, &peaked},
     {0, "1x4096x1x1x16", F32, ALL_LIVE, &peaked}, {0, "1x4168x1x1x64", BF16},
-    {0, "1x8261x1x1x8", F32, RAGGED, &peaked}, {0, "1x8192x1x1x64", BF16, .flags = ONLY_FAST},
-    {0, "1x8261x1x1x128", BF16, RAGGED, NULL, ONLY_FAST},
+    {0, "1x8261x1x1x8", F32, RAGGED, &peaked}, {0, "1x8192x1x2x64", BF16, .flags = ONLY_FAST},
+    {0, "1x8261x1x4x128", BF16, ALL_LIVE, &one_head, ONLY_FAST},
     {0, "1x32837x1x1x8", BF16, RAGGED, &peaked, ONLY_FAST},
     {0, "5x1100x1x1x64", BF16, UNEVEN}, {0, "5x640x1x2x128", BF16, UNEVEN},
     /* Whole operands of a long context, of which little is live. */

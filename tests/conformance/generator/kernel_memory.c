@@ -30,6 +30,7 @@ static const sized kept[] = {
     {LKS_OP_ATTENTION, "1x1030x1x1x64", BF16}, {LKS_OP_ATTENTION_GRAD, "1x1030x1x1x32", BF16}};
 
 static const variant sampled = {"sampled", .fields = "{'sampled':true}", .rules = "CNF-36"};
+static const variant sampled_exact = {"sampled", .fields = "{'sampled':true}", .rules = "CNF-36", EXACT};
 static const variant sampled_fast = {"sampled", .fields = "{'sampled':true}", .rules = "CNF-36", FAST};
 static const variant losses_alone = {"sampled", .fields = "{'sampled':true}", .rules = "CNF-36",
                                      .other_options = true};
@@ -42,9 +43,10 @@ static const variant counted_fast = {"counted", "{'gradient':{'values':'counts',
                                      .rules = "CNF-35", FAST};
 
 /* Where one operand is large, it has over 2^31 elements and 2^32 bytes. Where two or three are, each
- * has over 2^31 bytes. The first is the largest, so that its buffer serves them all. */
+ * has over 2^31 bytes, and where more are, 2^29 elements. Fast numerics has the type of real runs. The first is the largest, so that its buffer serves them all. */
 static const sized huge[] = {
-    {LKS_OP_SWIGLU, "1x10100x53248", F32, ALL_LIVE, &sampled},
+    {LKS_OP_SWIGLU, "1x10100x53248", F32, ALL_LIVE, &sampled_exact},
+    {LKS_OP_SWIGLU, "1x20200x53248", BF16, ALL_LIVE, &sampled_fast},
     {LKS_OP_FILL, "4294971401", U8, ALL_LIVE, &sampled},
     {LKS_OP_FILL, "2147487753", BF16, ALL_LIVE, &sampled},
     {LKS_OP_FILL, "1073745929", F32, ALL_LIVE, &cleared},
@@ -53,8 +55,10 @@ static const sized huge[] = {
     {LKS_OP_CONVERT, "1073745929", BF16, ALL_LIVE, &sampled},
     {LKS_OP_ACCUMULATE, "536875017", F32, ALL_LIVE, &sampled_fast},
     {LKS_OP_ACCUMULATE, "268439561", I64, ALL_LIVE, &sampled},
-    {LKS_OP_ADD, "1x32777x16384", F32, ALL_LIVE, &sampled},
-    {LKS_OP_MULTIPLY, "1x32777x16384", F32, ALL_LIVE, &sampled},
+    {LKS_OP_ADD, "1x32777x16384", F32, ALL_LIVE, &sampled_exact},
+    {LKS_OP_ADD, "1x65545x16384", BF16, ALL_LIVE, &sampled_fast},
+    {LKS_OP_MULTIPLY, "1x32777x16384", F32, ALL_LIVE, &sampled_exact},
+    {LKS_OP_MULTIPLY, "1x65545x16384", BF16, ALL_LIVE, &sampled_fast},
     {LKS_OP_EMBEDDING, "1x67x16384x131101", BF16},
     {LKS_OP_EMBEDDING, "9x16400x16384x19", BF16, SHORT, &sampled},
     {LKS_OP_EMBEDDING_GRAD_WEIGHT, "1x67x4200x128256", BF16, ALL_LIVE, &exact},
@@ -67,10 +71,13 @@ static const sized huge[] = {
     {LKS_OP_LINEAR_GRAD_WEIGHT, "1x1x4200x128256", BF16, ALL_LIVE, &exact},
     {LKS_OP_LINEAR_GRAD_WEIGHT, "1x1x8400x128256", BF16, ALL_LIVE, &fast},
     {LKS_OP_LINEAR_GRAD_BIAS, "9x16400x16384", BF16, SHORT, &sampled},
-    {LKS_OP_RMSNORM, "1x32777x16384", F32, ALL_LIVE, &sampled},
-    {LKS_OP_RMSNORM_GRAD_INPUT, "1x32777x16384", F32, ALL_LIVE, &sampled},
+    {LKS_OP_RMSNORM, "1x32777x16384", F32, ALL_LIVE, &sampled_exact},
+    {LKS_OP_RMSNORM, "1x65545x16384", BF16, ALL_LIVE, &sampled_fast},
+    {LKS_OP_RMSNORM_GRAD_INPUT, "1x32777x16384", F32, ALL_LIVE, &sampled_exact},
+    {LKS_OP_RMSNORM_GRAD_INPUT, "1x65545x16384", BF16, ALL_LIVE, &sampled_fast},
     {LKS_OP_RMSNORM_GRAD_WEIGHT, "9x8200x16384", BF16, SHORT, &sampled},
-    {LKS_OP_ROTARY, "1x32777x128x128", F32, ALL_LIVE, &sampled},
+    {LKS_OP_ROTARY, "1x32777x128x128", F32, ALL_LIVE, &sampled_exact},
+    {LKS_OP_ROTARY, "1x65545x128x128", BF16, ALL_LIVE, &sampled_fast},
     {LKS_OP_ATTENTION, "9x8200x8x16x128", BF16, SHORT, &sampled},
     {LKS_OP_CROSS_ENTROPY, "9x2100x128256", BF16, SHORT, &losses_alone},
     {LKS_OP_CROSS_ENTROPY, "9x1050x128256", BF16, SHORT, &sampled},
@@ -81,7 +88,11 @@ static const sized huge[] = {
     {LKS_OP_LINEAR_GRAD_WEIGHT_SET, "9x2100x1x128256", BF16, SHORT, &sampled},
     {LKS_OP_ROTARY_SPLIT, "1x58300x8x16x128", BF16, ALL_LIVE, &sampled_fast},
     {LKS_OP_ROTARY_SPLIT_GRAD, "1x58300x8x16x128", BF16, ALL_LIVE, &sampled_fast},
-    {LKS_OP_SWIGLU_PACKED, "1x10100x53248", BF16, ALL_LIVE, &sampled},
+    {LKS_OP_SWIGLU_PACKED, "1x20200x53248", BF16, ALL_LIVE, &sampled},
+    {LKS_OP_SWIGLU_GRAD, "1x10100x53248", BF16, ALL_LIVE, &sampled_fast},
+    {LKS_OP_ADD_RMSNORM, "1x32777x16384", BF16, ALL_LIVE, &sampled_fast},
+    {LKS_OP_RMSNORM_GRAD, "9x4100x16384", BF16, SHORT, &sampled_fast},
+    {LKS_OP_ATTENTION_GRAD, "9x4100x8x16x128", BF16, SHORT, &sampled_fast},
     {LKS_OP_SWIGLU_PACKED_GRAD, "1x10100x53248", BF16, ALL_LIVE, &sampled_fast},
     {LKS_OP_ADAMW_CLIPPED, "268439561", BF16, ALL_LIVE, &sampled},
     {LKS_OP_ADAMW, "268439561", F32, ALL_LIVE, &sampled}};

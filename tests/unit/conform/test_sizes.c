@@ -408,6 +408,85 @@ START_TEST(a_real_launch_gets_a_small_core)
 }
 END_TEST
 
+/* ---- Every result of every operation ---- */
+
+static uint32_t spoiled_operand;
+
+static lks_status spoil_the_last_element(lks_device *device, lks_stream *stream,
+                                         const lks_launch *given, lks_error *error)
+{
+    LKS_TRY(lks_cpu_port()->launch(device, stream, given, error));
+    if (spoiled_operand >= given->operand_count) /* the attention before its gradient */
+        return LKS_OK;
+    const lks_operand *result = &given->operands[spoiled_operand];
+    const lks_operand last = element_of(result, LKS_WRITE, lks_operand_elements(result) - 1);
+    const lks_launch fill = {sizeof fill,  LKS_OP_FILL,       given->profile,
+                             {{777}, {0}}, .operands = &last, .operand_count = 1};
+    return lks_cpu_port()->launch(device, stream, &fill, error);
+}
+
+/* Just large enough to repeat. */
+static json_t *describe_repeating(lks_op op)
+{
+    static const lks_type types[] = {LKS_BF16, LKS_BF16, LKS_F32, LKS_I32,
+                                     LKS_F32,  LKS_F32,  LKS_F32};
+    const int64_t extents[128] = {['R'] = 260,     ['T'] = 2,
+                                  ['W'] = 2048,    ['Q'] = 2048,
+                                  ['K'] = 1024,    ['P'] = 4096,
+                                  ['N'] = 16,      ['D'] = 128,
+                                  ['S'] = 32,      ['V'] = op == LKS_OP_CROSS_ENTROPY ? 2100 : 600,
+                                  ['1'] = 1,       ['.'] = 1,
+                                  ['='] = 1100000, ['n'] = 1100000};
+    const lks_operation *operation = lks_operation_of(op);
+    lks_operand operands[LKS_MAX_OPERANDS];
+    lks_launch made = {sizeof made,
+                       op,
+                       LKS_FAST,
+                       {{0.5F, 0.5F, 0.5F, 0.5F, 0.5F, 0.5F, 0.5F, 0.5F}, {0}},
+                       .operands = operands,
+                       .operand_count = lks_operation_operand_count(operation)};
+    if (operation->flags & LKS_TAKES_LIMIT)
+        made.scalars.whole[0] = INT64_MAX;
+    else if (operation->tolerance == LKS_TOLERANCE_ATTENTION)
+        made.scalars.whole[0] = extents['D'];
+    for (uint32_t i = 0; i < made.operand_count; i++) {
+        const lks_operand_form *form = &operation->operands[i];
+        int64_t shape[LKS_MAX_RANK] = {0};
+        for (size_t axis = 0; form->shape[axis]; axis++)
+            shape[axis] = extents[(int)form->shape[axis]];
+        operands[i] = lks_operand_dense(types[form->types], form->access, shape,
+                                        (uint32_t)strlen(form->shape));
+    }
+    return lks_kernel_describe(&made);
+}
+
+/* CNF-34: no bound may leave a result's later copies unjudged. */
+START_TEST(each_repeated_result_is_judged_to_its_end_in_fast_numerics)
+{
+    json_t *description = describe_repeating((lks_op)_i);
+    json_object_update_new(description, json_pack("{ss s[s] s[s]}", "name", "chapter/topic/a",
+                                                  "profiles", "fast", "rules", "CNF-34"));
+    char line[4096] = "";
+    (void)json_dumpb(description, line, sizeof line - 1, JSON_COMPACT);
+    lks_port_table table = *lks_cpu_port();
+    table.launch = spoil_the_last_element;
+    const lks_conform_options options = options_with(&table, line);
+    const json_t *operands = json_object_get(description, "operands");
+    for (spoiled_operand = 0; spoiled_operand < json_array_size(operands); spoiled_operand++) {
+        const json_t *operand = json_array_get(operands, spoiled_operand);
+        if (!json_object_get(operand, "period") ||
+            strcmp(lks_field_text(operand, "access", ""), "read") == 0)
+            continue;
+        lks_report *report = must_report(options);
+        assert_first(report, LKS_WRONG, "a",
+                     _i == LKS_OP_RANDOM_NORMAL ? "0x1.848p+9" : " is furthest");
+        assert_holds(report->results[0].message, lks_field_text(operand, "name", ""));
+        lks_report_free(report);
+    }
+    json_decref(description);
+}
+END_TEST
+
 /* ---- Compute types ---- */
 
 static lks_type declared;
@@ -462,6 +541,8 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, a_fast_launch_repeats_bit_for_bit);
     tcase_add_test(tests, a_case_falls_back_only_with_its_own_operation);
     tcase_add_test(tests, a_single_rank_sends_to_itself);
+    tcase_add_loop_test(tests, each_repeated_result_is_judged_to_its_end_in_fast_numerics,
+                        LKS_OP_FILL, LKS_OP_END);
     tcase_add_test(tests, operands_lie_beyond_the_offset);
     tcase_add_loop_test(tests, only_the_last_of_three_launches_has_the_case_s_inputs, 0, 5);
     tcase_add_loop_test(tests, a_malformed_size_fails_its_case, 0, LKS_COUNT(malformed));
