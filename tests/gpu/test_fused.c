@@ -72,7 +72,8 @@ END_TEST
 static void drop_an_update(rig *on)
 {
     trial t;
-    trial_make(&t, (recipe){LKS_OP_ADAMW_CLIPPED, .size = {1, 1, 37}, .types = ALL_BF16});
+    trial_make(&t,
+               (recipe){.op = LKS_OP_ADAMW_CLIPPED, .size = {1, 1, 37, 0, 0}, .types = ALL_BF16});
     trial_set(&t, 1, 0, NAN);
     expect_reference(on, &t, false);
 }
