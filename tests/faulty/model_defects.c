@@ -133,7 +133,7 @@ static void gathered_weight_stays_packed(call *c)
     if (packed.address != c->data[1]) {
         free(packed.copy);
         packed.address = c->data[1];
-        packed.copy = memcpy(malloc(bytes), c->data[1], bytes);
+        packed.copy = memcpy(malloc(bytes + 1), c->data[1], bytes);
     }
     c->data[1] = packed.copy;
     run_right(c);

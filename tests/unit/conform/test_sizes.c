@@ -43,7 +43,7 @@
     OPERAND("gradient", "read", "gradient", SHAPES("[244]", "[61]") ",'values':'counts'") "," \
     OPERAND("total", "accumulate", "total", "'mean':0,'factor':" factor))
 #define HEADS(name, access, width, period, rest) \
-    OPERAND(name, access, "f32", SHAPES("[1,5," width "]", "[1,5," period "]") rest)
+    OPERAND(name, access, "f32", SHAPES("[1,5," width "]", "[1,5," period "]") "" rest)
 #define GROUP(factor) CASE("attention_grad", "'real':[0.5],'whole':[3],", \
     HEADS("do", "read", "24", "6", "") "," HEADS("q", "read", "24", "6", "") "," \
     HEADS("k", "read", "6", "3", "") "," HEADS("v", "read", "6", "3", "") "," \
