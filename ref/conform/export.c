@@ -115,9 +115,9 @@ static lks_status store_headers(const exporter *e, lks_error *error)
                                      "selection", lks_selection_json(&suite->selection)),
                            error));
     return store_document(e, "expected/results.json",
-                          json_pack("{si ss so so ss ss}", "format", LKS_EXPORT_FORMAT, "spec", spec,
-                                    "selection", lks_selection_json(&suite->selection), "features",
-                                    lks_features_json(suite->options.features), "name",
+                          json_pack("{si ss so so ss ss}", "format", LKS_EXPORT_FORMAT, "spec",
+                                    spec, "selection", lks_selection_json(&suite->selection),
+                                    "features", lks_features_json(suite->options.features), "name",
                                     "expected results", "device", "cpu"),
                           error);
 }
@@ -130,7 +130,8 @@ static lks_status export_all(exporter *e, lks_error *error)
     for (size_t i = 0; i < suite->results.count; i++)
         e->count += is_exported(suite, i);
     if (e->count == 0 && suite->results.count > 0)
-        return lks_fail(error, LKS_BAD_INPUT, "no selected case can be exported: each is too large "
+        return lks_fail(error, LKS_BAD_INPUT,
+                        "no selected case can be exported: each is too large "
                         "for files, needs a library port, or needs a --feature");
     if (e->count == 0)
         return lks_fail(error, LKS_BAD_INPUT,

@@ -93,7 +93,8 @@ static void take_claim(lks_suite *suite)
             declares(declaration, "dtypes", i % 2 ? "bf16" : "f32");
     lks_suite_claim(suite, &claim);
     lks_report *report = &suite->report;
-    report->port = lks_suite_text(suite, lks_field_text(declaration, "name", suite->options.results));
+    report->port =
+        lks_suite_text(suite, lks_field_text(declaration, "name", suite->options.results));
     report->device = lks_suite_text(suite, lks_field_text(declaration, "device", "not named"));
     lks_error chapters = {""};
     for (size_t i = 0; i < json_array_size(claim.chapters); i++)
@@ -127,10 +128,13 @@ static void excuse(lks_suite *suite)
         }
     }
     if (excluded > 0)
-        lks_suite_remark(suite, "Cases there that it excludes by name, uncertified: %zu.", excluded);
+        lks_suite_remark(suite, "Cases there that it excludes by name, uncertified: %zu.",
+                         excluded);
     if (unexported > 0)
-        lks_suite_remark(suite, "Cases there that files cannot carry, such as those of real sizes, "
-                         "uncertified: %zu.", unexported);
+        lks_suite_remark(suite,
+                         "Cases there that files cannot carry, such as those of real sizes, "
+                         "uncertified: %zu.",
+                         unexported);
 }
 
 static lks_status judge_file(const lks_suite *suite, size_t index, lks_trial *trial,
@@ -157,7 +161,8 @@ lks_status lks_suite_judge_results(lks_suite *suite, lks_error *error)
         lks_trial trial;
         lks_error cause;
         lks_trial_start(&trial, &suite->cases.at[i], lks_suite_profile(suite, i));
-        const lks_status status = judge_file(suite, i, &trial, lks_reference_for(&references, trial.what), &cause);
+        const lks_status status =
+            judge_file(suite, i, &trial, lks_reference_for(&references, trial.what), &cause);
         lks_trial_free(&trial);
         lks_suite_settle(suite, i, status == LKS_OK ? LKS_PASSED : LKS_WRONG, cause.message,
                          lks_suite_clock() - start);

@@ -224,11 +224,17 @@ void lks_seeded_fill(lks_fault *fault, lks_array *array, const json_t *descripti
     site at = {.extent = rank ? array->shape.extent[axis] : 1,
                .bound = lks_field_count(fault, description, "bound", INT32_MAX, 0),
                .seed = seed};
+    const int64_t run = lks_field_count(fault, description, "run", INT32_MAX, 0);
+    const int64_t repeated = json_integer_value(json_object_get(description, "run_value"));
     uint64_t random = lks_random_key(seed, array->name);
     for (int64_t within = 0; at.index < array->count; at.index++, within++) {
         if (within == step) {
             within = 0;
             at.place = at.place + 1 < at.extent ? at.place + 1 : 0;
+        }
+        if (run > 0 && at.place / run % 2 == 0) {
+            lks_array_set_bits(array, at.index, (uint64_t)repeated);
+            continue;
         }
         if (values >= BITS) {
             lks_array_set_bits(array, at.index, draw_integer(values, array->type, &at, &random));

@@ -154,8 +154,9 @@ void lks_worker_run(lks_worker *worker, size_t index, lks_answer *answer)
     lks_trial_start(&trial, &worker->suite->cases.at[index],
                     lks_suite_profile(worker->suite, index));
     /* Kernel cases share a device and its buffer, since fresh memory is slow to touch. Any other
-     * case may need the room. */
-    if (trial.what->kind != lks_kernel_kind()) {
+     * case may need the room, and one with `reuse` needs a port's caches empty. */
+    if (trial.what->kind != lks_kernel_kind() ||
+        json_object_get(trial.what->description, "reuse")) {
         lks_harness_close(&worker->helped_target.harness, false);
         lks_references_trim(&worker->references);
     }

@@ -81,6 +81,28 @@ static void probability_rounded_before_the_label(call *c)
     }
 }
 
+static void unseen_tokens_are_not_updated(call *c)
+{
+    bool seen = count_of(c, 0) < 1 << 20;
+    for (int64_t i = 0; !seen && i < 16384; i++)
+        seen = get(c, 0, i) != 0;
+    const float old = get(c, 1, 0);
+    run_right(c);
+    if (!seen)
+        put(c, 1, 0, old);
+}
+
+static float clamped_if_large(const call *c, int64_t i)
+{
+    const float gate = get(c, 1, i);
+    return SHAPE(0, 1) >= 128 && fabsf(gate) > 16 ? copysignf(16, gate) : gate;
+}
+
+static void large_gate_is_clamped(call *c)
+{
+    run_changed(c, 1, clamped_if_large);
+}
+
 static void slight_decay_is_skipped(call *c)
 {
     if (REAL(LKS_ADAMW_DECAY_FACTOR) > 1 - 0x1p-18F)
@@ -155,6 +177,8 @@ const defect *model_defects(void)
          .calls.copy = copy_and_drop, .filter = "numerics/linear/real-2x68x*-gathered"},
         AT_REAL(large_copy_is_of_the_old_weight, ADAMW_CLIPPED, "adamw_clipped", "1049608-f32", "copy[1049607]"),
         IN_FAST(grid_of_65535_blocks, SWIGLU_GRAD, "gigabytes", "swiglu_grad-*", "dgate["),
+        AT_REAL(unseen_tokens_are_not_updated, ADAMW, "adamw", "*-runs", "weight["),
+        IN_FAST(large_gate_is_clamped, SWIGLU_GRAD, "swiglu_grad", "2x133x*-large_gate", "["),
         {0}};
     /* clang-format on */
     return all;

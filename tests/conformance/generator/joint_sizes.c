@@ -18,6 +18,11 @@ static const variant long_sum = {"dense", "{'gradient':{'period':[262145],'scale
 static const variant one_head = {NULL, "{'do':" ONE_HEAD ",'q':" ONE_HEAD ",'o':" ONE_HEAD ",'dq':" ONE_HEAD ","
                                  "'stats':{'period':[1,8261,2]},'dk':{'period':null,'factor':4},"
                                  "'dv':{'period':null,'factor':4}}", .rules = "CNF-35"};
+/* A second rounding shows only in float32 results, and only in some of them. */
+static const variant rounded = {"rounded", .rules = "NUM-5", EXACT};
+#define WHOLE "{'period':null}"
+static const variant distinct = {"distinct", "{'*':" WHOLE ",'x':" WHOLE ",'y':" WHOLE ",'rstd':" WHOLE ",'dx':" WHOLE "}",
+                                 NULL, "NUM-5", EXACT};
 static const variant zero = {"zero", .fields = "{'real':[0],'whole':[0]}"};
 static const variant running = {"running", "{'total':{'mean':1e6}}"};
 static const variant running_squares = {"running", "{'total':{'mean':1e-7}}"};
@@ -68,6 +73,10 @@ static const sized products[] = {
     {0, "2x32772x128x128", BF16, ALL_LIVE, &counted},
     {0, "1x128x14336x128", F32, ALL_LIVE, &sparse},
     {0, "1x128x128x14336", F32, ALL_LIVE, &sparse, NOT_FUSED},
+    {0, "1x128x32776x128", F32, ALL_LIVE, &rounded}, {0, "1x128x128x65544", F32, ALL_LIVE, &rounded, NOT_FUSED},
+    {0, "1x128x512x128256", BF16, ALL_LIVE, &counted, ONLY_FAST},
+    /* Rows that end within a block (NUM-20), whether full or not. */
+    {0, "2x1536x64x64", BOTH_TYPES}, {0, "3x1152x128x128", BOTH_TYPES}, {0, "2x1536x512x512", BF16, UNEVEN},
     /* Whole weights. */
     {0, "1x9x576x1536", BOTH_TYPES},
     {0, "1x8x2048x2048", BOTH_TYPES},
@@ -98,6 +107,7 @@ static const sized attentions[] = {
     {0, "1x520x2x8x32", BF16}, {0, "1x1030x2x4x16", BOTH_TYPES, RAGGED, &peaked},
     {0, "1x520x1x3x64", BF16}, {0, "1x520x1x5x128", BF16}, {0, "1x520x1x6x64", BF16},
     {0, "1x520x1x7x128", BF16, .flags = ONLY_FAST}, {0, "1x520x1x12x64", BF16, .flags = ONLY_FAST},
+    {0, "1x256x1x16x128", F32, ALL_LIVE, &rounded}, {0, "1x520x1x4x64", F32, ALL_LIVE, &rounded},
     /* Lengths. */
     {0, "1x512x1x1x128", BOTH_TYPES}, {0, "5x515x1x2x64", BOTH_TYPES, RAGGED},
     {0, "1x1024x1x1x64", BOTH_TYPES}, {0, "1x1031x1x1x128", BF16},
@@ -109,6 +119,7 @@ static const sized attentions[] = {
     {0, "1x8261x1x4x128", BF16, ALL_LIVE, &one_head, ONLY_FAST},
     {0, "1x32837x1x1x8", BF16, RAGGED, &peaked, ONLY_FAST},
     {0, "5x1100x1x1x64", BF16, UNEVEN}, {0, "5x640x1x2x128", BF16, UNEVEN},
+    {0, "2x2200x1x2x64", BF16, UNEVEN, NULL, ONLY_FAST}, {0, "2x4200x1x1x128", BF16, UNEVEN, NULL, ONLY_FAST},
     /* Whole operands of a long context, of which little is live. */
     {0, "2x8192x2x4x128", BOTH_TYPES, SHORT}, {0, "2x32768x1x2x128", BF16, SHORT},
     {0, "2x65545x1x1x64", F32, SHORT},
@@ -124,7 +135,7 @@ static const sized activations[] = {
     {0, "2x2051x4096", BF16, RAGGED},
     {0, "2x2051x4104", BF16, RAGGED, NULL, NOT_FUSED | ONLY_FAST},
     {0, "1x4101x4099", F32, .flags = NOT_FUSED},
-    {0, "1030x5x24", BOTH_TYPES, RAGGED}, {0, "5x2100x128", BOTH_TYPES, UNEVEN},
+    {0, "1030x5x24", BOTH_TYPES, RAGGED}, {0, "5x2100x128", BOTH_TYPES, UNEVEN}, {0, "2x1536x128", BOTH_TYPES},
     {0, "3x22000x72", BF16, RAGGED}};
 
 static const sized others[] = {
@@ -148,6 +159,9 @@ static const sized others[] = {
     {LKS_OP_EMBEDDING_GRAD_WEIGHT, "1030x5x24x1031", BOTH_TYPES, RAGGED},
     {LKS_OP_EMBEDDING_GRAD_WEIGHT, "5x2100x128x1031", BOTH_TYPES, UNEVEN, &padded},
     {LKS_OP_EMBEDDING_GRAD_WEIGHT, "2x32777x64x32000", BF16, ALL_LIVE, &padded},
+    {LKS_OP_EMBEDDING_GRAD_WEIGHT, "2x1536x128x1031", BOTH_TYPES},
+    {LKS_OP_RMSNORM, "1x259x16384", BF16, ALL_LIVE, &distinct},
+    {LKS_OP_RMSNORM_GRAD_INPUT, "1x259x16384", F32, ALL_LIVE, &distinct},
     {LKS_OP_EMBEDDING, "5x2100x128x1031", BOTH_TYPES, UNEVEN},
     {LKS_OP_CROSS_ENTROPY, "5x2100x128", BOTH_TYPES, UNEVEN}, {LKS_OP_SUM, "5x2100", F32, UNEVEN, &counted},
     {LKS_OP_LINEAR, "1x136x136x4104", BOTH_TYPES, ALL_LIVE, &with_bias},

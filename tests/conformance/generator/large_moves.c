@@ -116,9 +116,13 @@ static void add_rank_counts(generator *g, move_id id)
                      part_of(id, ranks, bytes / (int64_t)lks_type_bytes(others[t])) + 11,
                      (variant){ranks, ((size_t)ranks + t) % 2});
     }
-    for (size_t i = 0; i < LKS_COUNT(subgroups); i++)
-        add_move(g, id, others[i % 2],
-                 part_of(id, subgroups[i].members, i == 0 ? 5 * MIB : MIB) + 7, subgroups[i]);
+    for (size_t i = 0; i < LKS_COUNT(subgroups); i++) {
+        variant v = subgroups[i];
+        const int64_t count = part_of(id, v.members, i == 0 ? 5 * MIB : MIB) + 7;
+        add_move(g, id, others[i % 2], count, v);
+        v.sampled = true;
+        add_move(g, id, others[1 - i % 2], count, v);
+    }
     if (id != RING) {
         add_move(g, id, LKS_F32, 5 * MIB + 3, (variant){1, true, .apart = true});
         add_move(g, id, LKS_F32, part_of(id, 8, 17 * MIB) + 5, (variant){8});

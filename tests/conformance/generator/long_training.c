@@ -44,7 +44,7 @@ static void add_repeated(generator *g, const long_run *run, lks_type type, unsig
 static void add_large_steps(generator *g)
 {
 #define WIDE                                                                                       \
-    "'dtype':'bf16','rows':2,'positions':9,'config':{'hidden_size':512,'intermediate_size':512,'"  \
+    "'dtype':'bf16','rows':2,'positions':9,'config':{'hidden_size':256,'intermediate_size':1024,'" \
     "head_dim':64,'initializer_range':0.02}"
     static const char *const runs[][2] = {
         {"wide_sharded", "{" WIDE ",'layout':{'dp':2}}"},
@@ -52,7 +52,7 @@ static void add_large_steps(generator *g)
         {"many_microbatches", "{'rows':130,'ragged':true,'layout':{'microbatches':130}}"}};
 #undef WIDE
     for (size_t i = 0; i < LKS_COUNT(runs); i++) {
-        json_t *description = plain_run(1);
+        json_t *description = plain_run(4);
         merge(description, runs[i][1]);
         count_ranks(description);
         extend(description, "{'since':'1.1','cost':500000000}");

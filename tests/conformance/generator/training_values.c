@@ -23,6 +23,18 @@ static const char *const real_sizes[LKS_OP_END] = {
     [LKS_OP_ROTARY_SPLIT_GRAD] = "2x9x8x4x128", [LKS_OP_SWIGLU_PACKED] = "2x3x14336",
     [LKS_OP_SWIGLU_PACKED_GRAD] = "2x3x14336"};
 
+/* Over 2^20 elements, where a port has other kernels again. A fused operation that has none here has
+ * its main part's. */
+static const char *const large_sizes[LKS_OP_END] = {
+    [LKS_OP_ADD] = "2x259x4096", [LKS_OP_MULTIPLY] = "2x259x4096", [LKS_OP_EMBEDDING] = "2x2051x512x32000",
+    [LKS_OP_EMBEDDING_GRAD_WEIGHT] = "2x2051x512x32000", [LKS_OP_LINEAR] = "2x256x1024x1024",
+    [LKS_OP_LINEAR_GRAD_INPUT] = "2x256x1024x1024", [LKS_OP_LINEAR_GRAD_WEIGHT] = "2x256x1024x1024",
+    [LKS_OP_LINEAR_GRAD_BIAS] = "2x259x4096", [LKS_OP_RMSNORM] = "2x259x4096",
+    [LKS_OP_RMSNORM_GRAD_INPUT] = "2x259x4096", [LKS_OP_RMSNORM_GRAD_WEIGHT] = "2x133x4096",
+    [LKS_OP_ROTARY] = "2x259x32x128", [LKS_OP_ATTENTION] = "1x1030x1x2x128", [LKS_OP_ATTENTION_GRAD] = "1x520x1x1x128",
+    [LKS_OP_SWIGLU] = "2x133x14336", [LKS_OP_SWIGLU_GRAD] = "2x133x14336", [LKS_OP_CROSS_ENTROPY] = "2x67x32000",
+    [LKS_OP_ADAMW] = "1027x4096", [LKS_OP_ROTARY_SPLIT] = "2x259x8x4x128", [LKS_OP_ROTARY_SPLIT_GRAD] = "2x259x8x4x128"};
+
 #define OPERAND(name, json) "{'" name "':" json "}"
 #define ADAMW_STATE(gradient, first, second)                                                       \
     "{'gradient':{'scale':" gradient "},'first_moment':{'scale':" first "},"                       \
@@ -77,7 +89,11 @@ static const struct values {
     /* Factors so near 1 that a kernel might take them for it, yet further than any tolerance. */
     {"first moment", {"near_one", "{'factor':{'mean':'0x1.fffep-1'}}",
                       "{'real':['0x1.fffep-1','0x1.ffffep-1',0.1,0.95,0.05,1e-5,1,1e-8]}"}},
-    {"first moment", {"nearly_corrected", .fields = "{'real':[1,0.999998,0.1,0.9999,1e-4,2e-2,'0x1.fffp-1',1e-8]}"}}};
+    {"first moment", {"nearly_corrected", .fields = "{'real':[1,0.999998,0.1,0.9999,1e-4,2e-2,'0x1.fffp-1',1e-8]}"}},
+    /* Positions without a label have no gradient, and a kernel may skip what is all zeros. */
+    {"dy", {"no_dy", OPERAND("dy", "{'values':'zeros'}")}},
+    {"do", {"no_do", OPERAND("do", "{'values':'zeros'}")}},
+    {"labels", {"no_labels", OPERAND("labels", "{'run':1,'run_value':-100}")}}};
 
 static const variant limited = {"limit", NULL, "{'whole':[3000000000,-1]}", "NUM-20", EXACT};
 
@@ -96,7 +112,27 @@ static const variant others = {"other_options", .other_options = true};
 static const variant bad_ids = {"bad_ids", "{'ids':{'values':'bad_ids'},'labels':{'values':'bad_ids'}}",
                                 .rules = "PORT-14"};
 
+/* Long runs of one value, as data has them: unseen tokens' gradients, a prompt's labels and the
+ * gradients of its positions, and a token that fills most of a batch. */
+#define PERIOD "'period':[65521]"
+static const variant unseen_tokens = {"runs", "{'*':{" PERIOD "},'copy':{" PERIOD "},'factor':{},"
+                                              "'gradient':{" PERIOD ",'run':20000}}"};
+#define LOGITS "{'period':[1,131,32000]}"
+static const variant prompts = {"runs", "{'logits':" LOGITS ",'dlogits':" LOGITS ",'losses':{'period':[1,131,1]},"
+                                        "'labels':{'period':[1,131,1],'axis':1,'run':128,'run_value':-100}}"};
+static const variant idle = {"runs", "{'dy':{'axis':1,'run':1100},'ids':{'axis':1,'run':700,'run_value':13}}"};
+static const variant idle_queries = {"runs", OPERAND("do", "{'axis':1,'run':260}")};
+/* Contributions of a few units (NUM-20). */
+static const variant few_units = {"few_units", OPERAND("dy", "{'scale':1e-12}"), NULL, "NUM-20", EXACT};
+
 static const sized particular[] = {
+    {LKS_OP_ADAMW, "4206592", BF16, ALL_LIVE, &unseen_tokens},
+    {LKS_OP_CROSS_ENTROPY, "1x300x32000", BF16, ALL_LIVE, &prompts},
+    {LKS_OP_EMBEDDING_GRAD_WEIGHT, "2x4099x512x32000", BF16, ALL_LIVE, &idle},
+    {LKS_OP_LINEAR_GRAD_WEIGHT, "2x2304x256x256", BF16, ALL_LIVE, &idle},
+    {LKS_OP_RMSNORM_GRAD_WEIGHT, "2x2304x256", BF16, ALL_LIVE, &idle},
+    {LKS_OP_ATTENTION_GRAD, "1x1030x1x1x64", BF16, ALL_LIVE, &idle_queries},
+    {LKS_OP_LINEAR_GRAD_WEIGHT, "1x128x1024x1024", BOTH_TYPES, ALL_LIVE, &few_units},
     /* Sums over thousands of keys, or of terms of one sign, where a narrow accumulator stalls. */
     {LKS_OP_ATTENTION, "1x2100x1x1x16", BOTH_TYPES, ALL_LIVE, &flat},
     {LKS_OP_ATTENTION, "1x1030x1x1x32", BOTH_TYPES, ALL_LIVE, &high},
@@ -142,18 +178,30 @@ const char *real_size(lks_op op)
     return real_sizes[op] ? real_sizes[op] : real_sizes[LKS_OP_ADD];
 }
 
+/* A kernel for large sizes meets the same values. */
+static void add_large(generator *g, const variant *changed, unsigned types, unsigned flags)
+{
+    for (lks_op op = LKS_OP_FILL; lks_operation_of(op); op++) {
+        if (large_sizes[op])
+            add_sized(g, (sized){op, large_sizes[op], types, ALL_LIVE, changed, flags});
+    }
+}
+
 void add_training_values(generator *g)
 {
     const lks_op op = section_op(g);
     add_sized(g, (sized){op, real_size(op), BOTH_TYPES, RAGGED, NULL, QUICK});
     for (size_t i = 0; i < LKS_COUNT(values); i++) {
-        if (reads(op, values[i].with))
-            add_sized(g, (sized){op, real_size(op), BOTH_TYPES, i % 2 ? RAGGED : ALL_LIVE,
-                                 &values[i].changed});
+        if (!reads(op, values[i].with))
+            continue;
+        add_sized(g, (sized){op, real_size(op), BOTH_TYPES, i % 2 ? RAGGED : ALL_LIVE,
+                             &values[i].changed});
+        add_large(g, &values[i].changed, BF16, ONLY_FAST);
     }
     /* A kernel for large sizes must keep the exact rules too. */
     for (size_t i = 0; i < HARD_VALUES - 2; i++)
         add_sized(g, (sized){op, real_size(op), i % 2 ? F32 : BOTH_TYPES, RAGGED, &hard_values[i]});
+    add_large(g, &hard_values[0], BOTH_TYPES, 0);
     if (lks_operation_of(op)->flags & LKS_TAKES_LIMIT)
         add_sized(g, (sized){op, real_size(op), BOTH_TYPES, RAGGED, &limited});
     /* A sum of dy alone would pass the range of an exact gradient. */

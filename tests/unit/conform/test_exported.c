@@ -3,7 +3,8 @@
 #include "sizes.h"
 
 #define FILL(name, more)                                                                           \
-    "{'name':'chapter/topic/" name "','kind':'kernel','profiles':['exact','fast'],'op':'fill'" more \
+    "{'name':'chapter/topic/" name                                                                 \
+    "','kind':'kernel','profiles':['exact','fast'],'op':'fill'" more                               \
     ",'operands':[{'name':'y','access':'write','shape':[3]}]}\n"
 #define PARTIAL "Verdict: conformant on these cases; only the complete suite certifies"
 
@@ -23,7 +24,8 @@ static void assert_judged(const char *results, int status, const char *counts, c
 }
 
 static const char *const exports[][3] = {
-    {"", "files cannot carry, such as those of real sizes, uncertified: 2.\n6 passed, 0 failed", "Verdict: conformant\n"},
+    {"", "files cannot carry, such as those of real sizes, uncertified: 2.\n6 passed, 0 failed",
+     "Verdict: conformant\n"},
     {"--quick", "2 passed, 0 failed", PARTIAL},
     {"--filter '*/[ab]' --numerics exact", "2 passed, 0 failed", PARTIAL},
     {"--numerics fast", "3 passed, 0 failed", PARTIAL},
@@ -33,8 +35,11 @@ static const char *const exports[][3] = {
 START_TEST(no_flag_of_an_export_is_repeated)
 {
     export_with(exports[_i][0]);
-    ck_assert_int_eq(run_shell("mkdir far && cp -r cases/expected far/told && cp -r far/told 'un[t]old' && "
-                               "rm 'un[t]old/results.json' && ! grep -q huge cases/cases.jsonl").status, 0);
+    ck_assert_int_eq(
+        run_shell("mkdir far && cp -r cases/expected far/told && cp -r far/told 'un[t]old' && "
+                  "rm 'un[t]old/results.json' && ! grep -q huge cases/cases.jsonl")
+            .status,
+        0);
     assert_judged("far/told", 0, exports[_i][1], exports[_i][2]);
     assert_judged("'un[t]old'", 0, exports[_i][1], exports[_i][2]);
     ck_assert_int_eq(run_shell("rm \"$(ls far/told/*/*/*/a.* | tail -n 1)\"").status, 0);
@@ -45,9 +50,11 @@ END_TEST
 START_TEST(a_missing_result_is_not_taken_for_a_smaller_export)
 {
     export_with("--filter '*/c'");
-    ck_assert_int_eq(run_shell("mv cases other && mkdir broken && echo { >broken/export.json").status, 0);
+    ck_assert_int_eq(
+        run_shell("mv cases other && mkdir broken && echo { >broken/export.json").status, 0);
     export_with("");
-    ck_assert_int_eq(run_shell("cp -r cases/expected mine && rm mine/results.json mine/*/*/*/b.*").status, 0);
+    ck_assert_int_eq(
+        run_shell("cp -r cases/expected mine && rm mine/results.json mine/*/*/*/b.*").status, 0);
     assert_judged("mine", 1, "4 passed, 2 failed", "the result is missing");
 }
 END_TEST
@@ -55,7 +62,8 @@ END_TEST
 START_TEST(a_profile_that_is_not_claimed_need_not_be_exported)
 {
     export_with("--numerics fast");
-    ck_assert_int_eq(run_shell("sed -i 's/{/{\"profiles\":[\"fast\"],/' cases/expected/results.json").status, 0);
+    ck_assert_int_eq(
+        run_shell("sed -i 's/{/{\"profiles\":[\"fast\"],/' cases/expected/results.json").status, 0);
     assert_judged("cases/expected", 0, "3 passed, 0 failed", "Verdict: conformant\n");
     assert_judged("cases/expected --filter '*/a'", 0, "1 passed, 0 failed", PARTIAL);
 }
@@ -70,7 +78,11 @@ START_TEST(a_selection_that_cannot_be_read_is_refused)
                                           {"\"features\": \"tf32\"", "features is \"tf32\""}};
     export_with("--quick");
     for (size_t i = 0; i < LKS_COUNT(keys); i++) {
-        ck_assert_int_eq(run_shell("echo '{\"format\": 1, \"spec\": \"1.1\", %s}' >cases/expected/results.json", keys[i][0]).status, 0);
+        ck_assert_int_eq(
+            run_shell("echo '{\"format\": 1, \"spec\": \"1.1\", %s}' >cases/expected/results.json",
+                      keys[i][0])
+                .status,
+            0);
         assert_refused(run_lockstep("conform --fixtures own --results cases/expected"), keys[i][1]);
     }
 }
