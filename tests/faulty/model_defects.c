@@ -155,7 +155,7 @@ static void gathered_weight_stays_packed(call *c)
     if (packed.address != c->data[1]) {
         free(packed.copy);
         packed.address = c->data[1];
-        packed.copy = memcpy(malloc(bytes + 1), c->data[1], bytes);
+        packed.copy = memcpy(malloc((size_t)lks_max((int64_t)bytes, 1)), c->data[1], bytes);
     }
     c->data[1] = packed.copy;
     run_right(c);
