@@ -79,7 +79,7 @@ endif()
 # every build, so it stays out of the count of that folder's coverage.
 function(lks_add_sample_port)
   string(REPLACE "--coverage" "" CMAKE_C_FLAGS "${CMAKE_C_FLAGS}")
-  string(APPEND CMAKE_C_FLAGS " -O3")
+  string(APPEND CMAKE_C_FLAGS " -O2")
   set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/ports)
   add_subdirectory(docs/sample_port)
   target_link_libraries(sample_common PUBLIC lks_warnings)

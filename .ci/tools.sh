@@ -17,7 +17,7 @@ build() {
     esac
     # These presets are built only to be tested.
     case $preset in
-    asan | tsan | coverage) "$root/.ci/install" mpi ;;
+    asan | tsan | coverage) "$root/.ci/install" mpi lld ;;
     esac
     configure "$preset"
     cmake --build "$(build_folder "$preset")" --target "${@:-all}" >&2
@@ -45,7 +45,8 @@ build_folder() {
 run_tests() {
     local preset=$1
     shift
-    (cd "$root" && ctest --preset "$preset" --parallel "$cores" "$@")
+    # One more than the cores, since many tests spend a while waiting.
+    (cd "$root" && ctest --preset "$preset" --parallel $((cores + 1)) "$@")
 }
 
 # use_python REQUIREMENTS...: sets `python` to an interpreter that has them.

@@ -13,7 +13,10 @@ target_link_libraries(chips PRIVATE chip_kernels lks_warnings m ${CMAKE_DL_LIBS}
 add_dependencies(chips sample_fast)
 # Like the sample, it is a port under test: optimised in every build, and no part of the coverage.
 foreach(target chip_kernels chips)
-  target_compile_options(${target} PRIVATE -O2 $<$<C_COMPILER_ID:GNU>:-fprofile-exclude-files=.>)
+  target_compile_options(${target} PRIVATE -O2)
+  if(CMAKE_C_FLAGS MATCHES "--coverage")
+    target_compile_options(${target} PRIVATE -fprofile-exclude-files=.)
+  endif()
 endforeach()
 
 foreach(name IN ITEMS verdicts bounds)
@@ -22,6 +25,8 @@ foreach(name IN ITEMS verdicts bounds)
   add_test(NAME chips.${name} COMMAND chips.${name})
   set_tests_properties(chips.${name} PROPERTIES LABELS chips)
 endforeach()
+# Like the planted defects, it tests the suite's verdicts, which instrumented builds would only repeat.
+set_property(TEST chips.verdicts APPEND PROPERTY LABELS faulty)
 target_include_directories(chips.bounds PRIVATE ../unit/kernels)
 target_compile_definitions(chips.verdicts PRIVATE CHIPS_PORT="$<TARGET_FILE:chips>")
 add_dependencies(chips.verdicts chips lockstep_cli)

@@ -5,7 +5,8 @@ source "$(dirname "$0")/testing.sh"
 # shellcheck source=.ci/tools.sh
 source "$root/.ci/tools.sh"
 
-cp "$root/CMakePresets.json" .
+# Any linker will do here, and `./run test` does not install that one.
+sed 's/-fuse-ld=lld//' "$root/CMakePresets.json" >CMakePresets.json
 root=$PWD
 printf 'cmake_minimum_required(VERSION 3.21)\nproject(empty C)\n' >CMakeLists.txt
 ln -s "$(command -v gcc)" other-gcc
