@@ -93,7 +93,8 @@ static int report_loss(int32_t rank, int how)
 /* `exit_status` is not 0 if the job is lost already. */
 static int supervise(int exit_status)
 {
-    const struct sigaction forward = {.sa_handler = signal_all, .sa_flags = SA_RESTART};
+    /* No SA_RESTART: ThreadSanitizer puts a handler off until the call that waits has returned. */
+    const struct sigaction forward = {.sa_handler = signal_all};
     (void)sigaction(SIGINT, &forward, NULL);
     (void)sigaction(SIGTERM, &forward, NULL);
     (void)sigaction(SIGUSR1, &forward, NULL);
