@@ -74,13 +74,18 @@ lks_folder(plain LINKS PkgConfig::OPENBLAS)
 lks_folder(tuned USES base plain)
 file(GLOB x86_sources CONFIGURE_DEPENDS tuned/x86/*.c)
 set_source_files_properties(${x86_sources} PROPERTIES COMPILE_OPTIONS "-mavx2;-mfma")
-# gcov's counters slow the kernels many times over. So only their own tests link a copy that counts,
-# and all else runs on optimised ones.
+# gcov and ThreadSanitizer slow the kernels many times over. So only the tests of kernels, streams and
+# layers link an instrumented copy, and the rest run on optimised ones, except in the long tests.
 if(CMAKE_C_FLAGS MATCHES "--coverage")
+  set(uninstrumented -O2 -fprofile-exclude-files=.)
+elseif(CMAKE_C_FLAGS MATCHES "-fsanitize=thread" AND NOT DEFINED ENV{LKS_LONG})
+  set(uninstrumented -fno-sanitize=thread)
+endif()
+if(uninstrumented)
   get_target_property(sources lks_tuned SOURCES)
-  add_library(lks_tuned_counted OBJECT ${sources})
-  target_link_libraries(lks_tuned_counted PUBLIC lks_tuned)
-  target_compile_options(lks_tuned PRIVATE -O2 -fprofile-exclude-files=.)
+  add_library(lks_tuned_instrumented OBJECT ${sources})
+  target_link_libraries(lks_tuned_instrumented PUBLIC lks_tuned)
+  target_compile_options(lks_tuned PRIVATE ${uninstrumented})
 endif()
 
 lks_folder(cpu USES base plain tuned LINKS PkgConfig::OPENBLAS Threads::Threads)
