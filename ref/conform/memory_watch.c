@@ -45,8 +45,9 @@ static lks_status allocate(lks_device *device, lks_memory memory, uint64_t bytes
         self->held[memory] += bytes;
         layer->held[memory] += bytes;
     } else if (status == LKS_NO_MEMORY) {
-        layer->refusal =
-            (lks_refusal){memory, self->held[memory] + bytes, layer->held[memory] + bytes};
+        layer->refusal.memory = memory;
+        layer->refusal.device_bytes = self->held[memory] + bytes;
+        layer->refusal.process_bytes = layer->held[memory] + bytes;
     }
     pthread_mutex_unlock(&layer->lock);
     return status;
@@ -77,9 +78,16 @@ static void release(lks_device *device, lks_buffer *buffer)
 static lks_status device_open(lks_port_state *layer, const lks_host *host, lks_device **device,
                               lks_error *error)
 {
-    LKS_TRY(lks_layer_device_open(layer, host, sizeof(watched_device), device, error));
-    ((watched_device *)*device)->layer = (watch *)layer;
-    return LKS_OK;
+    watch *self = (watch *)layer;
+    const lks_status status =
+        lks_layer_device_open(layer, host, sizeof(watched_device), device, error);
+    pthread_mutex_lock(&self->lock);
+    if (status == LKS_OK)
+        ((watched_device *)*device)->layer = self;
+    else if (host->local_rank > self->refusal.local_rank)
+        self->refusal.local_rank = host->local_rank;
+    pthread_mutex_unlock(&self->lock);
+    return status;
 }
 
 static void device_close(lks_device *device)

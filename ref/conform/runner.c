@@ -19,6 +19,7 @@ typedef struct runner {
     int hangs; /* in `hung_section` */
     const char *hung_section;
     LKS_LIST(const char *) fell_back; /* the names of the calls, each once */
+    bool lacked_devices;
 } runner;
 
 static void note_fallen_back(runner *r, lks_fallen_back record)
@@ -47,10 +48,13 @@ static void take_answer(runner *r, size_t index, const lks_answer *answer)
     if (too_large && (report->too_large++ == 0 || answer->refused_bytes < report->refused_bytes))
         report->refused_bytes = answer->refused_bytes;
     suite->details.at[index].too_large = too_large;
-    const lks_verdict last = too_large ? LKS_NOT_APPLICABLE : LKS_FELL_BACK;
+    const bool excused = too_large || answer->lacks_devices;
+    const lks_verdict last = excused ? LKS_NOT_APPLICABLE : LKS_FELL_BACK;
     const bool known = answer->verdict >= LKS_PASSED && answer->verdict <= last;
     lks_suite_settle(suite, index, known ? answer->verdict : LKS_WRONG, answer->cause.message,
                      answer->seconds);
+    if (answer->lacks_devices)
+        r->lacked_devices = true;
 }
 
 /* A port that hangs on one case of a kind is apt to hang on hundreds. */
@@ -205,6 +209,11 @@ static void describe_run(const runner *r)
     if (suite->processes)
         lks_suite_remark(suite, "Its ranks were processes.");
     remark_on_ranks(suite);
+    if (r->lacked_devices)
+        lks_suite_remark(suite,
+                         "The port has too few devices for some cases of more than %d ranks, so a "
+                         "pass says nothing of those.",
+                         LKS_NODE_RANKS);
     if (report->too_large > 0)
         lks_suite_remark(suite,
                          "The device cannot hold %" PRIu64 " bytes, so a pass says nothing of work "

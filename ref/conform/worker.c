@@ -99,6 +99,13 @@ static lks_verdict examine(lks_worker *worker, lks_trial *trial, lks_answer *ans
     lks_status status = lks_trial_run(trial, target, reference, &answer->cause);
     const lks_refusal refusal = lks_memory_watch_take(worker->watched);
     (void)fesetenv(FE_DFL_ENV);
+    /* CNF-53 */
+    answer->lacks_devices = status != LKS_OK && refusal.local_rank >= LKS_NODE_RANKS &&
+                            !worker->suite->options.job && !worker->suite->processes;
+    if (answer->lacks_devices) {
+        lks_error_prefix(&answer->cause, "the port has too few devices");
+        return LKS_NOT_APPLICABLE;
+    }
     if (status == LKS_UNSUPPORTED) {
         lks_error_prefix(&answer->cause, "the port declined");
         return LKS_SKIPPED;

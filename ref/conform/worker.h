@@ -15,6 +15,7 @@ typedef struct lks_answer {
     bool hung;
     bool out_of_memory;     /* the case ended with LKS_NO_MEMORY */
     uint64_t refused_bytes; /* what the device could not hold, if the case is too large for it */
+    bool lacks_devices;     /* the case has more ranks than a node, and the port too few devices */
     double seconds;
     bool supports[2][2];
     uint64_t features;

@@ -66,7 +66,7 @@ static lks_status scratch_bytes(const lks_port_state *port, const lks_launch *la
 static lks_status device_open(lks_port_state *port, const lks_host *host, lks_device **device,
                               lks_error *error)
 {
-    if (chosen == HAS_NO_DEVICE)
+    if (chosen == HAS_NO_DEVICE || (chosen == HAS_EIGHT_DEVICES && host->local_rank >= 8))
         return lks_fail(error, LKS_FAILED, "no device");
     if (chosen == ABORTS_WHEN_CLOSED)
         last_host = host;

@@ -171,6 +171,19 @@ START_TEST(one_node_is_enough_to_be_conformant)
 }
 END_TEST
 
+/* CNF-53. Spec 1.0 asked for no more, so such a port stays conformant with no new flag. */
+START_TEST(a_port_may_have_only_eight_devices)
+{
+    lks_conform_options options = flawed_options(HAS_EIGHT_DEVICES, NULL);
+    options.fixtures = some_fixtures("port/large_collectives/all_gather-ranks12-f32-1027 " ADD);
+    lks_report *report = must_report(options);
+    assert_first(report, LKS_NOT_APPLICABLE, "ranks12", "too few devices");
+    ck_assert(report->total.conformant);
+    assert_holds(report->proves, "too few devices for some cases of more than 8 ranks");
+    lks_report_free(report);
+}
+END_TEST
+
 /* CNF-16 */
 START_TEST(a_run_can_stop_at_its_first_failure)
 {
@@ -229,6 +242,7 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, a_port_that_does_not_start_fails_every_case);
     tcase_add_test(tests, what_is_not_declared_is_not_applicable);
     tcase_add_test(tests, one_node_is_enough_to_be_conformant);
+    tcase_add_test(tests, a_port_may_have_only_eight_devices);
     tcase_add_test(tests, a_partial_port_falls_back_and_is_not_conformant);
     tcase_add_loop_test(tests, a_run_can_stop_at_its_first_failure, 0, 2);
     tcase_add_loop_test(tests, each_allocation_may_fail, 0, 8);
