@@ -63,7 +63,7 @@ use_python() {
         stamp=$root/build/venv/installed-${list//\//-}
         if ! cmp -s "$root/$list" "$stamp"; then
             echo "Installing in build/venv: $(grep -v '^#' "$root/$list" | xargs)" >&2
-            "$python" -m pip install --quiet --requirement "$root/$list" >&2
+            "$python" -m pip install --quiet --no-compile --requirement "$root/$list" >&2
             cp "$root/$list" "$stamp"
         fi
     done

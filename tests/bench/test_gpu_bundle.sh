@@ -42,7 +42,7 @@ expect 1 "" grep ": passed" lockstep-results/summary.txt
 mkdir -p site/nvidia/{cu13,nccl}/lib
 toolkit=$(dirname "$(ldd "$root/build/ports/cuda.so" | awk '/libcudart/ { print $3 }')")
 ln -s "$toolkit"/lib{cudart,cublas,cublasLt}.so.* site/nvidia/cu13/lib
-ln -s "$(sed -n 's/^LKS_NCCL_LIBRARY:.*=//p' "$root/build/CMakeCache.txt")" \
+ln -s "$(find -L "$toolkit" /usr/lib/*-linux-gnu -maxdepth 1 -name libnccl.so.2 -print -quit)" \
     site/nvidia/nccl/lib/libnccl.so.2
 LKS_PYTHON='' PYTHONPATH=$PWD/site expect 1 "timed out" "a bundle/run" --limit 1e-9 quick
 summary_has "=> $PWD/site/nvidia/"{cu13/lib/lib{cudart,cublas,cublasLt},nccl/lib/libnccl}.so
