@@ -188,6 +188,23 @@ START_TEST(a_long_row_s_gradients_are_judged_closely)
 }
 END_TEST
 
+/* NUM-51: a NaN equals nothing, but it has not tipped. */
+START_TEST(results_that_are_not_finite_do_not_count_as_rounded_wrongly)
+{
+    enum { Y = 2, LINES = 40, WIDTH = 4 };
+    lks_error error;
+    pair p;
+    make_inputs(&p, LKS_OP_SWIGLU, (sizes){1, LINES, WIDTH, 1, 1}, ORDINARY, ALL_BF16, false);
+    for (int64_t i = 1; i < lks_operand_elements(&p.before.operands[Y]); i++)
+        trial_set(&p.before, 1, i, i % 2 ? INFINITY : NAN);
+    run_both(&p);
+    for (int64_t i = 1; i < lks_operand_elements(&p.got.operands[Y]); i++)
+        trial_set(&p.got, Y, i, NAN);
+    ASSERT_OK(judge(&p, &error));
+    free_pair(&p);
+}
+END_TEST
+
 static const lks_op allocating[] = {LKS_OP_LINEAR,
                                     LKS_OP_LINEAR_GRAD_BIAS,
                                     LKS_OP_RMSNORM_GRAD_WEIGHT,
@@ -218,5 +235,6 @@ void add_tests(TCase *tests)
     tcase_add_loop_test(tests, a_sum_of_small_whole_numbers_has_no_error, 0, 2);
     tcase_add_loop_test(tests, stats_count_by_their_logarithm, 0, 2);
     tcase_add_loop_test(tests, a_long_row_s_gradients_are_judged_closely, 6, 9);
+    tcase_add_test(tests, results_that_are_not_finite_do_not_count_as_rounded_wrongly);
     tcase_add_loop_test(tests, each_allocation_may_fail, 0, sizeof allocating / sizeof *allocating);
 }

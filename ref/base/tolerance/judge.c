@@ -81,7 +81,7 @@ static void count_tipping(lks_judgement *self, int operand, int64_t index, doubl
 {
     const float expected = lks_expected(self, operand, index);
     const bool repeats = index > 0 && expected == lks_expected(self, operand, index - 1);
-    if (repeats || !(error < bf16_spacing(expected) / 16))
+    if (repeats || !isfinite(expected) || !(error < bf16_spacing(expected) / 16))
         return;
     self->findings[operand].settled++;
     self->findings[operand].tipped += lks_got(self, operand, index) != expected;
