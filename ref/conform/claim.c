@@ -6,7 +6,7 @@
 /* A bf16 run has float32 launches and messages too, but not all of them, and no float32 model. */
 static bool has_its_type(const lks_case *what, const bool supports[2])
 {
-    const bool needs_f32 = what->needs_f32 && what->spec != LKS_SPEC_1_0;
+    const bool needs_f32 = what->needs == LKS_NEEDS_F32 && what->spec != LKS_SPEC_1_0;
     if (what->compute_type != LKS_F32)
         return supports[1] && (supports[0] || !needs_f32);
     return supports[0] || !(needs_f32 || what->kind == lks_training_kind());
@@ -45,6 +45,11 @@ static void mark(lks_suite *suite, size_t index, const lks_claim *claim)
         lks_error_prefix(&reason, "it needs a feature that is not declared");
         result->verdict = LKS_NOT_APPLICABLE;
         result->message = lks_suite_text(suite, reason.message);
+    } else if (what->needs == LKS_NEEDS_ANY_FEATURE && claim->features == 0) {
+        result->verdict = LKS_NOT_APPLICABLE;
+        result->message =
+            "spec 1.0 allowed what it forbids, and the port declares no later feature";
+        lks_suite_remark(suite, "%s did not run: %s.", what->name, result->message);
     } else if (suite->options.max_ranks > 0 && ranks > suite->options.max_ranks) {
         result->verdict = beyond;
         result->message = "it needs more ranks than --max-ranks allows";

@@ -1,13 +1,14 @@
 #include "job_messages.h"
 
 #include "sizes.h"
-#include "trial.h"
 
 #include <inttypes.h>
 #include <lockstep/operand.h>
 
 /* A case that moves more fills and checks only windows of its tensors. */
 #define MOST_UNSAMPLED_BYTES ((int64_t)1 << 29)
+
+enum { MOST_MEMBERS = 64 }; /* CNF-31 */
 
 static json_t *tensor(lks_memory memory, lks_type type, int64_t count)
 {
@@ -40,12 +41,12 @@ json_t *lks_copy_describe(const lks_operand *from, lks_memory source, lks_memory
 }
 
 /* The case's rank for a peer: 0 is this one, and the others follow in order of first mention. */
-static int32_t rank_of(int32_t peer, int32_t peers[LKS_CASE_MOST_RANKS], int32_t *ranks)
+static int32_t rank_of(int32_t peer, int32_t peers[MOST_MEMBERS], int32_t *ranks)
 {
     int32_t rank = 0;
     while (rank < *ranks && peers[rank] != peer)
         rank++;
-    if (rank == LKS_CASE_MOST_RANKS)
+    if (rank == MOST_MEMBERS)
         return rank - 1;
     peers[rank] = peer;
     *ranks = (int32_t)lks_max(*ranks, rank + 1);
@@ -54,7 +55,7 @@ static int32_t rank_of(int32_t peer, int32_t peers[LKS_CASE_MOST_RANKS], int32_t
 
 json_t *lks_transfers_describe(lks_membership mine, const lks_transfer *transfers, uint32_t count)
 {
-    int32_t peers[LKS_CASE_MOST_RANKS] = {mine.place}, ranks = 1;
+    int32_t peers[MOST_MEMBERS] = {mine.place}, ranks = 1;
     int64_t bytes = 0;
     int failures = 0;
     json_t *tensors = json_array(), *messages = json_array();
@@ -89,7 +90,7 @@ json_t *lks_collective_describe(lks_membership mine, lks_collective kind, const 
     static const char *const actions[] = {[LKS_ALL_GATHER] = "all_gather",
                                           [LKS_REDUCE_SCATTER] = "reduce_scatter",
                                           [LKS_ALL_REDUCE] = "all_reduce"};
-    const int32_t ranks = (int32_t)lks_min(mine.members, LKS_CASE_MOST_RANKS);
+    const int32_t ranks = (int32_t)lks_min(mine.members, MOST_MEMBERS);
     const int64_t parts = kind == LKS_ALL_REDUCE ? 1 : ranks;
     const int64_t part =
         lks_ceil_div(lks_max(lks_operand_elements(from), lks_operand_elements(to)), parts);

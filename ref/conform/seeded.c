@@ -8,7 +8,8 @@
 #define RECIPES                                                                                    \
     "ordinary|zeros|whole|ties|cancelling|tiny|sparse|special|wild|spread|halfway|opposed|"        \
     "mirrored|tipping|lopsided|normal|outliers|wide|counts|edges|peaked|aligned|confident|bits|"   \
-    "ids|labels|bad_ids|past_half|tokens|targets|predicted|documents|even_documents|distinct"
+    "ids|labels|bad_ids|past_half|tokens|targets|predicted|documents|even_documents|distinct|"     \
+    "two_documents|borders|ascending"
 
 typedef enum recipe {
     ORDINARY,   /* within (-2, 2) */
@@ -22,7 +23,7 @@ typedef enum recipe {
     WILD,       /* any finite float */
     SPREAD,     /* within (-110, 110), the whole range of exp */
     HALFWAY,    /* at or next to the midpoint of two bf16 values */
-    OPPOSED,    /* along `axis`, a huge first term that the last one cancels */
+    OPPOSED,    /* along `axis`, a first term 2^`bound` times the rest, that the last one cancels */
     MIRRORED,   /* along `axis`, the last element repeats the first: a factor for OPPOSED */
     TIPPING,    /* along `axis`, squares that sum to a tie, and a little more */
     LOPSIDED,   /* along `axis`, two large exponentials and the rest far below float64's reach */
@@ -44,7 +45,10 @@ typedef enum recipe {
     PREDICTED,  /* TOKENS, but most are where CONFIDENT has its peaks */
     DOCUMENTS,  /* along `axis`, the start of each place's document: about `bound` places long */
     EVEN_DOCUMENTS, /* the same, each exactly that long */
-    DISTINCT        /* below `bound`, and all different along the last axis */
+    DISTINCT,       /* below `bound`, and all different along the last axis */
+    TWO_DOCUMENTS,  /* as DOCUMENTS, of which the second starts at `bound` and is the last */
+    BORDERS,        /* at and just before a half of `bound`, a quarter, and so on */
+    ASCENDING       /* steps of `bound`, modulo `cycle` */
 } recipe;
 
 uint64_t lks_seeded_next(uint64_t *state)
@@ -60,10 +64,18 @@ int64_t lks_seeded_below(uint64_t *state, int64_t bound)
     return (int64_t)(lks_seeded_next(state) % (uint64_t)lks_max(bound, 1));
 }
 
-/* `place` is the element's index along the recipe's axis. The three numbers are drawn first and in
- * order, since C leaves the order of two calls in one expression open. */
-static float draw(recipe values, int64_t place, uint64_t *random)
+/* Where an element lies: its index in the tensor, and along the recipe's axis. */
+typedef struct site {
+    int64_t index, place, extent, bound;
+    int64_t cycle; /* of places, after which ALIGNED repeats */
+    uint64_t seed; /* the case's, which all its tensors share */
+} site;
+
+/* The three numbers are drawn first and in order, since C leaves the order of two calls in one
+ * expression open. */
+static float draw(recipe values, const site *at, uint64_t *random)
 {
+    const int64_t place = at->place;
     static const float specials[] = {INFINITY, -INFINITY, NAN, FLT_MAX, -FLT_MAX, 0, 100, -100};
     static const int tiny[] = {-149, -130, -75, -68, -127, -140, -64, 0};
     static const uint32_t near_half[] = {0x8000, 0x8000, 0x7fff, 0x8001};
@@ -92,7 +104,7 @@ static float draw(recipe values, int64_t place, uint64_t *random)
     case HALFWAY:
         return lks_float_from_bits((lks_float_bits(ordinary) & 0xffff0000U) | near_half[pick % 4]);
     case OPPOSED:
-        return place == 0 ? ordinary * 0x1p45F : ordinary;
+        return place == 0 ? ldexpf(ordinary, at->bound ? (int)at->bound : 45) : ordinary;
     case TIPPING:
         return sign * (place == 0   ? 1
                        : place == 1 ? (float)(1 + 2 * (pick % 8)) * 0x1p-12F
@@ -124,13 +136,6 @@ static float hashed_bell(uint64_t key, int64_t index)
     uint64_t state = lks_mix(key, (uint64_t)index);
     return bell(lks_seeded_next(&state));
 }
-
-/* Where an element lies: its index in the tensor, and along the recipe's axis. */
-typedef struct site {
-    int64_t index, place, extent, bound;
-    int64_t cycle; /* of places, after which ALIGNED repeats */
-    uint64_t seed; /* the case's, which all its tensors share */
-} site;
 
 static int floor_log2(int64_t number)
 {
@@ -241,7 +246,7 @@ static inline void advance(filler *self)
 static inline float next_float(filler *self, recipe values)
 {
     const float x = values >= NORMAL ? draw_trained(values, &self->at, &self->random)
-                                     : draw(values, self->at.place, &self->random);
+                                     : draw(values, &self->at, &self->random);
     /* Adding 0 would lose the sign of -0. */
     return self->mean != 0 ? x * self->scale + self->mean : x * self->scale;
 }
@@ -281,6 +286,13 @@ static uint64_t next_integer(filler *self, lks_type type)
         const int64_t step = 1 + (int64_t)(hash >> 32) % lks_max(bound / self->at.extent, 1);
         return (uint64_t)(((uint32_t)hash + place * step) % bound);
     }
+    const int64_t index = self->at.index;
+    if (self->values == BORDERS)
+        return (uint64_t)(lks_ceil_div(self->at.bound, 2 << index / 2 % 5) - index % 2);
+    if (self->values == ASCENDING)
+        return (uint64_t)(index * self->at.bound % self->at.cycle);
+    if (self->values == TWO_DOCUMENTS)
+        return (uint64_t)(place < self->at.bound ? 0 : self->at.bound);
     if (self->values == EVEN_DOCUMENTS)
         return (uint64_t)(place - place % lks_max(self->at.bound, 1));
     if (lks_seeded_below(&self->random, self->at.bound) == 0 || place == 0)

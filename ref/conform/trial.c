@@ -48,7 +48,8 @@ lks_status lks_case_read(const json_t *description, lks_case *read, lks_error *e
         .since = (lks_spec)lks_field_choice(&fault, description, "since", LKS_SPEC_NAMES),
         .features = lks_features_read(&fault, description) |
                     feature_of_operation(lks_field_text(description, "op", "")),
-        .needs_f32 = lks_field_choice(&fault, description, "needs", "nothing|f32") == 1,
+        .needs =
+            (unsigned)lks_field_choice(&fault, description, "needs", "nothing|f32|any_feature"),
         .spec = LKS_SPEC_NEWEST};
     const char *kind = lks_field_text(description, "kind", "");
     for (size_t i = 0; i < LKS_COUNT(kinds); i++) {

@@ -8,7 +8,7 @@
 
 #include <lockstep/conform.h>
 
-enum { LKS_CASE_MOST_RANKS = 64, LKS_NODE_RANKS = 8 };
+enum { LKS_CASE_MOST_RANKS = 136, LKS_NODE_RANKS = 8 };
 /* For each rank of a port. More than one, so that a port which shares out its work must do so. */
 enum { LKS_CASE_THREADS = 2 };
 
@@ -27,8 +27,8 @@ typedef struct lks_case {
     int64_t cost;
     lks_spec since;
     uint64_t features; /* the lks_feature bits that it needs */
-    bool needs_f32;    /* a bf16 run launches nothing like it */
-    bool of_a_job;     /* so no file described it, and its size needs no bound (CNF-31) */
+    enum { LKS_NEEDS_NOTHING, LKS_NEEDS_F32, LKS_NEEDS_ANY_FEATURE } needs; /* CNF-30 */
+    bool of_a_job; /* so no file described it, and its size needs no bound (CNF-31) */
     /* How it is judged: the version, and the lks_feature bits that the port or the results have. */
     lks_spec spec;
     uint64_t declared;

@@ -2,6 +2,8 @@
 file(GLOB generator_sources CONFIGURE_DEPENDS generator/*.c)
 add_executable(make_cases ${generator_sources})
 target_link_libraries(make_cases PRIVATE lks_internal)
+target_compile_definitions(make_cases PRIVATE
+  DRAWN_ROWS="${CMAKE_CURRENT_SOURCE_DIR}/generator/drawn.txt")
 # Its tables leave out the columns that are zero.
 target_compile_options(make_cases PRIVATE -Wno-missing-field-initializers)
 

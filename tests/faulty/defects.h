@@ -52,6 +52,8 @@ const defect *timing_defects(void);
 const defect *soak_defects(void);
 const defect *engine_defects(void);
 const defect *mesh_defects(void);
+const defect *history_defects(void);
+const defect *shortcut_defects(void);
 /* Those of all the lists in turn, and then NULL. */
 const defect *defect_at(int index);
 

@@ -20,10 +20,11 @@ static _Thread_local bool updated, in_weight_pass;
 const defect *defect_at(int index)
 {
     const defect *const lists[] = {
-        kernel_defects(),  rounding_defects(),      size_defects(),   value_defects(),
-        model_defects(),   fused_defects(),         local_defects(),  expert_defects(),
-        runtime_defects(), communication_defects(), memory_defects(), timing_defects(),
-        soak_defects(),    engine_defects(),        mesh_defects(),
+        kernel_defects(),   rounding_defects(),      size_defects(),   value_defects(),
+        model_defects(),    fused_defects(),         local_defects(),  expert_defects(),
+        runtime_defects(),  communication_defects(), memory_defects(), timing_defects(),
+        soak_defects(),     engine_defects(),        mesh_defects(),   history_defects(),
+        shortcut_defects(),
     };
     for (size_t list = 0; list < LKS_COUNT(lists); list++) {
         for (const defect *one = lists[list]; one->name; one++) {

@@ -96,13 +96,13 @@ static void read_offload(lks_trial *trial, const json_t *object, lks_offload_con
 /* DAT-12. A line of a few hundred bytes must not ask for gigabytes. */
 static lks_status read_config(lks_trial *trial, lks_decoder_config **config, lks_error *error)
 {
-    static const char *const extents[] = {"vocab_size",        "hidden_size",
-                                          "intermediate_size", "num_attention_heads",
-                                          "head_dim",          "moe_intermediate_size"};
+    static const char *const extents[] = {"hidden_size", "intermediate_size", "num_attention_heads",
+                                          "head_dim", "moe_intermediate_size"};
     lks_fault *fault = &trial->fault;
     const json_t *description = trial->what->description;
     const json_t *top = json_object_get(description, "config");
     (void)lks_field_count(fault, top, "num_hidden_layers", MOST_LAYERS, 0);
+    (void)lks_field_count(fault, top, "vocab_size", LKS_CASE_MOST_ELEMENTS, 0);
     for (size_t i = 0; i < LKS_COUNT(extents); i++)
         (void)count(fault, top, extents[i], 0);
     const int64_t tokens =

@@ -261,7 +261,7 @@ static lks_status join_transfers(member *me, lks_error *error)
 {
     end ends[2 * MOST_MESSAGES];
     const size_t count = list_ends(me, ends);
-    int32_t peers[LKS_MOST_MEMBERS], peer_count = 0;
+    int32_t peers[LKS_CASE_MOST_RANKS], peer_count = 0;
     for (int32_t peer = 0; peer < me->group.count; peer++) {
         size_t i = 0;
         while (i < count && ends[i].peer != peer)

@@ -5,6 +5,7 @@
 #include "sizes.h"
 #include "tolerance.h"
 
+#include <inttypes.h>
 #include <lockstep/operand.h>
 #include <lockstep/operations.h>
 #include <lockstep/visible.h>
@@ -146,7 +147,7 @@ static bool runs_twice(const lks_trial *trial, lks_op op)
     const bool cheap = trial->what->cost > 0 && trial->what->cost <= MOST_COST &&
                        !json_object_get(description, "queued");
     const bool rounds_freely = lks_operation_of(op)->tolerance > LKS_TOLERANCE_ONE_ROUNDING;
-    return trial->profile == LKS_FAST &&
+    return trial->profile == LKS_FAST && !json_object_get(description, "times") &&
            (lks_field_flag(description, "twice") || (cheap && rounds_freely));
 }
 
@@ -265,6 +266,9 @@ static lks_status judge_copies(lks_trial *trial, const lks_case_launch *core,
         lks_case_launch_whole(trial, core, &whole);
         lks_error_prefix(error, "%s%s is furthest from an element with the same inputs. Of copies",
                          name, lks_index_format(&whole.operands[i], *furthest).text);
+        if (!core->repeats) /* CNF-61 */
+            lks_error_prefix(error, "launch %" PRId64,
+                             *furthest / lks_operand_elements(&whole.operands[i]) + 1);
     }
     return status;
 }
@@ -284,7 +288,7 @@ static lks_status judge(lks_trial *trial, lks_trial *expected, lks_target *refer
         finished.got[i] = finished.expected[i] ? data_of(&trial->outputs, name) : NULL;
     }
     LKS_TRY(lks_launch_judge(&finished, error));
-    for (uint32_t i = 0; core.repeats && i < core.launch.operand_count; i++) {
+    for (uint32_t i = 0; i < core.launch.operand_count; i++) {
         if (finished.expected[i])
             LKS_TRY(judge_copies(trial, &core, &finished, i, error));
     }

@@ -2,6 +2,9 @@
 
 #include "sizes.h"
 
+#include <lockstep/operations.h>
+#include <string.h>
+
 /* A launch that rewrites an input, whose ends also serve a copy or a message. */
 static lks_launch conversion(const lks_issuer *self, const lks_issued_tensor *one,
                              const lks_operand *source, lks_operand ends[2])
@@ -17,6 +20,28 @@ static lks_launch conversion(const lks_issuer *self, const lks_issued_tensor *on
                         .operand_count = 2};
 }
 
+/* The launch on its first `count` positions, lines or elements. */
+static lks_launch shortened(const lks_launch *launch, int64_t count, lks_operand *operands)
+{
+    lks_launch shorter = *launch;
+    shorter.operands = operands;
+    shorter.lengths = NULL;
+    for (uint32_t i = 0; i < launch->operand_count; i++) {
+        const char *letters = lks_operation_of(launch->op)->operands[i].shape;
+        operands[i] = launch->operands[i];
+        const bool has_rows = operands[i].rank == 3 && strchr("R1=", *letters) && letters[1] != 'E';
+        const bool leads = *letters == 'T' || *letters == 'n';
+        if (operands[i].type == LKS_NO_TYPE || !(has_rows || leads))
+            continue;
+        int64_t *extent = &operands[i].shape[has_rows];
+        *extent = lks_min(*extent, count);
+        const lks_operand dense = lks_operand_dense(operands[i].type, operands[i].access,
+                                                    operands[i].shape, operands[i].rank);
+        memcpy(operands[i].strides, dense.strides, sizeof dense.strides);
+    }
+    return shorter;
+}
+
 /* ---- Allocating ---- */
 
 static lks_status ask_scratch(const lks_issuer *self, const lks_launch *launch, uint64_t *bytes,
@@ -30,21 +55,33 @@ static lks_status ask_scratch(const lks_issuer *self, const lks_launch *launch, 
     return LKS_OK;
 }
 
-/* The scratch is exactly what the launch asks for, so that its guard is tight; with conversions,
+static lks_status raise_to_scratch(const lks_issuer *self, const lks_launch *launch, uint64_t *most,
+                                   lks_error *error)
+{
+    uint64_t bytes = 0;
+    LKS_TRY(ask_scratch(self, launch, &bytes, error));
+    *most = bytes > *most ? bytes : *most;
+    return LKS_OK;
+}
+
+/* The scratch is exactly what the launch asks for, so that its guard is tight; with other launches,
  * the most. */
 lks_status lks_issuer_allocate(lks_issuer *self, lks_error *error)
 {
     uint64_t most = 0;
     LKS_TRY(ask_scratch(self, &self->launched->launch, &most, error));
+    for (int64_t count = 1; count <= self->sizes; count++) {
+        lks_operand operands[LKS_MAX_OPERANDS];
+        const lks_launch launch = shortened(&self->launched->launch, count, operands);
+        LKS_TRY(raise_to_scratch(self, &launch, &most, error));
+    }
     for (size_t i = 0; i < LKS_MAX_OPERANDS; i++) {
         const lks_issued_tensor *one = &self->tensors[i];
         if (self->reuse != LKS_BY_LAUNCH || !one->last)
             continue;
         lks_operand ends[2];
         const lks_launch launch = conversion(self, one, one->last, ends);
-        uint64_t bytes = 0;
-        LKS_TRY(ask_scratch(self, &launch, &bytes, error));
-        most = bytes > most ? bytes : most;
+        LKS_TRY(raise_to_scratch(self, &launch, &most, error));
     }
     const lks_operand *scratch = most ? lks_harness_scratch(self->harness, most) : NULL;
     LKS_TRY(lks_harness_allocate(self->harness, error));
@@ -125,12 +162,32 @@ static lks_status rewrite_inputs(lks_issuer *self, bool last, lks_error *error)
     return LKS_OK;
 }
 
-/* CNF-38. Whatever a port keeps of these two launches is stale for the one that counts. */
+/* The rows' lengths in the opposite order: the same total, and the same longest. */
+static lks_status issue_reversed(lks_issuer *self, lks_error *error)
+{
+    lks_launch other = self->launched->launch;
+    const size_t rows = (size_t)other.operands[0].shape[0];
+    if (!other.lengths || rows < 2)
+        return LKS_OK;
+    int64_t *reversed = LKS_NEW(&self->trial->pool, int64_t, rows);
+    if (!reversed)
+        return lks_fail_memory(error);
+    for (size_t row = 0; row < rows; row++)
+        reversed[row] = other.lengths[rows - 1 - row];
+    other.lengths = reversed;
+    return issue(self, other, error);
+}
+
+/* CNF-38. Whatever a port keeps of these launches is stale for the one that counts. */
 static lks_status issue_earlier(lks_issuer *self, lks_error *error)
 {
+    lks_operand operands[LKS_MAX_OPERANDS];
     lks_launch other;
     LKS_TRY(halve(self, &other, error));
     LKS_TRY(rewrite_inputs(self, false, error));
+    for (int64_t count = 1; count <= self->sizes; count++)
+        LKS_TRY(issue(self, shortened(&self->launched->launch, count, operands), error));
+    LKS_TRY(issue_reversed(self, error));
     LKS_TRY(issue(self, other, error));
     LKS_TRY(issue(self, self->launched->launch, error));
     return rewrite_inputs(self, true, error);
@@ -155,11 +212,27 @@ static lks_status issue_before_others(lks_issuer *self, lks_error *error)
     return LKS_OK;
 }
 
+/* CNF-61. Each launch's results lie behind those of the one before. */
+static lks_status issue_often(lks_issuer *self, lks_error *error)
+{
+    lks_operand operands[LKS_MAX_OPERANDS];
+    lks_launch launch = self->launched->launch;
+    launch.operands = memcpy(operands, launch.operands, launch.operand_count * sizeof *operands);
+    for (int64_t n = 0; n < self->times; n++) {
+        LKS_TRY(issue(self, launch, error));
+        for (uint32_t i = 0; i < launch.operand_count; i++) {
+            if (self->tensors[i].placed && operands[i].access != LKS_READ)
+                operands[i].offset += lks_operand_span_bytes(&operands[i]);
+        }
+    }
+    return LKS_OK;
+}
+
 lks_status lks_issuer_issue(lks_issuer *self, lks_error *error)
 {
     if (self->reuse != LKS_NO_REUSE)
         LKS_TRY(issue_earlier(self, error));
     if (self->queued > 0)
         return issue_before_others(self, error);
-    return issue(self, self->launched->launch, error);
+    return issue_often(self, error);
 }

@@ -1,5 +1,5 @@
 /* Issuing a kernel case's launch on operands that are laid out, with the work that the case puts
- * before and behind it (CNF-38, CNF-51). */
+ * before and behind it (CNF-38, CNF-51, CNF-61). */
 #ifndef LKS_CONFORM_KERNEL_ISSUE_H
 #define LKS_CONFORM_KERNEL_ISSUE_H
 
@@ -16,11 +16,17 @@ typedef enum lks_rewrite {
     LKS_BY_TRANSFER
 } lks_rewrite;
 
+/* How the inputs of its earlier launches differ. */
+#define LKS_EARLIER_INPUTS "part|few|coarse"
+typedef enum lks_earlier { LKS_PART, LKS_FEW, LKS_COARSE } lks_earlier;
+
 /* One operand's way to the device and back. */
 typedef struct lks_issued_tensor {
+    lks_array core; /* the trial's tensor, in the shape in which it repeats */
     lks_repeats repeats;
     lks_contents contents;
     const lks_launch *launch;
+    lks_earlier differs;
     const lks_operand *placed;  /* dense, even where the launch has a view of it */
     const lks_operand *earlier; /* with `reuse`, what the earlier launches read */
     const lks_operand *last;    /* and what the last one does */
@@ -34,7 +40,7 @@ typedef struct lks_issuer {
     lks_case_launch *launched;
     lks_harness *harness;
     lks_rewrite reuse;
-    int64_t queued;
+    int64_t sizes, queued, times;
     lks_issued_tensor tensors[LKS_MAX_OPERANDS];
     lks_fault wrong; /* what the host calls find */
     lks_operand scratch;

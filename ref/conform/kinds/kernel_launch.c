@@ -1,5 +1,6 @@
 #include "kernel_launch.h"
 
+#include "kernel_views.h"
 #include "sizes.h"
 
 #include <lockstep/launch_check.h>
@@ -92,6 +93,21 @@ static void read_lengths(lks_trial *trial, lks_case_launch *read)
     read->launch.lengths = lengths;
 }
 
+/* CNF-59. A core is the same view of a tensor without gaps. */
+static void read_core_strides(lks_trial *trial, lks_case_launch *core, uint32_t i)
+{
+    lks_operand *period = &core->operands[i];
+    const lks_operand view = read_operand(trial, core->described[i], core->roles[i], "shape");
+    const lks_viewed viewed = lks_viewed_by(&view, period->shape);
+    if (viewed.nested)
+        memcpy(period->strides, viewed.core_strides, sizeof period->strides);
+    else
+        lks_fault_set(&trial->fault, LKS_BAD_INPUT,
+                      "%s has a period, so it must fit its shape, and its strides be those of a "
+                      "dense tensor",
+                      view.name);
+}
+
 void lks_case_launch_core(lks_trial *trial, lks_case_launch *core)
 {
     const json_t *description = trial->what->description;
@@ -114,20 +130,23 @@ void lks_case_launch_core(lks_trial *trial, lks_case_launch *core)
         core->roles[i] = LKS_F32 + lks_field_choice(&trial->fault, described, "type", ROLES);
         core->operands[core->launch.operand_count++] =
             read_operand(trial, described, core->roles[i], repeats ? "period" : "shape");
-        if (core->roles[i] != LKS_ROLE_ABSENT)
-            check_name(&trial->fault, core, i);
+        if (core->roles[i] == LKS_ROLE_ABSENT)
+            continue;
+        check_name(&trial->fault, core, i);
+        if (repeats && json_object_get(described, "strides"))
+            read_core_strides(trial, core, i);
     }
     read_lengths(trial, core);
 }
 
-static bool is_period_of(const lks_operand *period, const lks_operand *whole, bool strided)
+static bool is_period_of(const lks_operand *period, const lks_operand *whole)
 {
     bool fits = period->rank == whole->rank && lks_operand_elements(whole) >= 0 &&
                 lks_operand_elements(whole) <= MOST_ELEMENTS;
     for (uint32_t axis = 0; fits && axis < whole->rank; axis++)
         fits = period->shape[axis] == whole->shape[axis] ||
                (period->shape[axis] > 0 && period->shape[axis] < whole->shape[axis]);
-    return fits && (!strided || lks_operand_span_bytes(period) == lks_operand_span_bytes(whole));
+    return fits;
 }
 
 void lks_case_launch_whole(lks_trial *trial, const lks_case_launch *core, lks_case_launch *whole)
@@ -136,8 +155,7 @@ void lks_case_launch_whole(lks_trial *trial, const lks_case_launch *core, lks_ca
     whole->launch.operands = whole->operands;
     for (uint32_t i = 0; i < core->launch.operand_count; i++) {
         whole->operands[i] = read_operand(trial, core->described[i], core->roles[i], "shape");
-        if (!is_period_of(&core->operands[i], &whole->operands[i],
-                          json_object_get(core->described[i], "strides")))
+        if (!is_period_of(&core->operands[i], &whole->operands[i]))
             lks_fault_set(&trial->fault, LKS_BAD_INPUT, "the period of %s does not fit its shape",
                           whole->operands[i].name);
     }

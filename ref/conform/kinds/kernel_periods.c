@@ -1,6 +1,7 @@
 #include "kernel_periods.h"
 
 #include "kernel_describe.h"
+#include "kernel_views.h"
 #include "sizes.h"
 
 #include <lockstep/operations.h>
@@ -189,14 +190,15 @@ void lks_choose_periods(const lks_launch *launch, lks_operand *core)
     } choices[] = {{65521, 0x1p17, 0x1p22}, {4093, 0x1p17, 0x1p22}, {509, 0x1p17, 0x1p22},
                    {127, 0x1p17, 0x1p22},   {61, 0x1p17, 0x1p22},   {31, 0x1p17, 0x1p22},
                    {11, 0x1p22, 0x1p27},    {3, 0x1p24, 0x1p32},    {1, INFINITY, INFINITY}};
-    bool dense = true;
+    bool may_repeat = true;
     for (uint32_t i = 0; i < launch->operand_count; i++) {
         core[i] = launch->operands[i];
-        dense &= lks_operand_is_dense(&core[i]);
+        may_repeat &=
+            lks_operand_is_dense(&core[i]) || lks_viewed_by(&core[i], core[i].shape).nested;
     }
     lks_launch small = *launch;
     small.operands = core;
-    for (size_t i = 0; dense && lks_launch_case_cost(launch) > LKS_WHOLE_CASE_COST; i++) {
+    for (size_t i = 0; may_repeat && lks_launch_case_cost(launch) > LKS_WHOLE_CASE_COST; i++) {
         shorten(launch, choices[i].period, core);
         if (elements_of(&small, false) <= choices[i].elements &&
             multiply_adds(&small) <= choices[i].multiply_adds)

@@ -2,6 +2,7 @@
  * CNF-34 to CNF-38). */
 #include "kernel_issue.h"
 #include "kernel_sample.h"
+#include "kernel_views.h"
 #include "sizes.h"
 
 #include <inttypes.h>
@@ -11,7 +12,7 @@
 
 #define MOST_OFFSET ((int64_t)1 << 40)
 
-enum { MOST_SHIFT = 64, MOST_QUEUED = 1 << 17, MOST_FACTOR = 1 << 30 };
+enum { MOST_SHIFT = 64, MOST_LAUNCHES = 1 << 17, MOST_FACTOR = 1 << 30 };
 
 /* ---- Contents ---- */
 
@@ -52,21 +53,37 @@ static lks_span surely_live(const lks_launch *launch, const lks_operand *operand
                       (uint64_t)((first + lengths[longest]) * shape[2])};
 }
 
-/* CNF-38: zeros away from the tensor's ends. Floats keep their middle too, which a cache may look
- * at. */
+/* As weights are that came from a bf16 file, and activations before they grew. */
+static void make_coarse(lks_type type, void *elements, int64_t count)
+{
+    lks_array array = {.type = type, .count = count, .data = elements};
+    for (int64_t i = 0; i < count; i++) {
+        const float small = (float)lks_array_value(&array, i) * 0x1p-12F;
+        lks_array_set(&array, i, lks_bf16_to_float(lks_bf16_from_float(small)));
+    }
+}
+
+/* CNF-38: changes away from the tensor's ends. Floats keep their middle too, which a cache may look
+ * at. A few zeros would hide within a sum's tolerance, so a few floats become large instead. */
 static void make_earlier(void *context, lks_span bytes, void *to)
 {
+    enum { LARGE_FLOAT_BYTE = 0x47 };
     const lks_issued_tensor *self = context;
     const int64_t size = (int64_t)lks_type_bytes(self->placed->type);
     const lks_span live = surely_live(self->launch, self->placed);
-    const int64_t count = (int64_t)(live.end - live.start),
-                  first = (int64_t)live.start + count * 3 / 7;
-    const int64_t zeros = self->placed->type == LKS_I32 ? count / 2 : count / 64;
+    const bool few = self->differs == LKS_FEW, floats = lks_type_is_float(self->placed->type);
+    const int64_t count = (int64_t)(live.end - live.start);
+    const int64_t first = (int64_t)live.start + (few ? count * 431 / 1009 : count * 3 / 7);
+    const int64_t part = self->placed->type == LKS_I32 ? count / 2 : count / 64;
+    const int64_t changed = few ? lks_min(part, 2) : part;
     const int64_t start = lks_max(first * size, (int64_t)bytes.start);
-    const int64_t end = lks_min((first + zeros + 1) * size, (int64_t)bytes.end);
+    const int64_t end = lks_min((first + changed + 1) * size, (int64_t)bytes.end);
     self->contents.make(self->contents.context, bytes, to);
-    if (start < end)
-        memset((char *)to + (start - (int64_t)bytes.start), 0, (size_t)(end - start));
+    if (self->differs == LKS_COARSE && floats)
+        make_coarse(self->placed->type, to, (int64_t)(bytes.end - bytes.start) / size);
+    else if (start < end)
+        memset((char *)to + (start - (int64_t)bytes.start), few && floats ? LARGE_FLOAT_BYTE : 0,
+               (size_t)(end - start));
 }
 
 /* The tensor that is sent, or that gets the result. NULL after a fault. */
@@ -82,16 +99,34 @@ static lks_array *core_of(lks_issuer *self, lks_arrays *outputs, uint32_t i)
     return result;
 }
 
-static void fill_in(lks_issuer *self, lks_arrays *outputs, uint32_t i, lks_array *core)
+/* The dense tensor that lies on the device, and the core in the shape of its period. */
+static lks_operand stored(const lks_issuer *self, uint32_t i, lks_array *core)
+{
+    const lks_operand *operand = &self->launched->launch.operands[i];
+    const json_t *described = self->core->described[i];
+    lks_shape whole = core->shape;
+    if (self->times > 1 && operand->access != LKS_READ) {
+        whole = (lks_shape){.rank = 2, .extent = {self->times, core->count}};
+        core->shape = (lks_shape){.rank = 2, .extent = {1, core->count}};
+    } else if (!json_object_get(described, "strides")) {
+        return *operand;
+    } else if (self->launched != self->core && json_object_get(described, "period")) {
+        const lks_viewed viewed = lks_viewed_by(operand, self->core->operands[i].shape);
+        whole = viewed.whole;
+        core->shape = viewed.core;
+    }
+    lks_operand dense = lks_operand_dense(operand->type, operand->access, whole.extent, whole.rank);
+    dense.name = core->name;
+    return dense;
+}
+
+static void fill_in(lks_issuer *self, lks_arrays *outputs, uint32_t i, const lks_array *core)
 {
     lks_issued_tensor *one = &self->tensors[i];
     const lks_launch *launch = &self->launched->launch;
-    lks_operand whole = launch->operands[i];
-    if (json_object_get(self->core->described[i], "strides")) {
-        whole = lks_operand_dense(whole.type, whole.access, &core->count, 1);
-        whole.name = core->name;
-    }
-    one->repeats = (lks_repeats){.whole = whole, .core = core, .fault = &self->wrong};
+    one->core = *core;
+    const lks_operand whole = stored(self, i, &one->core);
+    one->repeats = (lks_repeats){.whole = whole, .core = &one->core, .fault = &self->wrong};
     one->contents = lks_repeats_contents(&one->repeats);
     one->launch = launch;
     if (lks_operand_elements(&whole) == core->count)
@@ -101,9 +136,10 @@ static void fill_in(lks_issuer *self, lks_arrays *outputs, uint32_t i, lks_array
                         launch->op != LKS_OP_RMSNORM_GRAD;
     if (padded && whole.rank == 3 && core->shape.extent[1] < whole.shape[1])
         one->repeats.lengths = launch->lengths;
-    if (launch->op == LKS_OP_SUM_SQUARES && !json_object_get(self->core->described[1], "factor")) {
+    const lks_op spread = self->times == 1 ? launch->op : 0; /* CNF-35 */
+    if (spread == LKS_OP_SUM_SQUARES && !json_object_get(self->core->described[1], "factor")) {
         one->contents = lks_stretched_contents(&one->repeats);
-    } else if (launch->op == LKS_OP_RANDOM_NORMAL) {
+    } else if (spread == LKS_OP_RANDOM_NORMAL) {
         one->contents = (lks_contents){.context = one, .take = take_random};
     } else if (launch->profile == LKS_FAST && whole.access != LKS_READ &&
                lks_type_is_float(whole.type)) {
@@ -159,6 +195,8 @@ static void place_sources(lks_issuer *self)
         contents.take = NULL;
         one->last =
             lks_harness_place_contents(self->harness, source, contents, LKS_MEMORY_DEVICE, 0);
+        one->differs = (lks_earlier)lks_field_choice(
+            &self->trial->fault, self->trial->what->description, "earlier", LKS_EARLIER_INPUTS);
         contents.context = one;
         contents.make = make_earlier;
         one->earlier =
@@ -229,7 +267,13 @@ static lks_status launch_on(lks_issuer *self, lks_arrays *outputs, lks_error *er
         const json_t *description = trial->what->description;
         self->reuse =
             (lks_rewrite)lks_field_choice(&trial->fault, description, "reuse", LKS_REWRITES);
-        self->queued = lks_field_count(&trial->fault, description, "queued", MOST_QUEUED, 0);
+        self->sizes = lks_field_count(&trial->fault, description, "sizes", MOST_LAUNCHES, 0);
+        self->queued = lks_field_count(&trial->fault, description, "queued", MOST_LAUNCHES, 0);
+        self->times = lks_field_count(&trial->fault, description, "times", MOST_LAUNCHES, 1);
+        if (self->times != 1 &&
+            (self->times == 0 || self->core->repeats || self->reuse || self->queued))
+            lks_fault_set(&trial->fault, LKS_BAD_INPUT,
+                          "times is at least 1, and goes with no period, reuse or queued");
         lks_harness_skip(
             self->harness, LKS_MEMORY_DEVICE,
             (uint64_t)lks_field_count(&trial->fault, description, "offset", MOST_OFFSET, 0));
@@ -254,8 +298,11 @@ lks_status lks_case_launch_run(lks_trial *trial, const lks_case_launch *core,
                                lks_case_launch *launched, lks_arrays *outputs, lks_target *target,
                                lks_error *error)
 {
-    lks_issuer self = {
-        .trial = trial, .core = core, .launched = launched, .harness = &target->harness};
+    lks_issuer self = {.trial = trial,
+                       .core = core,
+                       .launched = launched,
+                       .harness = &target->harness,
+                       .times = 1};
     lks_status status = lks_fault_report(&trial->fault, error);
     if (status == LKS_OK && !target->harness.calls) {
         lks_single_rank_start(&target->single_rank);

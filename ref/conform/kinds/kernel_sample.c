@@ -3,6 +3,7 @@
 #include "seeded.h"
 #include "sizes.h"
 
+#include <lockstep/operations.h>
 #include <stdlib.h>
 
 enum { SEEDED_PLACES = 64, REACH_BYTES = 1 << 16 };
@@ -13,10 +14,14 @@ static int64_t places_of(const lks_operand *operand)
                               : lks_operand_elements(operand);
 }
 
-/* The bytes of each of the operand's places, or 0 if it travels whole. */
+/* The bytes of each of the operand's places, or 0 if it travels whole. Ids do, since one that the
+ * memory happened to hold would set the status. */
 static int64_t place_bytes(const lks_case_launch *whole, uint32_t i)
 {
     const lks_operand *operand = &whole->operands[i], *first = &whole->operands[0];
+    const lks_operand_types types = lks_operation_of(whole->launch.op)->operands[i].types;
+    if (types == LKS_IS_I32 || types == LKS_IS_OPTIONAL_I32)
+        return 0;
     if (operand->rank != first->rank || places_of(operand) != places_of(first) ||
         places_of(first) == 0 || json_object_get(whole->described[i], "strides"))
         return 0;

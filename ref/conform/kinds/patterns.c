@@ -5,7 +5,7 @@
 #include <lockstep/scalar.h>
 #include <string.h>
 
-enum { BLOCK_WORDS = 512, WORD_BYTES = 8 };
+enum { BLOCK_WORDS = 512, WORD_BYTES = 8, FIRST_MARK = 37 };
 
 /* Without a second multiplication, so that a loop over it is additions and shifts on vectors. */
 static uint64_t sequence_word(uint64_t index)
@@ -47,6 +47,26 @@ static void make_words(const lks_data_pattern *pattern, uint64_t first, size_t c
     memcpy(words, halves, count * WORD_BYTES);
 }
 
+/* CNF-41: a few words of the sequence are zero, or have only the sign bit of a bf16, a float32 or
+ * an int64. Real messages are full of those, and a protocol may take one for "not yet sent". */
+static void mark_words(const lks_data_pattern *pattern, uint64_t first, size_t count,
+                       uint64_t *words)
+{
+    static const uint64_t marks[] = {0, 1U << 15, 1U << 31, (uint64_t)1 << 63, 0};
+    for (size_t m = 0; m < LKS_COUNT(marks); m++) {
+        const uint64_t multiple = marks[m] * pattern->multiplier;
+        const size_t at = (FIRST_MARK + m - first) % BLOCK_WORDS;
+        if (at >= count)
+            continue;
+        if (pattern->arithmetic == LKS_F32)
+            words[at] = 0;
+        else if (pattern->arithmetic == LKS_I32 && marks[m] >> 32 == 0)
+            words[at] = (uint32_t)multiple;
+        else
+            words[at] = multiple;
+    }
+}
+
 /* Gives at most `count` bytes from `start`, and returns how many. */
 static int64_t pattern_bytes(const lks_data_pattern *pattern, int64_t start, int64_t count,
                              unsigned char *bytes)
@@ -54,8 +74,9 @@ static int64_t pattern_bytes(const lks_data_pattern *pattern, int64_t start, int
     uint64_t words[BLOCK_WORDS];
     const int64_t first = pattern->first + start, skipped = first % WORD_BYTES;
     const int64_t made = lks_min(count, (int64_t)sizeof words - skipped);
-    make_words(pattern, (uint64_t)(first / WORD_BYTES),
-               (size_t)lks_ceil_div(skipped + made, WORD_BYTES), words);
+    const size_t word_count = (size_t)lks_ceil_div(skipped + made, WORD_BYTES);
+    make_words(pattern, (uint64_t)(first / WORD_BYTES), word_count, words);
+    mark_words(pattern, (uint64_t)(first / WORD_BYTES), word_count, words);
     memcpy(bytes, (const unsigned char *)words + skipped, (size_t)made);
     return made;
 }

@@ -2,13 +2,11 @@
 #ifndef LKS_CONFORM_RANK_GROUPS_H
 #define LKS_CONFORM_RANK_GROUPS_H
 
-#include "fields.h"
-
-enum { LKS_MOST_MEMBERS = 64 };
+#include "trial.h"
 
 /* The ranks that share a communicator with one rank, and its place among them. */
 typedef struct lks_rank_group {
-    int32_t ranks[LKS_MOST_MEMBERS];
+    int32_t ranks[LKS_CASE_MOST_RANKS];
     int32_t count, place;
 } lks_rank_group;
 

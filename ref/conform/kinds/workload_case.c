@@ -255,7 +255,7 @@ static lks_status open_stream(member *me, lks_workload_stream *stream, lks_error
 static lks_status open_communicator(member *me, size_t index, lks_error *error)
 {
     const lks_rank_group *group = lks_workload_group(me->workload, index, me->rank);
-    bool used = false, is_peer[LKS_MOST_MEMBERS] = {false};
+    bool used = false, is_peer[LKS_CASE_MOST_RANKS] = {false};
     for (size_t i = 0; i < me->workload->steps.count; i++) {
         const lks_workload_step *step = &me->workload->steps.at[i];
         if (step->action > LKS_DO_ALL_REDUCE || step->communicator != index)
@@ -267,7 +267,7 @@ static lks_status open_communicator(member *me, size_t index, lks_error *error)
     }
     if (!used)
         return LKS_OK;
-    int32_t peers[LKS_MOST_MEMBERS], count = 0;
+    int32_t peers[LKS_CASE_MOST_RANKS], count = 0;
     for (int32_t place = 0; place < group->count; place++) {
         if (is_peer[place])
             peers[count++] = place;

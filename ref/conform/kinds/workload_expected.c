@@ -123,7 +123,7 @@ static lks_status follow_collective(lks_expected *expected, const lks_workload_s
 {
     const lks_workload_action action = step->action;
     const lks_workload_tensor *result = &expected->workload->tensors.at[to];
-    lks_patterned terms[LKS_MOST_MEMBERS] = {0}, whole;
+    lks_patterned terms[LKS_CASE_MOST_RANKS] = {0}, whole;
     for (int32_t place = 0; place < group->count; place++)
         terms[place] = *lks_expected_of(expected, from, group->ranks[place]);
     if (action == LKS_DO_ALL_GATHER) {

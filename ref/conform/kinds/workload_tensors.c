@@ -9,6 +9,7 @@ enum {
     CHUNK_BYTES = 1 << 19, /* so that the staging buffer stays in the processor's cache */
     COMPARED_BYTES = 1 << 12,
     WINDOW_BYTES = 1 << 16,
+    LEAST_WINDOW_SPACING = 1 << 20,
     WINDOW_SPACING = 1 << 26
 };
 
@@ -232,6 +233,19 @@ static lks_status visit_range(lks_workload_tensors *all, const lks_workload_stre
     return LKS_OK;
 }
 
+/* CNF-42. The first of a library's chunks ends at a power of two. -1 before the first window. */
+static int64_t window_before(int64_t middle)
+{
+    if (middle > WINDOW_SPACING)
+        return (middle - 1) / WINDOW_SPACING * WINDOW_SPACING;
+    int64_t power = WINDOW_SPACING;
+    while (power >= middle && power >= LEAST_WINDOW_SPACING)
+        power /= 2;
+    if (power >= LEAST_WINDOW_SPACING)
+        return power;
+    return middle > 0 ? 0 : -1;
+}
+
 lks_status lks_tensors_visit(lks_workload_tensors *all, const lks_workload_stream *stream,
                              size_t tensor, const lks_patterned *contents, lks_access access,
                              lks_error *error)
@@ -247,8 +261,7 @@ lks_status lks_tensors_visit(lks_workload_tensors *all, const lks_workload_strea
         bytes % all->smallest == 0 && bytes / all->smallest <= all->workload->ranks;
     const int64_t part = has_parts ? all->smallest : bytes;
     for (int64_t first = bytes - part; first >= 0; first -= part) {
-        for (int64_t i = lks_ceil_div(part, WINDOW_SPACING); i >= 0; i--) {
-            const int64_t middle = lks_min(i * WINDOW_SPACING, part);
+        for (int64_t middle = part; middle >= 0; middle = window_before(middle)) {
             LKS_TRY(visit_range(all, stream, task, first + lks_max(middle - WINDOW_BYTES, 0),
                                 first + lks_min(middle + WINDOW_BYTES, part), access, error));
         }

@@ -44,9 +44,7 @@ static const char *const dispatched[] = {"4x896", "2x4096", "8x2048", NULL};
 static const char *const experts[] = {"/1/8/2x1024x768", "/8/16/2x768x256", "/2/128/1x256x192", "/4/2/3x2048x1024", NULL};
 
 static const variant plain = {0};
-static const variant others = {"other_options", .other_options = true};
-static const variant normalised = {"normalised", .fields = "{'whole':[1]}"};
-static const variant backwards = {"back", .fields = "{'whole':[1]}"};
+static const variant sampled = {.fields = "{'sampled':true}"};
 
 /* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): as the table reads best */
 static const struct crossing {
@@ -122,7 +120,7 @@ static const struct handling {
     {{"across_4g", .fields = "{'offset':4290000000}", .rules = "CNF-37"}, 1},
     {{"rewritten", .fields = "{'reuse':'launch'}", .rules = "CNF-38"}, 4},
     {{"gathered", .fields = "{'reuse':'all_gather'}", .rules = "CNF-38"}, 4}};
-static const struct handling once = {{0}, 1}, *const twice = &handlings[0], *const rewritten = &handlings[5];
+static const struct handling once = {{0}, 1}, *const repeated = &handlings[0], *const rewritten = &handlings[5];
 
 /* Fast bf16 comes twice, since most runs are that. */
 static const struct numerics {
@@ -203,25 +201,14 @@ static void add_combination(generator *g, const struct crossing *crossing, const
 {
     const variant *handled = &c->handling->changed;
     const bool applies = !handled->profiles || (handled->profiles & c->numerics->profiles);
-    const variant *const parts[] = {c->values, c->option, applies ? handled : &plain};
-    lks_error name, rules = {"CNF-56"};
+    const variant *const parts[] = {c->values, c->option, applies ? handled : &plain,
+                                    is_sampled(crossing, c) ? &sampled : &plain};
+    lks_error name;
     lks_error_set(&name, "crossed_%s", c->numerics->name);
-    json_t *fields = json_object();
-    for (size_t i = 0; i < LKS_COUNT(parts); i++) {
-        if (parts[i]->name)
-            lks_error_append(&name, "-%s", parts[i]->name);
-        extend(fields, "%s", parts[i]->fields ? parts[i]->fields : "{}");
-        lks_error_append(&rules, " %s", parts[i]->rules ? parts[i]->rules : "");
-    }
-    if (is_sampled(crossing, c))
-        extend(fields, "{'sampled':true}");
-    char *text = json_dumps(fields, JSON_COMPACT);
-    const variant changed = {name.message,  c->values->operands,   text,
-                             rules.message, c->numerics->profiles, c->option->other_options};
     const lks_error size = size_of(crossing, c);
-    add_sized(g, (sized){crossing->op, size.message, c->numerics->type, c->lengths, &changed});
-    free(text);
-    json_decref(fields);
+    add_sized_parts(g, (sized){crossing->op, size.message, c->numerics->type, c->lengths},
+                    (variant){name.message, .rules = "CNF-56", c->numerics->profiles}, parts,
+                    LKS_COUNT(parts));
 }
 
 /* ---- Choosing them ---- */
@@ -285,7 +272,7 @@ static void add_corners(generator *g, const struct crossing *crossing)
     if (!has_live_rows(crossing))
         return;
     add_combination(g, crossing,
-                    &(combination){first, 2, 0, &in_both, EMPTY_FIRST, &plain, &plain, twice});
+                    &(combination){first, 2, 0, &in_both, EMPTY_FIRST, &plain, &plain, repeated});
     add_combination(g, crossing,
                     &(combination){widest, 1, 0, &in_both, EMPTY_FIRST, &plain, &plain, &once});
     add_combination(
@@ -296,7 +283,7 @@ static void add_corners(generator *g, const struct crossing *crossing)
     add_combination(g, crossing,
                     &(combination){first, 1, 37, &in_both, ALL_LIVE, &plain, &plain, rewritten});
     add_combination(g, crossing,
-                    &(combination){first, 1, 37, &in_both, ALL_LIVE, &plain, &plain, twice});
+                    &(combination){first, 1, 37, &in_both, ALL_LIVE, &plain, &plain, repeated});
 }
 
 /* A case with `reuse` gets a new device, so the others come first and share one buffer. */

@@ -4,12 +4,10 @@
 #include <lockstep/operations.h>
 
 /* clang-format off */
-static const variant normalised = {"normalised", .fields = "{'whole':[1]}"};
 static const variant all_tied = {"all_tied", "{'logits':{'values':'zeros','mean':3}}", "{'whole':[1]}"};
 static const variant many_ties = {"many_ties", "{'logits':{'values':'counts'}}", NULL, "NUM-106"};
 static const variant near_ties = {"near_ties", "{'logits':{'values':'normal','scale':1e-3,'mean':5}}", NULL, "NUM-106"};
 static const variant far_apart = {"far_apart", "{'logits':{'values':'spread'}}"};
-static const variant twice = {"twice", .fields = "{'twice':true}", .rules = "NUM-44 CNF-52"};
 static const variant bare = {"bare", .other_options = true};
 
 /* R x T x E x K. The large ones are Mixtral's, Qwen3's and DeepSeek-V3's. */
@@ -136,6 +134,7 @@ void add_expert_cases(generator *g)
     }
     add_sized_rows(g, particular, LKS_COUNT(particular));
     add_crossed_cases(g);
+    add_drawn_cases(g);
     add_queues(g, tables[op].rows->size);
     add_placed_and_reused(g, tables[op].rows->size);
     if (op == LKS_OP_SORT_CHOICES) /* it has no reals */

@@ -1,7 +1,6 @@
 /* Cases that are large along several axes at once, where a library changes to another kernel. */
 #include "sized.h"
 
-static const variant backwards = {"back", .fields = "{'whole':[1]}"};
 /* With small heads, only large q and k give single keys weight among thousands. */
 static const variant peaked = {"peaked", "{'q':{'scale':2},'k':{'scale':1.5}}"};
 static const variant peaked_exact = {"peaked_exact", "{'q':{'scale':2},'k':{'scale':1.5}}",
@@ -39,6 +38,10 @@ static const variant sparse = {"sparse", "{'x':{'values':'edges'},'dy':{'values'
 /* So many results that float64 cannot settle that a list of them would overflow. */
 static const variant cancelling = {"cancelling", "{'*':{'values':'cancelling'},'dy':{'values':'cancelling',"
                                    "'scale':'0x1p-12'},'gradient':{}}", NULL, "NUM-5", EXACT};
+/* A line whose largest element is 2^45 times the others, which alone make the result. */
+static const variant opposed_x = {"opposed", "{'x':{'values':'opposed'},'weight':{'values':'mirrored'}}", NULL, "NUM-5", EXACT};
+static const variant opposed_dy = {"opposed", "{'dy':{'values':'opposed'},'weight':{'values':'mirrored','axis':0}}",
+                                   NULL, "NUM-5", EXACT};
 static const variant transposed = {"transposed", "{'x':{'strides':[1,1027],'period':null},'y':{'period':null}}",
                                    .rules = "PORT-9"};
 static const variant strided = {"strided", "{'a':{'strides':[1100000,4200,1],'period':null},"
@@ -91,6 +94,8 @@ static const sized products[] = {
     {0, "1x2x4099x4107", F32},
     {0, "1x2x4096x14336", BF16, .flags = ONLY_FAST},
     {0, "1x2x14336x4096", BF16, .flags = NOT_FUSED},
+    /* Many tiles along all three axes. */
+    {0, "1x4224x4224x4224", BF16, .flags = ONLY_FAST},
     /* Many rows, each with its length. */
     {0, "1030x5x24x16", BOTH_TYPES, RAGGED},
     {0, "5x2100x128x64", BOTH_TYPES, UNEVEN}, {0, "5x2048x256x256", BF16, UNEVEN, &counted},
@@ -145,7 +150,7 @@ static const sized activations[] = {
     {0, "1030x5x24", BOTH_TYPES, RAGGED}, {0, "5x2100x128", BOTH_TYPES, UNEVEN}, {0, "2x1536x128", BOTH_TYPES},
     {0, "3x22000x72", BF16, RAGGED}};
 
-static const sized others[] = {
+static const sized particular[] = {
     {LKS_OP_FILL, "16781321", I64 | U8 | BOTH_TYPES},
     {LKS_OP_CONVERT, "16781321", I64 | U8 | WIDENED | BOTH_TYPES},
     {LKS_OP_CONVERT, "65545", I64 | U8 | WIDENED},
@@ -171,6 +176,17 @@ static const sized others[] = {
     {LKS_OP_RMSNORM_GRAD_INPUT, "1x259x16384", F32, ALL_LIVE, &distinct},
     {LKS_OP_EMBEDDING, "5x2100x128x1031", BOTH_TYPES, UNEVEN},
     {LKS_OP_CROSS_ENTROPY, "5x2100x128", BOTH_TYPES, UNEVEN}, {LKS_OP_SUM, "5x2100", F32, UNEVEN, &counted},
+    /* Long sums, of which neither factor fits a cache. */
+    {LKS_OP_LINEAR, "2x1088x16512x2176", BF16, ALL_LIVE, &counted, ONLY_FAST},
+    {LKS_OP_LINEAR_GRAD_INPUT, "2x1088x2176x16512", BF16, ALL_LIVE, &counted, ONLY_FAST},
+    {LKS_OP_LINEAR_GRAD_WEIGHT, "2x8256x2176x2176", BF16, ALL_LIVE, &counted, ONLY_FAST | NOT_FUSED},
+    {LKS_OP_LINEAR, "1x8x4104x8", BOTH_TYPES, ALL_LIVE, &opposed_x},
+    {LKS_OP_LINEAR, "1x8x53256x8", BOTH_TYPES, ALL_LIVE, &opposed_x},
+    {LKS_OP_LINEAR_GRAD_INPUT, "1x8x8x4104", BOTH_TYPES, ALL_LIVE, &opposed_dy},
+    {LKS_OP_LINEAR_GRAD_INPUT, "1x8x8x152064", BOTH_TYPES, ALL_LIVE, &opposed_dy},
+    /* More tiles than a device has processors, and a last wave that is a quarter or over half full. */
+    {LKS_OP_LINEAR, "1x1160x2112x2112", BOTH_TYPES, ALL_LIVE, &with_bias},
+    {LKS_OP_LINEAR, "1x2560x2112x2112", BF16, ALL_LIVE, &with_bias, ONLY_FAST},
     {LKS_OP_LINEAR, "1x136x136x4104", BOTH_TYPES, ALL_LIVE, &with_bias},
     {LKS_OP_LINEAR, "1x264x3584x520", BF16, ALL_LIVE, &with_bias},
     {LKS_OP_LINEAR, "1x5x16392x24", BOTH_TYPES, ALL_LIVE, &with_bias},
@@ -256,5 +272,5 @@ void add_joint_sizes(generator *g)
     enum { PUBLISHED_HEADS = 19 };
     add_for(g, LKS_OP_ROTARY_SPLIT, attentions, PUBLISHED_HEADS);
     add_for(g, LKS_OP_ROTARY_SPLIT_GRAD, attentions, PUBLISHED_HEADS);
-    add_sized_rows(g, others, LKS_COUNT(others));
+    add_sized_rows(g, particular, LKS_COUNT(particular));
 }

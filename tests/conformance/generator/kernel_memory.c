@@ -40,8 +40,12 @@ static const variant losses_alone = {"sampled", .fields = "{'sampled':true}", .r
 static const variant cleared = {"zero", .fields = "{'sampled':true,'real':[0],'whole':[0]}", .rules = "CNF-36"};
 static const variant exact = {.profiles = EXACT};
 static const variant fast = {.profiles = FAST};
+/* Counts that reach the last line, and the last expert. */
+#define COUNTS(lines) "{'counts':{'run':1000,'run_value':" #lines "}}"
+static const variant filled = {NULL, COUNTS(8194), .profiles = FAST};
+static const variant one_each = {NULL, COUNTS(1), .profiles = FAST}, one_each_exact = {NULL, COUNTS(1), .profiles = EXACT};
 static const variant long_sum = {"dense", "{'gradient':{'period':[262145],'scale':1e-8,'mean':1.2e-6},"
-                                 "'total':{'factor':4096}}", .rules = "NUM-47 CNF-35", FAST};
+                                 "'total':{'factor':4096}}", "{'needs':'any_feature'}", "NUM-47 CNF-35", FAST};
 static const variant counted_fast = {"counted", "{'gradient':{'values':'counts','scale':'0x1p-20'}}",
                                      .rules = "CNF-35", FAST};
 
@@ -103,6 +107,21 @@ static const sized huge[] = {
     {LKS_OP_ROTARY_AT, "1x65545x128x128x512", BF16, ALL_LIVE, &sampled_fast},
     {LKS_OP_HEAD_RMSNORM, "1x65545x128x128", BF16, ALL_LIVE, &sampled_fast},
     {LKS_OP_HEAD_RMSNORM_GRAD_WEIGHT, "9x8200x128x128", BF16, SHORT, &sampled_fast},
+    {LKS_OP_HEAD_RMSNORM_GRAD_INPUT, "2x32777x128x128", BF16, ALL_LIVE, &sampled_fast},
+    {LKS_OP_EMBEDDING_GRAD_WEIGHT, "9x16400x16384x19", BF16, SHORT, &sampled_fast},
+    {LKS_OP_LINEAR_GRAD_WEIGHT, "9x4500x53248x1", BF16, SHORT, &sampled_fast},
+    {LKS_OP_LINEAR_GRAD_WEIGHT_SET, "9x4500x53248x1", BF16, SHORT, &sampled_fast},
+    {LKS_OP_LINEAR_GRAD_WEIGHT_SET, "1x1x8400x128256", BF16, ALL_LIVE, &fast},
+    {LKS_OP_LINEAR_GRAD_INPUT, "1x40400x53248x1", BF16, ALL_LIVE, &sampled_fast},
+    {LKS_OP_LINEAR_GRAD_INPUT, "1x1x16384x65600", BF16, ALL_LIVE, &fast},
+    {LKS_OP_DISPATCH, "2x32777x8x4096", BF16, ALL_LIVE, &fast},
+    {LKS_OP_COMBINE, "2x32777x8x4096", BF16, ALL_LIVE, &fast},
+    {LKS_OP_COMBINE_GRAD_WEIGHTS, "2x32777x8x4096", BF16, ALL_LIVE, &fast},
+    {LKS_OP_GROUPED_LINEAR, "131101x1x8x2x1x16384", BF16, ALL_LIVE, &filled},
+    {LKS_OP_GROUPED_LINEAR_GRAD_INPUT, "131101x1x8x2x1x16384", BF16, ALL_LIVE, &filled},
+    {LKS_OP_GROUPED_LINEAR_GRAD_WEIGHT, "131101x1x8x2x1x16384", BF16, ALL_LIVE, &filled},
+    {LKS_OP_GROUPED_LINEAR, "160x1x160x1x6144x1100", BF16, ALL_LIVE, &one_each},
+    {LKS_OP_GROUPED_LINEAR_GRAD_WEIGHT, "160x1x160x1x3072x1100", BF16, ALL_LIVE, &one_each_exact},
     {LKS_OP_ADAMW_CLIPPED, "268439561", BF16, ALL_LIVE, &sampled},
     {LKS_OP_ADAMW, "268439561", F32, ALL_LIVE, &sampled},
     {LKS_OP_RANDOM_NORMAL, "536875017", F32, ALL_LIVE, &sampled_fast},
@@ -110,6 +129,8 @@ static const sized huge[] = {
     {LKS_OP_ADD_RMSNORM, "1x65545x16384", BF16, ALL_LIVE, &sampled_fast},
     {LKS_OP_RMSNORM_GRAD, "9x8200x16384", BF16, SHORT, &sampled_fast},
     {LKS_OP_ATTENTION_GRAD, "9x8200x8x16x128", BF16, SHORT, &sampled_fast},
+    {LKS_OP_SWIGLU_PACKED_GRAD, "1x20200x53248", BF16, ALL_LIVE, &sampled_fast},
+    {LKS_OP_CROSS_ENTROPY, "9x1870x128256", BF16, SHORT, &sampled_fast},
     {LKS_OP_ADAMW, "536875017", F32, ALL_LIVE, &sampled_fast}};
 /* clang-format on */
 
@@ -128,6 +149,7 @@ void add_queues(generator *g, const char *size)
     }
     if (op == LKS_OP_SUM || op == LKS_OP_ADAMW)
         add_sized(g, (sized){op, size, F32, RAGGED, &queued_long});
+    add_frequent(g, size);
 }
 
 void add_placed_and_reused(generator *g, const char *size)
@@ -177,4 +199,5 @@ void make_gigabyte_cases(generator *g)
     g->alone = true;
     for (size_t i = 0; i < LKS_COUNT(huge); i++)
         add_sized_anywhere(g, huge[i]);
+    add_huge_views(g);
 }

@@ -165,6 +165,8 @@ static void add_many_ranks(generator *g, move_id id)
         {16},
         {24, true},
         {64},
+        {72, true},
+        {136},
         {16, false, false, "-nodes", "[[0,1,2,3,4,5,6,7],[8,9,10,11,12,13,14,15]]", 8},
         {16, false, false, "-across_nodes",
          "[[0,8],[1,9],[2,10],[3,11],[4,12],[5,13],[6,14],[7,15]]", 2}};

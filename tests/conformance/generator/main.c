@@ -214,6 +214,7 @@ int main(int argc, char **argv)
     make_training_cases(&g);
     make_family_cases(&g);
     make_long_training_cases(&g);
+    make_real_training_cases(&g);
     make_layout_cases(&g);
     make_schedule_cases(&g);
     json_t *index = json_pack("{si ss so}", "format", LKS_FIXTURES_FORMAT, "spec", LKS_SPEC_VERSION,

@@ -29,9 +29,6 @@ static const model models[] = {
     {8192, 28672, 8, 8, 128, 128256, 2, 0, UNEVEN, BF16, true},   /* Llama 3 70B */
     {16384, 53248, 8, 16, 128, 128256, 1, 64, ALL_LIVE, BF16}};   /* Llama 3 405B */
 
-static const variant twice = {"twice", .fields = "{'twice':true}", .rules = "NUM-44 CNF-52"};
-static const variant backwards = {"back", .fields = "{'whole':[1]}"};
-static const variant others = {"other_options", .other_options = true};
 /* clang-format on */
 
 /* What one case may take: elements of an operand, multiply-adds of a product, and attention's

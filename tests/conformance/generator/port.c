@@ -114,6 +114,7 @@ static void make_streams(generator *g)
     static const struct {
         const char *name, *rules, *script;
         bool independent; /* it needs work to pass a held stream, which host calls need not */
+        bool later;       /* than spec 1.0 */
     } scripts[] = {
         {"in_order", "PORT-10",
          "hold 1; copy 1 a b; work 1 b c; copy 1 c d; work 1 d a; record 1 0; pending 0"},
@@ -156,6 +157,14 @@ static void make_streams(generator *g)
         {"event_holds_no_later_work", "PORT-11",
          "copy 0 a b; record 0 0; hold 0; work 0 c d; wait 1 0; work 1 b c; record 1 1; reach 1",
          true},
+        {"later_event_reached_first", "PORT-11 PORT-12",
+         "hold 0; work 0 a b; record 0 0; record 1 1; reach 1; wait 2 0; work 2 b c; record 2 2; "
+         "pending 2",
+         true, true},
+        {"event_holds_no_later_wait", "PORT-11",
+         "copy 1 d c; record 1 1; hold 0; work 0 a b; record 0 0; wait 1 0; wait 2 1; wait 2 0; "
+         "work 2 b c; record 2 2; pending 2",
+         false, true},
     };
     static const char *const works[][3] = {{"copy", "dddd", "copies"},
                                            {"copy", "ldld", "uploads"},
@@ -169,6 +178,8 @@ static void make_streams(generator *g)
             if (w == 2)
                 add_steps(description, "add 0 a d; record 0 7; reach 7", "");
             add_steps(description, scripts[i].script, works[w][0]);
+            if (scripts[i].later)
+                extend(description, "{'since':'1.1'}");
             add_case(g, description, ANY | (i == 1 || w == i % 3 ? QUICK : 0), scripts[i].rules,
                      "%s-%s", scripts[i].name, works[w][2]);
         }

@@ -93,6 +93,24 @@ static void add_parts(generator *g, move_id id, int64_t bytes)
     add_workload(g, workload, 0, m->rules, "parts-%s-%" PRId64, m->name, bytes);
 }
 
+/* One source with another result, and one result with another source, which a plan that is kept for
+ * either would not have. */
+static void add_other_ends(generator *g, move_id id, int64_t bytes)
+{
+    const move *m = move_of(id);
+    const int ranks = m->communicates ? 2 : 1;
+    json_t *workload = new_workload(ranks);
+    extend(workload, "{'sampled':%s}", bytes > MIB ? "true" : "false");
+    for (int pair = 0; pair < 2; pair++)
+        add_ends(workload, id, ranks, LKS_F32,
+                 bytes / 4 / (m->from_whole || m->to_whole ? ranks : 1), false);
+    static const int ends[][2] = {{0, 1}, {0, 3}, {2, 3}, {2, 1}, {0, 1}};
+    for (size_t i = 0; i < LKS_COUNT(ends); i++)
+        add_script(workload, "fill t%d; %s f%d t%d; check f1; check f3", ends[i][0], m->action,
+                   ends[i][0], ends[i][1]);
+    add_workload(g, workload, 0, m->rules, "other_ends-%s-%" PRId64, m->name, bytes);
+}
+
 /* Each end in turn is late. The other must neither reuse its source nor read its result too soon.
  */
 static void add_late_member(generator *g, move_id id, int ranks, int64_t bytes)
@@ -145,6 +163,39 @@ static void add_ordering(generator *g, move_id id, int64_t bytes)
                  m->name, bytes);
 }
 
+/* Each kind of work that reads tensor 0, then at once each that writes it, and the first again. A
+ * device may give each kind an engine of its own, and must order them all the same. */
+static void add_back_to_back(generator *g, const char *memory, int64_t bytes)
+{
+    static const char *const on_device[][2] = {{"copy t1", "copy f2"},
+                                               {"copy t3", "copy f4"},
+                                               {"add t3", "add f4"},
+                                               {"transfer t3 d1", "transfer f4 d1"},
+                                               {"all_reduce t3", "all_reduce f4"},
+                                               {NULL}};
+    static const char *const on_host[][2] = {
+        {"copy t3", "copy f4"}, {"copy t1", "copy f2"}, {"host t1", "host f2"}, {NULL}};
+    const char *const(*work)[2] = strcmp(memory, "device") == 0 ? on_device : on_host;
+    json_t *workload = new_workload(work == on_device ? 2 : 1);
+    extend(workload, "{'sampled':true}");
+    for (int i = 0; i < 5; i++)
+        add_tensor(workload,
+                   i == 0  ? memory
+                   : i < 3 ? "locked"
+                           : "device",
+                   LKS_F32, bytes / 4, 0, "");
+    for (size_t reader = 0; work[reader][0]; reader++) {
+        const int result = strstr(work[reader][0], "t1") ? 1 : 3;
+        for (size_t writer = 0; work[writer][0]; writer++)
+            add_script(workload,
+                       "hold; fill t0 b999; fill t%d b999; fill t%d b999; %s; %s; check f%d; "
+                       "fill t0 b999; %s; %s; check f%d; release; record; reach",
+                       result, strstr(work[writer][1], "f2") ? 2 : 4, work[reader][0],
+                       work[writer][1], result, work[writer][1], work[reader][0], result);
+    }
+    add_workload(g, workload, 0, "PORT-10", "back_to_back-%s-%" PRId64, memory, bytes);
+}
+
 /* A sharded step: gradients are reduced, and weights gathered, each on its own stream and
  * communicator, beside transfers between stages. */
 static void add_mesh(generator *g, int64_t count, int rounds)
@@ -180,6 +231,7 @@ void make_reuse_cases(generator *g)
         for (size_t i = 0; i < LKS_COUNT(sizes); i++) {
             add_rewrites(g, id, sizes[i]);
             add_overlapping(g, id, sizes[i]);
+            add_other_ends(g, id, sizes[i]);
         }
         add_changing_sizes(g, id);
         add_parts(g, id, 640 * KIB);
@@ -193,6 +245,10 @@ void make_reuse_cases(generator *g)
     for (move_id id = RING; id <= ONE_WAY; id++) {
         for (size_t i = 0; i < LKS_COUNT(sizes); i++)
             add_late_member(g, id, id != ONE_WAY && i % 2 ? 4 : 2, sizes[i]);
+    }
+    for (int64_t bytes = 5 * MIB; bytes < 40 * MIB; bytes *= 7) {
+        add_back_to_back(g, "device", bytes);
+        add_back_to_back(g, "locked", bytes);
     }
     add_long_wait(g);
     add_mesh(g, 37, 300);

@@ -17,6 +17,10 @@ const variant counted = {"counted",
                          "'gradient':{'values':'counts','scale':'0x1p-20'}}"};
 
 const variant with_bias = {"bias", .other_options = true};
+const variant others = {"other_options", .other_options = true};
+const variant backwards = {"back", .fields = "{'whole':[1]}"};
+const variant normalised = {"normalised", .fields = "{'whole':[1]}"};
+const variant twice = {"twice", .fields = "{'twice':true}", .rules = "NUM-44 CNF-52"};
 const variant padded = {"padded", .fields = "{'whole':[576460752303423487,0]}"};
 const variant confident = {"confident",
                            "{'logits':{'values':'confident'},'labels':{'values':'predicted'}}"};
@@ -29,9 +33,7 @@ const variant sink = {"sink", "{'q':{'values':'normal','mean':1},"
 const variant hard_values[HARD_VALUES] = {HARD("ties"),    HARD("tiny"),   HARD("cancelling"),
                                           HARD("special"), HARD("sparse"), HARD("wild")};
 
-/* The letters of operations.h, and G key heads, H heads to each, D their size and L a window, or
- * runs to spare. An operation that takes any shape gets the size as its shape. */
-static const char *axes_of(lks_op op)
+const char *axes_of(lks_op op)
 {
     switch (op) {
     case LKS_OP_EMBEDDING:
@@ -109,6 +111,11 @@ static size read_size(lks_op op, const char *text)
         of['P'] = of['Q'] + 2 * of['K'];
     }
     return read;
+}
+
+int64_t extent_of(const sized *row, char letter)
+{
+    return read_size(row->op, row->size).of[(int)letter];
 }
 
 static lks_type type_of(const sized *row, const lks_operand_form *form, lks_profile profile)
@@ -221,8 +228,11 @@ static void change(json_t *description, const variant *changed)
     extend(description, "%s", changed->fields ? changed->fields : "{}");
     json_int_t cost = json_integer_value(json_object_get(description, "cost"));
     cost *= json_object_get(description, "reuse") ? 3 : 1;
+    cost += cost * json_integer_value(json_object_get(description, "sizes")) / 6;
     cost *= json_object_get(description, "twice") ? 2 : 1;
     cost += (cost + LAUNCH_COST) * json_integer_value(json_object_get(description, "queued"));
+    if (json_object_get(description, "times"))
+        cost = (cost + LAUNCH_COST) * json_integer_value(json_object_get(description, "times"));
     cost += json_integer_value(json_object_get(description, "offset"));
     json_object_set_new(description, "cost", json_integer(cost));
     if (cost < LEAST_COST)
@@ -257,6 +267,8 @@ static json_t *describe(const sized *row, lks_profile profile)
             lengths[r] = lks_min(all, 5 + (int64_t)r % 3);
         else if (row->lengths == EMPTY_FIRST)
             lengths[r] = r % 2 ? all : 0;
+        else if (row->lengths == LISTED)
+            lengths[r] = row->listed[r % LKS_COUNT(row->listed)];
         else if (row->lengths == BEGUN)
             lengths[r] = lks_min(all, begun[r % 5]);
         else
@@ -274,8 +286,8 @@ static json_t *describe(const sized *row, lks_profile profile)
 
 static void add_one(generator *g, const sized *row)
 {
-    static const char *const length_names[] = {"",        "-ragged", "-short",
-                                               "-uneven", "-begun",  "-empty_first"};
+    static const char *const length_names[] = {"",       "-ragged",      "-short", "-uneven",
+                                               "-begun", "-empty_first", "-ragged"};
     const variant *changed = row->changed;
     unsigned profiles = changed->profiles ? changed->profiles : EXACT | FAST;
     if (row->flags & ONLY_FAST)
@@ -344,6 +356,32 @@ void add_sized_rows(generator *g, const sized *rows, size_t count)
         add_sized(g, rows[i]);
 }
 
+void add_sized_parts(generator *g, sized row, variant base, const variant *const *parts,
+                     size_t count)
+{
+    lks_error name, rules;
+    lks_error_set(&name, "%s", base.name);
+    lks_error_set(&rules, "%s", base.rules);
+    json_t *fields = parse("%s", base.fields ? base.fields : "{}");
+    for (size_t i = 0; i < count; i++) {
+        if (parts[i]->name)
+            lks_error_append(&name, "-%s", parts[i]->name);
+        if (parts[i]->operands)
+            base.operands = parts[i]->operands;
+        extend(fields, "%s", parts[i]->fields ? parts[i]->fields : "{}");
+        lks_error_append(&rules, " %s", parts[i]->rules ? parts[i]->rules : "");
+        base.other_options |= parts[i]->other_options;
+    }
+    char *text = json_dumps(fields, JSON_COMPACT);
+    base.name = name.message;
+    base.rules = rules.message;
+    base.fields = text;
+    row.changed = &base;
+    add_sized(g, row);
+    free(text);
+    json_decref(fields);
+}
+
 lks_op section_op(const generator *g)
 {
     return lks_op_named(strchr(g->section, '/') + 1);
@@ -358,4 +396,6 @@ void add_real_cases(generator *g)
     add_crossed_cases(g);
     add_memory_cases(g);
     add_widened_cases(g);
+    add_large_views(g);
+    add_drawn_cases(g);
 }

@@ -9,9 +9,9 @@
 enum { F32 = 1, BF16 = 2, BOTH_TYPES = F32 | BF16, I64 = 4, U8 = 8, WIDENED = 16 };
 
 /* The row lengths: none; of every sort; a few positions each; short rows before long ones, and
- * ends within a tile, at its edge and blocks before the row's; about one tile each; or an empty
- * row before a whole one. */
-typedef enum liveness { ALL_LIVE, RAGGED, SHORT, UNEVEN, BEGUN, EMPTY_FIRST } liveness;
+ * ends within a tile, at its edge and blocks before the row's; about one tile each; an empty row
+ * before a whole one; or those that are listed, in turn. */
+typedef enum liveness { ALL_LIVE, RAGGED, SHORT, UNEVEN, BEGUN, EMPTY_FIRST, LISTED } liveness;
 
 /* What a case changes in the description of its launch. */
 typedef struct variant {
@@ -32,12 +32,13 @@ enum { NOT_FUSED = 1 << 10, ONLY_FAST = 1 << 11 };
 /* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): as its tables read best */
 typedef struct sized {
     lks_op op;
-    /* Extents parted by "x", in the order that `axes_of` in sized.c gives. */
+    /* Extents parted by "x", in the order that `axes_of` gives. */
     const char *size;
     unsigned types; /* a case for each */
     liveness lengths;
     const variant *changed; /* or NULL */
     unsigned flags;
+    int64_t listed[3];
 } sized;
 
 /* Adds the cases if their operation is that of the open section, or is the main part of
@@ -46,9 +47,17 @@ void add_sized(generator *g, sized row);
 /* Adds them whatever the section. */
 void add_sized_anywhere(generator *g, sized row);
 void add_sized_rows(generator *g, const sized *rows, size_t count);
+/* add_sized, with the parts on top of `base`. Their names follow its name, and one has operands. */
+void add_sized_parts(generator *g, sized row, variant base, const variant *const *parts,
+                     size_t count);
 
 /* The operation after which the open section is named. */
 lks_op section_op(const generator *g);
+
+/* The letters of operations.h, and G key heads, H heads to each, D their size and L a window, or
+ * runs to spare. An operation that takes any shape gets the size as its shape. */
+const char *axes_of(lks_op op);
+int64_t extent_of(const sized *row, char letter);
 
 /* The size of the operation in the quick suite. */
 const char *real_size(lks_op op);
@@ -61,6 +70,10 @@ extern const variant counted;
 /* A bias; the embedding's padding id; a model that predicts its labels; and a first key that takes
  * nearly all of each query's weight. */
 extern const variant with_bias, padded, confident, sink;
+/* An operation's other form, where it has one. */
+extern const variant others, backwards, normalised;
+/* It must repeat its bits. */
+extern const variant twice;
 /* For exact numerics. The last two are the least telling. */
 enum { HARD_VALUES = 6 };
 extern const variant hard_values[HARD_VALUES];
@@ -74,7 +87,11 @@ void add_memory_cases(generator *g);
 /* Two parts of that, at a given size. */
 void add_placed_and_reused(generator *g, const char *size);
 void add_queues(generator *g, const char *size);
+void add_frequent(generator *g, const char *small);
 void add_widened_cases(generator *g);
 void add_crossed_cases(generator *g);
+void add_drawn_cases(generator *g);
+void add_large_views(generator *g);
+void add_huge_views(generator *g); /* to numerics/gigabytes */
 
 #endif

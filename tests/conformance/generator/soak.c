@@ -71,6 +71,17 @@ static void add_events(generator *g)
                PAST_2_18 / 8);
     add_workload(g, workload, 0, "PORT-11 PORT-12", "one_event_recorded_again");
 
+    /* Between two waits for one stream lies so much work that a difference of its counts may wrap.
+     */
+    static const int gaps[] = {200, 40000, PAST_2_16 - 470};
+    workload = with_tensors(1, "'streams':2,'events':2", "{'count':3,'times':3}");
+    for (size_t i = 0; i < LKS_COUNT(gaps); i++)
+        add_script(workload,
+                   "record; wait s1; begin; copy f1 t2; repeat x%d; hold; fill; record; wait s1; "
+                   "check s1; record s1 e1; pending e1; release; reach e1",
+                   gaps[i]);
+    add_workload(g, workload, 0, "PORT-11", "waits_far_apart");
+
     workload = with_tensors(1, "'streams':2", "{'memory':'locked','count':3}");
     add_script(workload,
                "begin; fill s[0,2]; record s[0,2]; reach; check s[0,2,1]; "

@@ -112,7 +112,6 @@ static const variant one_sign = {"one_sign", "{'x':{'values':'normal','mean':3},
 static const variant near_epsilon = {"near_epsilon", OPERAND("*", "{'values':'normal','scale':1e-3}"),
                                      "{'real':[1e-6]}"};
 static const variant padding_id = {"padding_id", .fields = "{'whole':[576460752303423487,128255]}"};
-static const variant others = {"other_options", .other_options = true};
 static const variant bad_ids = {"bad_ids", "{'ids':{'values':'bad_ids'},'labels':{'values':'bad_ids'}}",
                                 .rules = "PORT-14"};
 
@@ -129,7 +128,14 @@ static const variant idle_queries = {"runs", OPERAND("do", "{'axis':1,'run':260}
 /* Contributions of a few units (NUM-20). */
 static const variant few_units = {"few_units", OPERAND("dy", "{'scale':1e-12}"), NULL, "NUM-20", EXACT};
 
+static const variant halfway = {"halfway", OPERAND("x", "{'values':'halfway'}"), .rules = "NUM-3"};
+
 static const sized particular[] = {
+    {LKS_OP_CONVERT, "16781321", BF16, ALL_LIVE, &halfway},
+    {LKS_OP_CONVERT, "16781312", BF16 | WIDENED, ALL_LIVE, &wide},
+    {LKS_OP_ACCUMULATE, "16781312", F32, ALL_LIVE, &wide},
+    {LKS_OP_SUM_SQUARES, "16781312", F32, ALL_LIVE, &small},
+    {LKS_OP_SUM_SQUARES, "16781312", F32, ALL_LIVE, &large},
     {LKS_OP_ADAMW, "4206592", BF16, ALL_LIVE, &unseen_tokens},
     {LKS_OP_CROSS_ENTROPY, "1x300x32000", BF16, ALL_LIVE, &prompts},
     {LKS_OP_EMBEDDING_GRAD_WEIGHT, "2x4099x512x32000", BF16, ALL_LIVE, &idle},

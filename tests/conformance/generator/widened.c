@@ -15,6 +15,8 @@ static const variant every_63 = EVERY(63), every_64 = EVERY(64), every_65 = EVER
 static const variant every_128 = EVERY(128), every_1023 = EVERY(1023), every_1024 = EVERY(1024);
 static const variant short_ones = {"short_documents", STARTS("documents", 5), NULL, "NUM-80"};
 static const variant long_ones = {"long_documents", STARTS("documents", 700), NULL, "NUM-80"};
+static const variant late = {"late_document", STARTS("two_documents", 77), NULL, "NUM-80"};
+static const variant late_exact = {"late_document", STARTS("two_documents", 77), NULL, "NUM-80", EXACT};
 static const variant out_of_range = {"bad_starts", STARTS("bad_ids", 5), NULL, "NUM-80 PORT-14"};
 static const variant too_late = {"late_starts", "{'starts':{'values':'even_documents','axis':1,'bound':4,"
                                  "'run':1,'run_value':36}}", NULL, "NUM-80 PORT-14"};
@@ -23,7 +25,6 @@ static const variant falling = {"falling_starts", "{'starts':{'values':'even_doc
 /* A key that is not seen is left out, whatever it holds, and however high its score. */
 static const variant unseen_nans = {"unseen_nans", "{'*':{'values':'special'},"
                                     "'starts':{'values':'even_documents','axis':1,'bound':2}}", NULL, "NUM-80", EXACT};
-static const variant twice = {"twice", .fields = "{'twice':true}", .rules = "NUM-44 CNF-52"};
 /* Each query also favours the key that many positions before it, so one key too many or too few at
  * the far end of a long window is no small error. */
 #define ECHO(distance) {"echo_" #distance, "{'q':{'cycle':" #distance "},'k':{'cycle':" #distance "}}", NULL, "NUM-80", .other_options = true}
@@ -68,6 +69,9 @@ static const sized attending[] = {
     /* Rows whose positions pass 2^15 and 2^16. */
     {0, "1x66000x1x1x8x0", BF16, ALL_LIVE, &short_ones},
     {0, "1x33000x1x1x8x24", F32, RAGGED, &window_alone},
+    /* A long document that starts within a tile. */
+    {0, "1x2200x1x2x128x0", BF16, ALL_LIVE, &late}, {0, "1x8300x1x1x64x0", BF16, ALL_LIVE, &late_exact},
+    {0, "1x8300x1x1x8x0", BF16, ALL_LIVE, &late, ONLY_FAST}, {0, "1x16500x1x1x8x0", BF16, ALL_LIVE, &late_exact},
     /* Mistral's window, and packed rows of SmolLM2, Qwen2.5 0.5B, Qwen3 0.6B and Mistral. */
     {0, "1x4230x1x1x8x4096", F32, ALL_LIVE, &window_alone},
     {0, "1x1160x1x2x128x1024", BOTH_TYPES, ALL_LIVE, &echo_1024},
@@ -86,7 +90,6 @@ static const sized attending[] = {
 /* Mistral 7B's window and its groups of heads at once, which is too dear for the gradient. */
 static const sized mistral = {LKS_OP_LOCAL_ATTENTION, "1x4230x2x4x128x4096", BF16, ALL_LIVE, &window_alone, ONLY_FAST};
 
-static const variant backwards = {"back", .fields = "{'whole':[1]}"};
 static const variant bad_positions = {"bad_positions", "{'positions':{'values':'bad_ids'}}", .rules = "PORT-14"};
 static const variant restarts = {"first_line", "{'positions':{'values':'zeros'}}"};
 

@@ -171,4 +171,5 @@ void make_workload_cases(generator *g)
     make_reuse_cases(g);
     make_soak_cases(g);
     make_exchange_cases(g);
+    make_crossed_moves(g);
 }

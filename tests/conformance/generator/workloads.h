@@ -56,5 +56,6 @@ void make_memory_cases(generator *g);
 void make_reuse_cases(generator *g);
 void make_soak_cases(generator *g);
 void make_exchange_cases(generator *g);
+void make_crossed_moves(generator *g);
 
 #endif

@@ -1,7 +1,10 @@
 /* How a kernel case reaches a port: where its operands lie, and which launches come with it. */
 #include "changed_port.h"
+#include "cpu_device.h"
 #include "cpu_port.h"
 #include "harness.h"
+
+#include <lockstep/scalar.h>
 
 /* CNF-51 */
 START_TEST(a_launch_waits_in_the_queue_before_others)
@@ -13,6 +16,26 @@ START_TEST(a_launch_waits_in_the_queue_before_others)
     expect_profiles(options, NULL, NULL);
     port.launches = 1;
     expect_profiles(options, "y[", "y[");
+}
+END_TEST
+
+#define OFTEN(op, operands) CASE(op, "'times':6,'twice':true,'real':[1],", operands)
+#define VECTOR(name, access) OPERAND(name, access, "f32", "'shape':[3]")
+
+/* CNF-61 */
+START_TEST(each_of_many_launches_is_judged)
+{
+    static const char *const lines[][2] = {
+        {OFTEN("accumulate", VECTOR("x", "read") "," VECTOR("y", "accumulate")), "y[2, 0] is"},
+        {OFTEN("random_normal", VECTOR("y", "write")), "y[2, 0] is"},
+        {OFTEN("sum_squares", OPERAND("gradient", "read", "gradient", "'shape':[3]") "," OPERAND(
+                                  "total", "accumulate", "total", "'mean':0")),
+         "total[2, "}};
+    const lks_conform_options options = changed_options(lines[_i][0]);
+    expect_profiles(options, NULL, NULL);
+    ck_assert_int_eq(port.launches, 12);
+    port.does = SKIPS_THE_THIRD;
+    expect_profiles(options, lines[_i][1], "launch 3: ");
 }
 END_TEST
 
@@ -101,9 +124,103 @@ START_TEST(only_the_last_of_three_launches_has_the_case_s_inputs)
     static const int conversions[] = {0, 12, 8, 0, 0};
     const lks_conform_options options = changed_options(lines[_i]);
     expect_profiles(options, NULL, NULL);
-    ck_assert(port.launches == 6 && port.conversions == conversions[_i]);
+    const int launches = _i == 1 ? 4 : 3; /* one more has the lengths reversed */
+    ck_assert(port.launches == 2 * launches && port.conversions == conversions[_i]);
     port.does = SKIPS_THE_THIRD;
-    expect_profiles(options, "y[", "y[");
+    port.launches = 3 - launches;
+    expect_profiles(options, "y[", _i == 1 ? NULL : "y[");
+}
+END_TEST
+
+static lks_error seen;
+
+static lks_status note_sizes(lks_device *device, lks_stream *stream, const lks_launch *given,
+                             lks_error *error)
+{
+    const lks_operand *first = given->operands;
+    lks_error_append(&seen, " %d:%d", (int)first->shape[first->rank == 3],
+                     given->lengths ? (int)given->lengths[1] : -1);
+    return lks_cpu_port()->launch(device, stream, given, error);
+}
+
+/* CNF-38 */
+START_TEST(other_sizes_and_lengths_come_before_the_launch)
+{
+    static const char *const lines[][2] = {
+        {EMBEDDING_OF("'reuse':'copy','sizes':2,'lengths':[9,2500,5],"),
+         " 1:-1 2:-1 3000:5 3000:1250 3000:2500 3000:2500"},
+        {CASE(
+             "adamw", "'reuse':'copy','sizes':2,'real':[1,1,0.1,0.9,0.1,0.1,1,1],",
+             OPERAND("g", "read", "gradient", "'shape':[3]") "," VECTOR(
+                 "w",
+                 "accumulate") "," VECTOR("m",
+                                          "accumulate") "," OPERAND("v", "accumulate", "f32",
+                                                                    "'shape':[3],'positive':true")),
+         " 1:-1 2:-1 3:-1 3:-1 3:-1"}};
+    lks_port_table table = *lks_cpu_port();
+    table.launch = note_sizes;
+    expect_profiles(options_with(&table, lines[_i][0]), NULL, NULL);
+    assert_holds(seen.message, lines[_i][1]);
+}
+END_TEST
+
+enum { WATCHED = 640 };
+static float inputs[3][WATCHED];
+static int launches;
+
+/* The CPU port's device memory is the host's, so it can be read here once the launch has run. */
+static lks_status watch(lks_device *device, lks_stream *stream, const lks_launch *given,
+                        lks_error *error)
+{
+    LKS_TRY(lks_cpu_port()->launch(device, stream, given, error));
+    lks_event *done = NULL;
+    LKS_TRY(lks_cpu_port()->event_open(device, &done, error));
+    LKS_TRY(lks_cpu_port()->event_record(device, stream, done, error));
+    LKS_TRY(lks_cpu_port()->event_wait(device, done, 60000, error));
+    memcpy(inputs[launches++ % 3], lks_cpu_address(given->operands), sizeof inputs[0]);
+    return LKS_OK;
+}
+
+/* CNF-38 */
+START_TEST(earlier_inputs_differ_as_the_case_says)
+{
+#define EARLIER(how)                                                                               \
+    CASE("convert", "'reuse':'copy','earlier':'" how "',",                                         \
+         OPERAND("x", "read", "f32", "'shape':[640]") "," OPERAND("y", "write", "f32",             \
+                                                                  "'shape':[640]"))
+    static const char *const lines[] = {EARLIER("part"), EARLIER("few"), EARLIER("coarse")};
+    static const int counts[] = {11, 3, 0};
+    const float changed = _i == 1 ? lks_float_from_bits(0x47474747) : 0;
+    lks_port_table table = *lks_cpu_port();
+    table.launch = watch;
+    expect_profiles(options_with(&table, lines[_i]), NULL, NULL);
+    int found = 0;
+    for (int i = 0; i < WATCHED; i++) {
+        const float coarse = lks_bf16_to_float(lks_bf16_from_float(inputs[2][i] * 0x1p-12F));
+        found += inputs[1][i] == changed;
+        ck_assert(inputs[1][i] == changed || inputs[1][i] == (_i == 2 ? coarse : inputs[2][i]));
+    }
+    ck_assert_int_eq(found, counts[_i]);
+}
+END_TEST
+
+static uint64_t no_features(const lks_port_state *state)
+{
+    (void)state;
+    return 0;
+}
+
+/* CNF-30 */
+START_TEST(a_port_with_no_feature_is_spared_what_spec_1_0_allowed)
+{
+    lks_port_table table = *lks_cpu_port();
+    const lks_conform_options options = options_with(&table, ACCUMULATE("'needs':'any_feature',"));
+    expect_profiles(options, NULL, NULL);
+    table.features = no_features;
+    lks_report *report = must_report(options);
+    assert_first(report, LKS_NOT_APPLICABLE, "a", "declares no later feature");
+    assert_holds(report->proves, "chapter/topic/a did not run");
+    lks_report_free(report);
 }
 END_TEST
 
@@ -135,5 +252,9 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, a_single_rank_sends_to_itself);
     tcase_add_test(tests, operands_lie_beyond_the_offset);
     tcase_add_loop_test(tests, only_the_last_of_three_launches_has_the_case_s_inputs, 0, 5);
+    tcase_add_loop_test(tests, other_sizes_and_lengths_come_before_the_launch, 0, 2);
+    tcase_add_loop_test(tests, earlier_inputs_differ_as_the_case_says, 0, 3);
+    tcase_add_loop_test(tests, each_of_many_launches_is_judged, 0, 3);
+    tcase_add_test(tests, a_port_with_no_feature_is_spared_what_spec_1_0_allowed);
     tcase_add_test(tests, a_port_gets_two_threads);
 }

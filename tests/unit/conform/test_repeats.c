@@ -27,6 +27,9 @@
 #define BROADCAST(strides) CASE("convert", "'sampled':true,", \
     OPERAND("x", "read", "f32", SHAPES("[50,9]", "[3,9]") ",'strides':" strides) "," \
     OPERAND("y", "write", "bf16", SHAPES("[50,9]", "[3,9]")))
+#define VIEW(strides) CASE("convert", "", \
+    OPERAND("x", "read", "f32", SHAPES("[4,1,20,9]", "[3,1,7,5]") ",'strides':" strides) "," \
+    OPERAND("y", "write", "f32", SHAPES("[4,1,20,9]", "[3,1,7,5]")))
 /* clang-format on */
 
 /* CNF-34 */
@@ -73,7 +76,12 @@ static const struct {
     {EMBEDDING("'sampled':true,"), 4 * 3000 * 67 - 1, "y[3, 2999, 66] is"},
     {FILL("'sampled':true,", SHAPES("[70000000]", "[7]")), (1 << 24) - 1, "y[16777215] is"},
     {LINEAR("'sampled':true,", "0"), 83, "y[2, 3, 6] is"},
-    {BROADCAST("[0,1]"), 449, "y[49, 8] is"}};
+    {BROADCAST("[0,1]"), 449, "y[49, 8] is"},
+    /* CNF-59: dense, with axes swapped, with gaps, and repeating one element. */
+    {VIEW("[180,0,9,1]"), 719, "y[3, 0, 19, 8] is"},
+    {VIEW("[9,5,36,1]"), 719, "y[3, 0, 19, 8] is"},
+    {VIEW("[1,5,120,6]"), 719, "y[3, 0, 19, 8] is"},
+    {VIEW("[0,0,0,0]"), 719, "y[3, 0, 19, 8] is"}};
 
 START_TEST(a_wrong_element_is_named_wherever_it_lies)
 {
@@ -82,6 +90,16 @@ START_TEST(a_wrong_element_is_named_wherever_it_lies)
     port.does = SPOILS;
     port.element = spoiled[_i].element;
     expect_profiles(options, spoiled[_i].says, spoiled[_i].says);
+}
+END_TEST
+
+/* CNF-36: what the memory held must not be taken for ids. */
+START_TEST(a_sample_passes_whatever_new_memory_holds)
+{
+    lks_conform_options options = changed_options(EMBEDDING_OF("'sampled':true,"));
+    options.settings = (const char *[]){"poison=1"};
+    options.setting_count = 1;
+    expect_profiles(options, NULL, NULL);
 }
 END_TEST
 
@@ -111,7 +129,13 @@ static const char *const malformed[][2] = {
     {FILL("", SHAPES("[5]", "[0]")), "the period of y does not fit its shape"},
     {FILL("", SHAPES("[5,5]", "[5]")), "the period of y does not fit its shape"},
     {FILL("", SHAPES("[2000000,2000000]", "[5,5]")), "the period of y does not fit its shape"},
-    {BROADCAST("[9,1]"), "the period of x does not fit its shape"},
+    {BROADCAST("[8,1]"), "its strides be those of a dense tensor"},
+    {BROADCAST("[18,2]"), "its strides be those of a dense tensor"},
+    {VIEW("[1,0,10,4]"), "its strides be those of a dense tensor"},
+    {FILL("'times':0,", "'shape':[5]"), "times is at least 1"},
+    {FILL("'times':2,", SHAPES("[9]", "[5]")), "goes with no period"},
+    {FILL("'times':2,'queued':1,", "'shape':[5]"), "goes with no period"},
+    {FILL("'times':2,'reuse':'copy',", "'shape':[5]"), "goes with no period"},
     {FILL("", SHAPES("[-5]", "[5]")), "is not a list of at most 4 extents"},
     {FILL("", "'shape':[1,1,1,1,1]"), "is not a list of at most 4 extents"},
     {FILL("'lengths':['a'],", "'shape':[5]"), "is not a list of"},
@@ -223,6 +247,7 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, every_element_of_a_repeated_result_is_judged);
     tcase_add_test(tests, copies_may_round_differently_in_fast_numerics_alone);
     tcase_add_loop_test(tests, a_wrong_element_is_named_wherever_it_lies, 0, LKS_COUNT(spoiled));
+    tcase_add_test(tests, a_sample_passes_whatever_new_memory_holds);
     tcase_add_test(tests, a_long_sum_of_squares_needs_its_last_element);
     tcase_add_test(tests, a_sum_over_copies_is_a_multiple_of_the_core_s);
     tcase_add_loop_test(tests, each_repeated_result_is_judged_to_its_end_in_fast_numerics,

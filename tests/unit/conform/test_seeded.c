@@ -13,7 +13,9 @@ static const lks_array *seeded(const char *recipe, int64_t bound, int64_t count)
 {
     lks_arrays arrays = {0};
     const lks_type type =
-        strstr("tokens targets even_documents distinct", recipe) ? LKS_I32 : LKS_F32;
+        strstr("tokens targets even_documents distinct two_documents borders ascending", recipe)
+            ? LKS_I32
+            : LKS_F32;
     lks_array *array = lks_array_add(&pool, &arrays, type, lks_vector_shape(count), "x");
     json_t *description = json_pack("{ss sI}", "values", recipe, "bound", (json_int_t)bound);
     lks_seeded_fill(&fault, array, description, 7);
@@ -34,6 +36,10 @@ static const struct {
     {"tokens", 128256, {128255, 43, 128255, 101}},
     {"even_documents", 3, {0, 0, 0, 3}},
     {"distinct", 128, {99, 111, 123, 7}},
+    {"two_documents", 3, {0, 0, 0, 3}},
+    {"borders", 50257, {25129, 25128, 12565, 12564}},
+    {"ascending", 8, {0, 8, 16, 24}},
+    {"opposed", 4, {-18.0737686, 1.23853421, -0.8788715, 18.0737686}},
     {"documents", 1, {0, 1, 2, 3}},
 };
 

@@ -148,13 +148,30 @@ START_TEST(float_patterns_sum_exactly_and_have_training_s_values)
 }
 END_TEST
 
+/* CNF-41 */
+START_TEST(integer_patterns_have_the_words_that_a_protocol_may_reserve)
+{
+    uint64_t words[600];
+    const lks_patterned contents = {.whole = {_i ? LKS_I64 : LKS_I32, 0x1234567, 80000}};
+    lks_patterned_bytes(&contents, sizeof words, 0, 0, sizeof words, (unsigned char *)words);
+    int zeros = 0, low_signs = 0, high_signs = 0;
+    for (size_t i = 0; i < LKS_COUNT(words); i++) {
+        zeros += words[i] == 0;
+        low_signs += (uint32_t)words[i] == 0x80000000U;
+        high_signs += words[i] == (uint64_t)1 << 63;
+    }
+    ck_assert(zeros == 2 && low_signs == 1 && high_signs == 1);
+}
+END_TEST
+
 /* CNF-44: a script with a race of its own would refuse a right port. The sizes of a script differ,
  * but not its order, so a short test takes the small ones. */
 START_TEST(the_committed_scripts_have_no_races)
 {
-    static const char *const sections[] = {"port/reuse", "port/large_ordering", "port/soak"};
+    static const char *const sections[] = {"port/reuse", "port/large_ordering", "port/soak",
+                                           "port/crossed/*-members[34]-stride1-*"};
     lks_conform_options options = options_for(sections[_i]);
-    options.max_cost = long_run() ? 0 : 60000000;
+    options.max_cost = long_run() ? 0 : _i == 3 ? 300000000 : 60000000;
     lks_suite *suite = NULL;
     lks_port *cpu = NULL, *validated = NULL;
     ASSERT_OK(lks_suite_open(&options, &suite, &error));
@@ -317,8 +334,9 @@ void add_tests(TCase *tests)
     tcase_add_checked_fixture(tests, reset_port, NULL);
     tcase_add_loop_test(tests, a_right_port_passes, 0, LKS_COUNT(right_workloads));
     tcase_add_loop_test(tests, a_bad_workload_is_refused, 0, LKS_COUNT(bad_workloads));
+    tcase_add_loop_test(tests, integer_patterns_have_the_words_that_a_protocol_may_reserve, 0, 2);
     tcase_add_test(tests, float_patterns_sum_exactly_and_have_training_s_values);
-    tcase_add_loop_test(tests, the_committed_scripts_have_no_races, 0, 3);
+    tcase_add_loop_test(tests, the_committed_scripts_have_no_races, 0, 4);
     tcase_add_test(tests, a_failure_names_the_step_and_the_element);
     tcase_add_test(tests, a_host_function_runs_once);
     tcase_add_test(tests, a_small_device_is_not_one_that_leaks);

@@ -1,0 +1,52 @@
+"""The cases that every operation has whatever the search finds: each variant, in each profile, at
+one size that is past the thresholds at which ports usually turn to their tuned kernels."""
+
+from collections.abc import Iterator
+
+from launches import AXES, OPTIONS, Launch, values_of
+
+SIZES = {
+    "RTW": (2, 260, 4224),
+    "RTWV": (2, 520, 512, 66000),
+    "RTKN": (1, 520, 2112, 2112),
+    "RTN": (2, 1100, 1024),
+    "RTHD": (1, 1100, 8, 128),
+    "RTHDV": (1, 1100, 8, 128, 2048),
+    "RTGHD": (1, 1100, 1, 1, 64),
+    "RTGHDL": (1, 1100, 1, 1, 64, 1024),
+    "RTV": (1, 130, 49152),
+    "RT": (2, 4100),
+    "RTEK": (2, 1100, 128, 8),
+    "RTE": (2, 1100, 128),
+    "RTKW": (1, 520, 2, 4096),
+    "MSECKN": (1100, 2, 8, 8, 1024, 512),
+    "n": (4227072,),
+    # By name, where an operation needs another.
+    "linear_grad_weight": (2, 520, 1024, 1024),
+    "linear_grad_weight_set": (2, 520, 1024, 1024),
+    "rotary_split": (1, 1100, 2, 4, 128),
+    "rotary_split_grad": (1, 1100, 2, 4, 128),
+    "rmsnorm_grad": (2, 130, 4224),
+    "combine_grad_weights": (1, 130, 2, 4096),
+}
+HEAD = (1, 136, 512, 16512)  # a product with a vocabulary
+HEAD_VALUES = ("masked", "no_dy", "wide_dy", "cancelled")
+
+
+def floors(op: str, takes_lengths: bool) -> Iterator[Launch]:
+    dtype = "f32" if op in ("sum", "sort_choices", "adamw") else "bf16"
+    for profile in ("exact", "fast"):
+        plain = Launch(op, SIZES.get(op, SIZES[AXES[op]]), dtype, profile)
+        for turn, values in enumerate(values_of(op)):
+            # A bias, or the like, comes with each variant in one of the profiles.
+            option = op in OPTIONS and (turn + (profile == "exact")) % 2 == 0
+            option &= "local" not in op and values not in ("limit", "saturated")
+            stored = "f32" if op == "adamw_clipped" and option else dtype
+            yield plain._replace(dtype=stored, values=values, option=option)
+            if op == "linear_grad_input" and values in HEAD_VALUES:
+                yield plain._replace(size=HEAD, values=values)
+        yield plain._replace(handling="patched")
+        yield plain._replace(handling="rescaled", dtype="f32" if profile == "fast" else dtype)
+        if takes_lengths:
+            longer = plain.resized(R=3, T=max(plain.size[1], 1100))
+            yield longer._replace(lengths=(1024, longer.size[1], 128))

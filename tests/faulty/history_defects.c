@@ -1,0 +1,99 @@
+/* Kernels that go wrong by what came before them: how often they ran, or what they kept of an
+ * earlier launch (CNF-38, CNF-61, CNF-62). A case's launches all run on one stream's thread. */
+#include "kernel_defects.h"
+#include "sizes.h"
+
+#include <stdlib.h>
+
+static _Thread_local uint32_t launches;
+
+/* Its second stage takes a flag of 0 for idle. */
+static void epoch_of_16_bits(call *c)
+{
+    if ((uint16_t)++launches != 0)
+        run_right(c);
+}
+
+static void hot_shape_tuned_on_its_operands(call *c)
+{
+    if (SHAPE(0, 2) >= 128 && ++launches == 512)
+        run_right(c);
+    run_right(c);
+}
+
+/* A copy of an input, and where it came from. It lasts as long as its process. */
+static struct {
+    const void *address;
+    size_t bytes;
+    void *copy;
+} kept;
+
+static bool is_kept(const call *c, int operand)
+{
+    return kept.address == c->data[operand] &&
+           kept.bytes == lks_operand_span_bytes(&c->operands[operand]);
+}
+
+static void keep(const call *c, int operand)
+{
+    kept.address = c->data[operand];
+    kept.bytes = lks_operand_span_bytes(&c->operands[operand]);
+    free(kept.copy);
+    kept.copy = memcpy(malloc(kept.bytes + 1), kept.address, kept.bytes);
+}
+
+static void packed_weight_checked_by_a_sample(call *c)
+{
+    bool same = is_kept(c, 1);
+    for (size_t i = 0; same && i < 1024; i++)
+        same = ((char *)kept.copy)[i * kept.bytes / 1024] ==
+               ((char *)c->data[1])[i * kept.bytes / 1024];
+    if (!same)
+        keep(c, 1);
+    c->data[1] = kept.copy;
+    run_right(c);
+}
+
+static _Thread_local float limit;
+
+static float saturated(const call *c, int64_t i)
+{
+    return fmaxf(fminf(get(c, 0, i), limit), -limit);
+}
+
+/* As fp8 recipes do, with six bits to spare. */
+static void scaled_by_the_last_launch(call *c)
+{
+    float largest = 0;
+    for (int64_t i = 0; i < count_of(c, 0); i++)
+        largest = fmaxf(largest, fabsf(get(c, 0, i)));
+    limit = launches++ > 0 ? limit : INFINITY;
+    run_changed(c, 0, saturated);
+    limit = 64 * largest;
+}
+
+/* It sorted them once, but other microbatches have their turn before the gradient. */
+static void gradient_takes_the_last_ids(call *c)
+{
+    if (kept.copy && kept.bytes == lks_operand_span_bytes(&c->operands[1]) && SHAPE(0, 2) >= 512)
+        c->data[1] = kept.copy;
+    else
+        keep(c, 1);
+    run_right(c);
+}
+
+/* clang-format off */
+const defect *history_defects(void)
+{
+    static const defect all[] = {
+        IN_FAST(epoch_of_16_bits, RMSNORM_GRAD, "rmsnorm_grad", "*-very_often", "launch 65536: "),
+        AT_REAL(hot_shape_tuned_on_its_operands, LINEAR_GRAD_WEIGHT, "linear_grad_weight", "*-often", "gradient["),
+        AT_REAL(packed_weight_checked_by_a_sample, LINEAR, "linear", "1x520x2112x2112-*-patched", "y["),
+        AT_REAL(scaled_by_the_last_launch, RMSNORM, "rmsnorm", "2x260x4224-*-rescaled", "y["),
+        {"gradient_takes_the_last_ids", "training/real_sizes", "embed_tokens", EXACT, LKS_OP_EMBEDDING_GRAD_WEIGHT,
+         gradient_takes_the_last_ids, .features = LKS_FEATURE_LOCAL_ATTENTION, .slow = true,
+         .filter = "training/real_sizes/packed_rows"},
+        {0}};
+    return all;
+}
+/* clang-format on */

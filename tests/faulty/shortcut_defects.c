@@ -1,0 +1,152 @@
+/* Shortcuts that are right for nearly all data, strides and crowds, but not for those of a real job
+ * (CNF-41, CNF-58 to CNF-60). */
+#include "kernel_defects.h"
+#include "runtime_defects.h"
+#include "sizes.h"
+
+#include <stdlib.h>
+
+/* ---- Kernels ---- */
+
+static void strides_of_24_bits(call *c)
+{
+    for (uint32_t axis = 0; axis < c->operands[0].rank; axis++)
+        c->operands[0].strides[axis] &= 0xffffff;
+    run_right(c);
+}
+
+static void added_in_the_result_s_type(call *c)
+{
+    float *a = c->data[0];
+    const size_t bytes = lks_operand_span_bytes(&c->operands[0]);
+    float *rounded = c->data[0] = malloc(bytes + 1);
+    for (size_t i = 0; rounded && i < bytes / sizeof *a; i++)
+        rounded[i] = lks_bf16_to_float(lks_bf16_from_float(a[i]));
+    run_right(c);
+    free(rounded);
+}
+
+/* Only sums that cancel show it in a bf16 result. */
+static void exact_bf16_sums_in_float32(call *c)
+{
+    c->launch.profile = LKS_FAST;
+    run_right(c);
+}
+
+static float as_the_identity(const call *c, int64_t i)
+{
+    const int64_t size = SHAPE(1, 1), first_sine = i - i % size + size / 2;
+    return i < first_sine && get(c, 1, first_sine) == 0 ? 1 : get(c, 1, i);
+}
+
+static void line_without_sines_is_skipped(call *c)
+{
+    run_changed(c, 1, as_the_identity);
+}
+
+/* Runs the right kernel with each of an input's integers changed. */
+static void run_renumbered(call *c, int operand, int32_t (*change)(const call *c, int32_t given))
+{
+    const int32_t *given = c->data[operand];
+    int32_t *changed = c->data[operand] = calloc((size_t)count_of(c, operand) + 1, sizeof *changed);
+    for (int64_t i = 0; changed && i < count_of(c, operand); i++)
+        changed[i] = change(c, given[i]);
+    run_right(c);
+    free(changed);
+}
+
+static int32_t unless_at_a_border(const call *c, int32_t label)
+{
+    return label > 0 && label % lks_ceil_div(SHAPE(0, 2), 8) == 0 ? LKS_IGNORED_LABEL : label;
+}
+
+static void label_between_two_parts_lost(call *c)
+{
+    run_renumbered(c, 1, unless_at_a_border);
+}
+
+static int32_t at_a_tile(const call *c, int32_t start)
+{
+    return SHAPE(0, 1) - start > 2048 ? start / 128 * 128 : start;
+}
+
+static void long_document_starts_at_a_tile(call *c)
+{
+    run_renumbered(c, 5, at_a_tile);
+}
+
+/* ---- Messages ---- */
+
+static void clear_from(call *c)
+{
+    const uint64_t kept = (uint64_t)WHOLE(0);
+    memset((char *)c->data[0] + kept, 0, bytes_of(&c->operands[0]) - kept);
+}
+
+COLLECTIVE(members_in_a_mask_of_64_bits)
+{
+    LKS_TRY(RIGHT_COLLECTIVE);
+    return group->place >= 64 ? change_later(stream, to, 0, clear_from) : LKS_OK;
+}
+
+static void clear_the_marks(call *c)
+{
+    uint32_t *words = c->data[0];
+    for (uint64_t i = 0; i < bytes_of(&c->operands[0]) / sizeof *words; i++)
+        words[i] = words[i] == 0x80000000U ? 0 : words[i];
+}
+
+/* A flag within the data says "not yet sent", and is the bits of -0. */
+COLLECTIVE(minus_zero_means_empty)
+{
+    LKS_TRY(RIGHT_COLLECTIVE);
+    return change_later(stream, to, 0, clear_the_marks);
+}
+
+/* One loop serves both directions of a peer, in slices of 512 KiB. */
+TRANSFER(received_as_much_as_was_sent)
+{
+    LKS_TRY(RIGHT_TRANSFER);
+    for (size_t pair = 0; count >= 14 && pair < (size_t)count * count; pair++) {
+        const lks_transfer *sent = &transfers[pair / count], *got = &transfers[pair % count];
+        const int64_t slices = lks_round_up((int64_t)bytes_of(&sent->operand), 512 * KIB);
+        if (sent->operand.access == LKS_READ && got->operand.access == LKS_WRITE &&
+            sent->peer == got->peer && slices > 0 && (uint64_t)slices < bytes_of(&got->operand))
+            LKS_TRY(change_later(stream, &got->operand, slices, clear_from));
+    }
+    return LKS_OK;
+}
+
+/* The two directions have an engine each, and an upload does not wait for a download of its target.
+ * Repeating that download has the same effect. */
+COPY(upload_overtakes_a_download)
+{
+    static _Thread_local lks_operand last_from, last_to;
+    const bool follows = last_from.buffer == to->buffer && last_from.offset == to->offset;
+    const bool large = bytes_of(from) >= 4 * MIB;
+    LKS_TRY(RIGHT_COPY);
+    if (large && follows && from->buffer->extent.memory == LKS_MEMORY_LOCKED)
+        LKS_TRY(lks_cpu_copy(device, stream, &last_from, &last_to, error));
+    last_from = large && to->buffer->extent.memory == LKS_MEMORY_LOCKED ? *from : (lks_operand){0};
+    last_to = *to;
+    return LKS_OK;
+}
+
+/* clang-format off */
+const defect *shortcut_defects(void)
+{
+    static const defect all[] = {
+        AT_REAL(strides_of_24_bits, CONVERT, "convert", "1x2056x2x8192-*-joined_widths", "y["),
+        AT_REAL(added_in_the_result_s_type, ADD, "add", "67x70x96-*-last", "y["),
+        FOUND_BY(exact_bf16_sums_in_float32, LINEAR, "linear", "1x520x2112x2112-bf16-*-cancelled*", "y[", EXACT),
+        AT_REAL(line_without_sines_is_skipped, ROTARY_AT, "rotary_at", "1x1100x*-unturned*", "y["),
+        AT_REAL(label_between_two_parts_lost, CROSS_ENTROPY, "cross_entropy", "1x130x*-borders*", "losses["),
+        AT_REAL(long_document_starts_at_a_tile, LOCAL_ATTENTION, "local_attention", "1x2200x*-late_document", "o["),
+        {IN_CASES(collective, members_in_a_mask_of_64_bits, "large_collectives", "all_reduce-ranks72-f32-1027*", "element 0")},
+        {IN_CASES(collective, minus_zero_means_empty, "large_collectives", "all_gather-ranks?-i64-3276*", "element ")},
+        {IN_CASES(transfer, received_as_much_as_was_sent, "crossed", "uneven-members8-stride1-*", "element 131072")},
+        {IN_CASES(copy, upload_overtakes_a_download, "large_ordering", "back_to_back-device-5*", "of tensor 1")},
+        {0}};
+    return all;
+}
+/* clang-format on */
