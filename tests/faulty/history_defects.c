@@ -39,7 +39,7 @@ static void keep(const call *c, int operand)
     kept.address = c->data[operand];
     kept.bytes = lks_operand_span_bytes(&c->operands[operand]);
     free(kept.copy);
-    kept.copy = memcpy(malloc(kept.bytes + 1), kept.address, kept.bytes);
+    kept.copy = memcpy(malloc((size_t)lks_max((int64_t)kept.bytes, 1)), kept.address, kept.bytes);
 }
 
 static void packed_weight_checked_by_a_sample(call *c)

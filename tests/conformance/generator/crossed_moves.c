@@ -60,8 +60,8 @@ static int64_t add_tensors(json_t *workload, const combination *c, int moves)
     const move_id id = has_peers(c) ? RING : (move_id)c->id;
     const int members = c->crowd.members;
     const int parts = move_of(id)->from_whole || move_of(id)->to_whole ? members + 1 : 2 * moves;
-    const int64_t elements =
-        c->budget / members / c->crowd.stride / parts / (int64_t)lks_type_bytes(c->type);
+    const int64_t elements = c->budget / members / c->crowd.stride / parts /
+                             lks_max((int64_t)lks_type_bytes(c->type), 1);
     const int64_t count = lks_max(elements / 4096, 1) * 4096 + c->tail;
     for (int i = 0; i < moves; i++)
         add_ends(workload, id, members, c->type,

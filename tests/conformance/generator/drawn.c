@@ -11,7 +11,7 @@
 enum { MOST_VARIANTS = 4 };
 
 /* clang-format off */
-#define HANDLED(name, json, rule) {name, .fields = "{" json "}", .rules = rule}
+#define HANDLED(name, json, rule) {name, .fields = "{" json "}", .rules = (rule)}
 #define STARTS(name, recipe, length) {name, "{'starts':{'values':'" recipe "','axis':1,'bound':" #length "}}"}
 
 /* Beside those that other cases have too. */

@@ -109,79 +109,79 @@ static void make_copies(generator *g)
 
 /* Each script holds one stream at a gate, so that an order which is not kept shows every time: the
  * work that should wait runs on stale data, and its event is reached too soon. */
+static const struct {
+    const char *name, *rules, *script;
+    bool independent; /* it needs work to pass a held stream, which host calls need not */
+    bool later;       /* than spec 1.0 */
+} orders[] = {
+    {"in_order", "PORT-10",
+     "hold 1; copy 1 a b; work 1 b c; copy 1 c d; work 1 d a; record 1 0; pending 0"},
+    {"wait", "PORT-11",
+     "hold 0; work 0 a b; record 0 0; wait 1 0; work 1 b c; record 1 1; pending 1; release; "
+     "reach 1"},
+    {"wait_on_side_streams", "PORT-11",
+     "hold 2; copy 2 a b; record 2 0; wait 3 0; work 3 b c; record 3 1; pending 1"},
+    {"wait_before_overwriting", "PORT-11",
+     "hold 1; work 1 a b; record 1 0; wait 0 0; copy 0 c a; record 0 1; pending 1"},
+    {"event_includes_waits", "PORT-11",
+     "hold 0; work 0 a b; record 0 0; wait 1 0; record 1 1; wait 2 1; work 2 b c; record 2 2; "
+     "pending 2"},
+    {"wait_for_first_of_two", "PORT-11",
+     "hold 0; work 0 a b; record 0 0; record 1 1; wait 2 0; wait 2 1; work 2 b c; record 2 2; "
+     "pending 2"},
+    {"wait_for_second_of_two", "PORT-11",
+     "hold 0; work 0 a b; record 0 0; record 1 1; wait 2 1; wait 2 0; work 2 b c; record 2 2; "
+     "pending 2"},
+    {"two_waiters", "PORT-11",
+     "hold 0; work 0 a b; record 0 0; wait 1 0; wait 2 0; work 1 b c; work 2 b d; record 1 1; "
+     "record 2 2; pending 2; pending 1"},
+    {"recording_again_keeps_a_wait", "PORT-11",
+     "hold 0; work 0 a b; record 0 0; wait 1 0; record 2 0; work 1 b c; record 1 1; pending 1"},
+    {"recording_again_replaces", "PORT-11 PORT-12",
+     "record 1 0; reach 0; hold 0; work 0 a b; record 0 0; pending 0; wait 1 0; work 1 b c; "
+     "record 1 1; pending 1"},
+    {"waiting_twice", "PORT-11",
+     "record 0 0; wait 1 0; hold 0; work 0 a b; record 0 0; wait 1 0; work 1 b c; record 1 1; "
+     "pending 1"},
+    {"own_event", "PORT-11",
+     "hold 1; work 1 a b; record 1 0; wait 1 0; work 1 b c; record 1 1; pending 1"},
+    {"host_waits", "PORT-12",
+     "hold 1; work 1 a b; record 1 0; pending 0; release; reach 0; work 2 b c"},
+    {"ping_pong", "PORT-11",
+     "hold 0; work 0 a b; record 0 0; wait 1 0; work 1 b c; record 1 0; wait 0 0; work 0 c a; "
+     "record 0 0; wait 1 0; work 1 a d; record 1 0; pending 0"},
+    {"streams_advance_apart", "PORT-10", "hold 0; work 0 b d; work 1 a b; record 1 0; reach 0",
+     true},
+    {"event_holds_no_later_work", "PORT-11",
+     "copy 0 a b; record 0 0; hold 0; work 0 c d; wait 1 0; work 1 b c; record 1 1; reach 1", true},
+    {"later_event_reached_first", "PORT-11 PORT-12",
+     "hold 0; work 0 a b; record 0 0; record 1 1; reach 1; wait 2 0; work 2 b c; record 2 2; "
+     "pending 2",
+     true, true},
+    {"event_holds_no_later_wait", "PORT-11",
+     "copy 1 d c; record 1 1; hold 0; work 0 a b; record 0 0; wait 1 0; wait 2 1; wait 2 0; "
+     "work 2 b c; record 2 2; pending 2",
+     false, true},
+};
+
 static void make_streams(generator *g)
 {
-    static const struct {
-        const char *name, *rules, *script;
-        bool independent; /* it needs work to pass a held stream, which host calls need not */
-        bool later;       /* than spec 1.0 */
-    } scripts[] = {
-        {"in_order", "PORT-10",
-         "hold 1; copy 1 a b; work 1 b c; copy 1 c d; work 1 d a; record 1 0; pending 0"},
-        {"wait", "PORT-11",
-         "hold 0; work 0 a b; record 0 0; wait 1 0; work 1 b c; record 1 1; pending 1; release; "
-         "reach 1"},
-        {"wait_on_side_streams", "PORT-11",
-         "hold 2; copy 2 a b; record 2 0; wait 3 0; work 3 b c; record 3 1; pending 1"},
-        {"wait_before_overwriting", "PORT-11",
-         "hold 1; work 1 a b; record 1 0; wait 0 0; copy 0 c a; record 0 1; pending 1"},
-        {"event_includes_waits", "PORT-11",
-         "hold 0; work 0 a b; record 0 0; wait 1 0; record 1 1; wait 2 1; work 2 b c; record 2 2; "
-         "pending 2"},
-        {"wait_for_first_of_two", "PORT-11",
-         "hold 0; work 0 a b; record 0 0; record 1 1; wait 2 0; wait 2 1; work 2 b c; record 2 2; "
-         "pending 2"},
-        {"wait_for_second_of_two", "PORT-11",
-         "hold 0; work 0 a b; record 0 0; record 1 1; wait 2 1; wait 2 0; work 2 b c; record 2 2; "
-         "pending 2"},
-        {"two_waiters", "PORT-11",
-         "hold 0; work 0 a b; record 0 0; wait 1 0; wait 2 0; work 1 b c; work 2 b d; record 1 1; "
-         "record 2 2; pending 2; pending 1"},
-        {"recording_again_keeps_a_wait", "PORT-11",
-         "hold 0; work 0 a b; record 0 0; wait 1 0; record 2 0; work 1 b c; record 1 1; pending 1"},
-        {"recording_again_replaces", "PORT-11 PORT-12",
-         "record 1 0; reach 0; hold 0; work 0 a b; record 0 0; pending 0; wait 1 0; work 1 b c; "
-         "record 1 1; pending 1"},
-        {"waiting_twice", "PORT-11",
-         "record 0 0; wait 1 0; hold 0; work 0 a b; record 0 0; wait 1 0; work 1 b c; record 1 1; "
-         "pending 1"},
-        {"own_event", "PORT-11",
-         "hold 1; work 1 a b; record 1 0; wait 1 0; work 1 b c; record 1 1; pending 1"},
-        {"host_waits", "PORT-12",
-         "hold 1; work 1 a b; record 1 0; pending 0; release; reach 0; work 2 b c"},
-        {"ping_pong", "PORT-11",
-         "hold 0; work 0 a b; record 0 0; wait 1 0; work 1 b c; record 1 0; wait 0 0; work 0 c a; "
-         "record 0 0; wait 1 0; work 1 a d; record 1 0; pending 0"},
-        {"streams_advance_apart", "PORT-10", "hold 0; work 0 b d; work 1 a b; record 1 0; reach 0",
-         true},
-        {"event_holds_no_later_work", "PORT-11",
-         "copy 0 a b; record 0 0; hold 0; work 0 c d; wait 1 0; work 1 b c; record 1 1; reach 1",
-         true},
-        {"later_event_reached_first", "PORT-11 PORT-12",
-         "hold 0; work 0 a b; record 0 0; record 1 1; reach 1; wait 2 0; work 2 b c; record 2 2; "
-         "pending 2",
-         true, true},
-        {"event_holds_no_later_wait", "PORT-11",
-         "copy 1 d c; record 1 1; hold 0; work 0 a b; record 0 0; wait 1 0; wait 2 1; wait 2 0; "
-         "work 2 b c; record 2 2; pending 2",
-         false, true},
-    };
     static const char *const works[][3] = {{"copy", "dddd", "copies"},
                                            {"copy", "ldld", "uploads"},
                                            {"add", "dddd", "launches"},
                                            {"host", "llll", "host_calls"}};
     begin_section(g, "port/streams");
-    for (size_t i = 0; i < LKS_COUNT(scripts); i++) {
-        for (size_t w = 0; w < LKS_COUNT(works) - scripts[i].independent; w++) {
+    for (size_t i = 0; i < LKS_COUNT(orders); i++) {
+        for (size_t w = 0; w < LKS_COUNT(works) - orders[i].independent; w++) {
             json_t *description = with_buffers(works[w][1], 300, false);
             /* A device may load a kernel at its first launch, and wait for all streams to do so. */
             if (w == 2)
                 add_steps(description, "add 0 a d; record 0 7; reach 7", "");
-            add_steps(description, scripts[i].script, works[w][0]);
-            if (scripts[i].later)
+            add_steps(description, orders[i].script, works[w][0]);
+            if (orders[i].later)
                 extend(description, "{'since':'1.1'}");
-            add_case(g, description, ANY | (i == 1 || w == i % 3 ? QUICK : 0), scripts[i].rules,
-                     "%s-%s", scripts[i].name, works[w][2]);
+            add_case(g, description, ANY | (i == 1 || w == i % 3 ? QUICK : 0), orders[i].rules,
+                     "%s-%s", orders[i].name, works[w][2]);
         }
     }
     json_t *description = with_buffers("dd", 8, false);
