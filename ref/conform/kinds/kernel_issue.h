@@ -3,6 +3,7 @@
 #ifndef LKS_CONFORM_KERNEL_ISSUE_H
 #define LKS_CONFORM_KERNEL_ISSUE_H
 
+#include "kernel_earlier.h"
 #include "kernel_launch.h"
 #include "repeats.h"
 
@@ -15,10 +16,6 @@ typedef enum lks_rewrite {
     LKS_BY_ALL_GATHER,
     LKS_BY_TRANSFER
 } lks_rewrite;
-
-/* How the inputs of its earlier launches differ. */
-#define LKS_EARLIER_INPUTS "part|few|coarse"
-typedef enum lks_earlier { LKS_PART, LKS_FEW, LKS_COARSE } lks_earlier;
 
 /* One operand's way to the device and back. */
 typedef struct lks_issued_tensor {

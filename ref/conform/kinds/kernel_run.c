@@ -1,5 +1,6 @@
 /* A kernel case's operands on a device: what they hold, where they lie, and what comes back (CNF-8,
  * CNF-34 to CNF-38). */
+#include "kernel_earlier.h"
 #include "kernel_issue.h"
 #include "kernel_sample.h"
 #include "kernel_views.h"
@@ -36,54 +37,6 @@ static void take_random(void *context, lks_span bytes, const void *from)
             return;
         }
     }
-}
-
-/* The elements of the longest row's live positions, or else all. */
-static lks_span surely_live(const lks_launch *launch, const lks_operand *operand)
-{
-    const int64_t *lengths = launch->lengths, *shape = operand->shape;
-    if (!lengths || operand->rank != 3 || shape[0] == 0 ||
-        shape[0] != launch->operands[0].shape[0] || shape[1] != launch->operands[0].shape[1])
-        return (lks_span){0, (uint64_t)lks_operand_elements(operand)};
-    int64_t longest = 0;
-    for (int64_t row = 0; row < shape[0]; row++)
-        longest = lengths[row] > lengths[longest] ? row : longest;
-    const int64_t first = longest * shape[1];
-    return (lks_span){(uint64_t)(first * shape[2]),
-                      (uint64_t)((first + lengths[longest]) * shape[2])};
-}
-
-/* As weights are that came from a bf16 file, and activations before they grew. */
-static void make_coarse(lks_type type, void *elements, int64_t count)
-{
-    lks_array array = {.type = type, .count = count, .data = elements};
-    for (int64_t i = 0; i < count; i++) {
-        const float small = (float)lks_array_value(&array, i) * 0x1p-12F;
-        lks_array_set(&array, i, lks_bf16_to_float(lks_bf16_from_float(small)));
-    }
-}
-
-/* CNF-38: changes away from the tensor's ends. Floats keep their middle too, which a cache may look
- * at. A few zeros would hide within a sum's tolerance, so a few floats become large instead. */
-static void make_earlier(void *context, lks_span bytes, void *to)
-{
-    enum { LARGE_FLOAT_BYTE = 0x47 };
-    const lks_issued_tensor *self = context;
-    const int64_t size = (int64_t)lks_type_bytes(self->placed->type);
-    const lks_span live = surely_live(self->launch, self->placed);
-    const bool few = self->differs == LKS_FEW, floats = lks_type_is_float(self->placed->type);
-    const int64_t count = (int64_t)(live.end - live.start);
-    const int64_t first = (int64_t)live.start + (few ? count * 431 / 1009 : count * 3 / 7);
-    const int64_t part = self->placed->type == LKS_I32 ? count / 2 : count / 64;
-    const int64_t changed = few ? lks_min(part, 2) : part;
-    const int64_t start = lks_max(first * size, (int64_t)bytes.start);
-    const int64_t end = lks_min((first + changed + 1) * size, (int64_t)bytes.end);
-    self->contents.make(self->contents.context, bytes, to);
-    if (self->differs == LKS_COARSE && floats)
-        make_coarse(self->placed->type, to, (int64_t)(bytes.end - bytes.start) / size);
-    else if (start < end)
-        memset((char *)to + (start - (int64_t)bytes.start), few && floats ? LARGE_FLOAT_BYTE : 0,
-               (size_t)(end - start));
 }
 
 /* The tensor that is sent, or that gets the result. NULL after a fault. */
@@ -136,10 +89,11 @@ static void fill_in(lks_issuer *self, lks_arrays *outputs, uint32_t i, const lks
                         launch->op != LKS_OP_RMSNORM_GRAD;
     if (padded && whole.rank == 3 && core->shape.extent[1] < whole.shape[1])
         one->repeats.lengths = launch->lengths;
-    const lks_op spread = self->times == 1 ? launch->op : 0; /* CNF-35 */
-    if (spread == LKS_OP_SUM_SQUARES && !json_object_get(self->core->described[1], "factor")) {
+    const bool once = self->times == 1; /* so what repeats is a period, which CNF-35 may redefine */
+    if (once && launch->op == LKS_OP_SUM_SQUARES &&
+        !json_object_get(self->core->described[1], "factor")) {
         one->contents = lks_stretched_contents(&one->repeats);
-    } else if (spread == LKS_OP_RANDOM_NORMAL) {
+    } else if (once && launch->op == LKS_OP_RANDOM_NORMAL) {
         one->contents = (lks_contents){.context = one, .take = take_random};
     } else if (launch->profile == LKS_FAST && whole.access != LKS_READ &&
                lks_type_is_float(whole.type)) {
@@ -198,7 +152,7 @@ static void place_sources(lks_issuer *self)
         one->differs = (lks_earlier)lks_field_choice(
             &self->trial->fault, self->trial->what->description, "earlier", LKS_EARLIER_INPUTS);
         contents.context = one;
-        contents.make = make_earlier;
+        contents.make = lks_make_earlier;
         one->earlier =
             lks_harness_place_contents(self->harness, source, contents, LKS_MEMORY_DEVICE, 0);
     }

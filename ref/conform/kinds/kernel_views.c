@@ -22,6 +22,8 @@ lks_viewed lks_viewed_by(const lks_operand *view, const int64_t *period)
     uint32_t order[LKS_MAX_RANK];
     const uint32_t rank = sort_axes(view, order);
     lks_viewed viewed = {.whole.rank = rank, .core.rank = rank};
+    if (lks_element_count(view->shape, view->rank) <= 0)
+        return viewed;
     int64_t whole_stride = 1, core_stride = 1;
     for (uint32_t k = rank; k-- > 0;) {
         const uint32_t axis = order[k];
@@ -33,8 +35,7 @@ lks_viewed lks_viewed_by(const lks_operand *view, const int64_t *period)
         viewed.whole.extent[k] = extent;
         viewed.core.extent[k] = period[axis];
         viewed.core_strides[axis] = core_stride;
-        if (__builtin_mul_overflow(whole_stride, extent, &whole_stride))
-            return viewed;
+        whole_stride = k > 0 ? whole_stride * extent : 0;
         core_stride *= period[axis];
     }
     viewed.nested = true;

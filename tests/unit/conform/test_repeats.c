@@ -132,6 +132,10 @@ static const char *const malformed[][2] = {
     {BROADCAST("[8,1]"), "its strides be those of a dense tensor"},
     {BROADCAST("[18,2]"), "its strides be those of a dense tensor"},
     {VIEW("[1,0,10,4]"), "its strides be those of a dense tensor"},
+    {CASE("convert", "",
+          OPERAND("x", "read", "f32", SHAPES("[0,9]", "[0,5]") ",'strides':[9,1]") "," OPERAND(
+              "y", "write", "f32", SHAPES("[0,9]", "[0,5]"))),
+     "its strides be those of a dense tensor"},
     {FILL("'times':0,", "'shape':[5]"), "times is at least 1"},
     {FILL("'times':2,", SHAPES("[9]", "[5]")), "goes with no period"},
     {FILL("'times':2,'queued':1,", "'shape':[5]"), "goes with no period"},

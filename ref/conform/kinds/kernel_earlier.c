@@ -1,0 +1,55 @@
+#include "kernel_earlier.h"
+
+#include "kernel_issue.h"
+#include "sizes.h"
+
+#include <lockstep/scalar.h>
+#include <string.h>
+
+/* The elements of the longest row's live positions, or else all. */
+static lks_span surely_live(const lks_launch *launch, const lks_operand *operand)
+{
+    const int64_t *lengths = launch->lengths, *shape = operand->shape;
+    if (!lengths || operand->rank != 3 || shape[0] == 0 ||
+        shape[0] != launch->operands[0].shape[0] || shape[1] != launch->operands[0].shape[1])
+        return (lks_span){0, (uint64_t)lks_operand_elements(operand)};
+    int64_t longest = 0;
+    for (int64_t row = 0; row < shape[0]; row++)
+        longest = lengths[row] > lengths[longest] ? row : longest;
+    const int64_t first = longest * shape[1];
+    return (lks_span){(uint64_t)(first * shape[2]),
+                      (uint64_t)((first + lengths[longest]) * shape[2])};
+}
+
+/* As weights are that came from a bf16 file, and activations before they grew. */
+static void make_coarse(lks_type type, void *elements, int64_t count)
+{
+    lks_array array = {.type = type, .count = count, .data = elements};
+    for (int64_t i = 0; i < count; i++) {
+        const float small = (float)lks_array_value(&array, i) * 0x1p-12F;
+        lks_array_set(&array, i, lks_bf16_to_float(lks_bf16_from_float(small)));
+    }
+}
+
+/* Changes lie away from the tensor's ends. Floats keep their middle too, which a cache may look
+ * at. A few zeros would hide within a sum's tolerance, so a few floats become large instead. */
+void lks_make_earlier(void *context, lks_span bytes, void *to)
+{
+    enum { LARGE_FLOAT_BYTE = 0x47 };
+    const lks_issued_tensor *self = context;
+    const int64_t size = (int64_t)lks_type_bytes(self->placed->type);
+    const lks_span live = surely_live(self->launch, self->placed);
+    const bool few = self->differs == LKS_FEW, floats = lks_type_is_float(self->placed->type);
+    const int64_t count = (int64_t)(live.end - live.start);
+    const int64_t first = (int64_t)live.start + (few ? count * 431 / 1009 : count * 3 / 7);
+    const int64_t part = self->placed->type == LKS_I32 ? count / 2 : count / 64;
+    const int64_t changed = few ? lks_min(part, 2) : part;
+    const int64_t start = lks_max(first * size, (int64_t)bytes.start);
+    const int64_t end = lks_min((first + changed + 1) * size, (int64_t)bytes.end);
+    self->contents.make(self->contents.context, bytes, to);
+    if (self->differs == LKS_COARSE && floats)
+        make_coarse(self->placed->type, to, (int64_t)(bytes.end - bytes.start) / size);
+    else if (start < end)
+        memset((char *)to + (start - (int64_t)bytes.start), few && floats ? LARGE_FLOAT_BYTE : 0,
+               (size_t)(end - start));
+}
