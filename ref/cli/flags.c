@@ -139,6 +139,8 @@ static void refuse_value(const lks_flag *flag, const char *text)
 {
     const bool whole = flag->kind == LKS_FLAG_INTEGER || flag->kind == LKS_FLAG_INTEGERS;
     const bool list = flag->kind == LKS_FLAG_INTEGERS || flag->kind == LKS_FLAG_REALS;
+    /* A table's double cannot hold the largest seed, and rounds it up. */
+    const long double most = whole ? fminl(flag->most, (long double)INT64_MAX) : flag->most;
     char wanted[256];
     if (flag->kind == LKS_FLAG_CHOICE)
         (void)snprintf(wanted, sizeof wanted, "one of %s", flag->value);
@@ -147,9 +149,9 @@ static void refuse_value(const lks_flag *flag, const char *text)
     else if (flag->kind == LKS_FLAG_TEXTS)
         (void)snprintf(wanted, sizeof wanted, "at most %d values", LKS_FLAG_MAX_VALUES);
     else
-        (void)snprintf(wanted, sizeof wanted, "%s%snumber%s from %.15g to %.15g%s",
+        (void)snprintf(wanted, sizeof wanted, "%s%snumber%s from %.15g to %.*Lg%s",
                        list ? "" : "a ", whole ? "whole " : "", list ? "s" : "", flag->least,
-                       flag->most, list ? ", joined by commas" : "");
+                       whole ? 19 : 15, most, list ? ", joined by commas" : "");
     (void)lks_complain(0, "--%s takes %s, not \"%s\"", flag->name, wanted, text);
 }
 

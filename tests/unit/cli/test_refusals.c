@@ -32,6 +32,7 @@ START_TEST(malformed_flags_are_named)
                        {"--batch 99999999", "not \"99999999\""},
                        {"--seed 9223372036854775808", "--seed takes"},
                        {"--seed 1e18", "--seed takes"},
+                       {"--shuffle -1", "from 0 to 9223372036854775807, not"},
                        {"--lr -1", "--lr takes a number from 0"},
                        {"--lr nan", "not \"nan\""},
                        {"--lr 0,1", "not \"0,1\""},
