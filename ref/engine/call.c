@@ -130,9 +130,9 @@ static lks_status agree(const lks_engine *engine, proposal *mine, bool *alike, l
             status = share_refusal(host, rank, error);
         mine->wants_padding |= all[rank].wants_padding;
         const lks_mesh_rank other = lks_job_rank(engine->job, rank);
-        const lks_signature own = all[rank].signature;
-        *alike = *alike && own.all == all[lks_first_of_tensor(other)].signature.all &&
-                 own.beyond_tensor == all[lks_first_of_replica(other)].signature.beyond_tensor;
+        *alike &=
+            lks_signature_agrees(all[rank].signature, all[lks_first_of_tensor(other)].signature,
+                                 all[lks_first_of_replica(other)].signature);
     }
     free(all);
     return status;

@@ -40,6 +40,12 @@ lks_signature lks_program_signature(const lks_program *program)
     return signature;
 }
 
+bool lks_signature_agrees(lks_signature own, lks_signature first_of_tensor,
+                          lks_signature first_of_replica)
+{
+    return own.all == first_of_tensor.all && own.beyond_tensor == first_of_replica.beyond_tensor;
+}
+
 static void count_collective(const lks_program *program, const lks_command *command,
                              lks_usage *usage)
 {

@@ -178,10 +178,9 @@ static lks_status plan_rank(lks_plan *plan, const plan_request *request, int32_t
 static bool is_alike(const lks_plan *plan, lks_mesh_rank rank)
 {
     const planned *kinds = plan->kinds.at;
-    const lks_signature own = kinds[plan->kind_of[rank.number]].signature;
-    return own.all == kinds[plan->kind_of[lks_first_of_tensor(rank)]].signature.all &&
-           own.beyond_tensor ==
-               kinds[plan->kind_of[lks_first_of_replica(rank)]].signature.beyond_tensor;
+    return lks_signature_agrees(kinds[plan->kind_of[rank.number]].signature,
+                                kinds[plan->kind_of[lks_first_of_tensor(rank)]].signature,
+                                kinds[plan->kind_of[lks_first_of_replica(rank)]].signature);
 }
 
 /* Like a run, it starts again with whole stages if ranks that share shards differ (SHD-8). */

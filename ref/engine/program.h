@@ -213,6 +213,8 @@ typedef struct lks_signature {
 } lks_signature;
 
 lks_signature lks_program_signature(const lks_program *program);
+bool lks_signature_agrees(lks_signature own, lks_signature first_of_tensor,
+                          lks_signature first_of_replica);
 /* Adds the program's launches and communication to the counts. */
 void lks_program_count(const lks_program *program, lks_usage *usage);
 /* The device memory in use at each command. Give the lasting memory in the first sample. */

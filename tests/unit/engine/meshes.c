@@ -42,7 +42,8 @@ trial random_mesh(trial plan, lks_offload_config *offload, uint64_t seed, bool h
     return plan;
 }
 
-void assert_as_planned(const trial *plan, const outcome *run, bool traffic_is_known)
+/* For full rows: every rank's peak, and if `traffic_is_known` its counts too. */
+static void assert_as_planned(const trial *plan, const outcome *run, bool traffic_is_known)
 {
     const outcome planned = must_plan(plan);
     for (int32_t rank = 0; rank < ranks_in(plan); rank++) {
@@ -52,6 +53,26 @@ void assert_as_planned(const trial *plan, const outcome *run, bool traffic_is_kn
         if (traffic_is_known) {
             ck_assert_uint_eq(got->sent_bytes, wanted->sent_bytes);
             ck_assert_uint_eq(got->flops, wanted->flops);
+        }
+    }
+}
+
+void sweep_meshes(mesh_sweep sweep)
+{
+    for (uint64_t i = 0; i < sweep.count; i++) {
+        lks_offload_config offload;
+        trial plan = {.model = sweep.model,
+                      .ragged = i % 3 == 1,
+                      .packed = i % 4 == 2,
+                      .evaluates = i % 7 == 6};
+        plan.config.compute_type = i % 2 ? LKS_BF16 : LKS_F32;
+        plan.config.frozen = i % 5 == 2 ? sweep.frozen : (lks_globs){0};
+        const outcome alone = single_rank(&plan);
+        plan = random_mesh(plan, &offload, sweep.first + i * sweep.step, sweep.has_experts);
+        assert_same_bits(&alone, &plan);
+        if (i % 3 == 0) {
+            const outcome run = must_run(&plan);
+            assert_as_planned(&plan, &run, !sweep.has_experts);
         }
     }
 }

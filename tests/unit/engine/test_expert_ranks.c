@@ -22,23 +22,12 @@ static const char *const families[] = {
 START_TEST(every_mesh_has_one_ranks_bits_and_the_plans_peaks)
 {
     lks_model *model = make_decoder(families[_i]);
-    for (uint64_t seed = 0; seed < (long_run() ? 40U : 3U); seed++) {
-        lks_offload_config offload;
-        trial plan = {.model = model,
-                      .ragged = seed % 3 == 1,
-                      .packed = seed % 4 == 2,
-                      .evaluates = seed % 7 == 6};
-        plan.config.compute_type = seed % 2 ? LKS_BF16 : LKS_F32;
-        plan.config.frozen = seed % 5 == 2 ? GLOBS("layers.0", "layers.2.*.experts", "embed_tokens")
-                                           : (lks_globs){0};
-        const outcome alone = single_rank(&plan);
-        plan = random_mesh(plan, &offload, 2 * seed + (uint64_t)_i, true);
-        assert_same_bits(&alone, &plan);
-        if (seed % 3 == 0) {
-            const outcome run = must_run(&plan);
-            assert_as_planned(&plan, &run, false);
-        }
-    }
+    sweep_meshes((mesh_sweep){.model = model,
+                              .has_experts = true,
+                              .frozen = GLOBS("layers.0", "layers.2.*.experts", "embed_tokens"),
+                              .first = (uint64_t)_i,
+                              .step = 2,
+                              .count = long_run() ? 40 : 3});
     lks_model_free(model);
 }
 END_TEST

@@ -18,24 +18,12 @@ static const char *const families[] = {
 START_TEST(every_mesh_has_one_ranks_bits_and_the_plans_peaks)
 {
     lks_model *model = make_decoder(families[_i]);
-    for (uint64_t seed = 0; seed < (long_run() ? 60U : 3U); seed++) {
-        lks_offload_config offload;
-        trial plan = {.model = model,
-                      .ragged = seed % 3 == 1,
-                      .packed = seed % 4 == 2,
-                      .evaluates = seed % 7 == 6};
-        plan.config.compute_type = seed % 2 ? LKS_BF16 : LKS_F32;
-        plan.config.frozen = seed % 5 == 2
-                                 ? GLOBS("embed_tokens", "layers.0.input_layernorm", "up_proj")
-                                 : (lks_globs){0};
-        const outcome alone = single_rank(&plan);
-        plan = random_mesh(plan, &offload, 3 * seed + (uint64_t)_i, false);
-        assert_same_bits(&alone, &plan);
-        if (!plan.ragged && seed % 3 == 0) {
-            const outcome run = must_run(&plan);
-            assert_as_planned(&plan, &run, true);
-        }
-    }
+    sweep_meshes(
+        (mesh_sweep){.model = model,
+                     .frozen = GLOBS("embed_tokens", "layers.0.input_layernorm", "up_proj"),
+                     .first = (uint64_t)_i,
+                     .step = 3,
+                     .count = long_run() ? 60 : 3});
     lks_model_free(model);
 }
 END_TEST
