@@ -7,7 +7,6 @@
 typedef enum lks_run_command { LKS_TRAIN, LKS_EVAL, LKS_PLAN } lks_run_command;
 
 /* An `int` is a choice, in the order of the library's enumeration; on|off has 0 for on. */
-/* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): in the order of the help */
 typedef struct lks_options {
     lks_arguments arguments;
     lks_run_command command;

@@ -46,7 +46,6 @@ static const char *const experts[] = {"/1/8/2x1024x768", "/8/16/2x768x256", "/2/
 static const variant plain = {0};
 static const variant sampled = {.fields = "{'sampled':true}"};
 
-/* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): as the table reads best */
 static const struct crossing {
     lks_op op;
     const char *const *widths;

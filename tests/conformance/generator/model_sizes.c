@@ -4,7 +4,6 @@
 
 #include <inttypes.h>
 
-/* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): as its table reads best */
 typedef struct model {
     int64_t hidden, feed_forward, key_heads, group, head_size, vocabulary;
     int64_t rows, tail; /* a row's positions are whole tiles, and this many more */

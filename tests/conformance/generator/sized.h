@@ -29,7 +29,6 @@ typedef struct variant {
  * numerics as well. */
 enum { NOT_FUSED = 1 << 10, ONLY_FAST = 1 << 11 };
 
-/* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): as its tables read best */
 typedef struct sized {
     lks_op op;
     /* Extents parted by "x", in the order that `axes_of` gives. */

@@ -35,7 +35,6 @@ static const struct list {
     {PAST_24, {(1 << 24) + 4105}}};
 
 /* The swept extent goes where the size has a "?". */
-/* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): as the table reads best */
 static const struct sweep {
     lks_op op;
     const char *size;

@@ -8,7 +8,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): as its table reads best */
 typedef struct real_launch {
     lks_op op;
     const char *letters;
