@@ -95,8 +95,8 @@ static bool may_tip(const lks_judgement *self, int operand, double error)
 /* How far the stored element may be from the expected one. */
 static double allowed_as_stored(const lks_judgement *self, int operand, int64_t index, double error)
 {
-    const double places = bf16_spacing(lks_got(self, operand, index)) +
-                          bf16_spacing(lks_expected(self, operand, index));
+    const float got = lks_got(self, operand, index), expected = lks_expected(self, operand, index);
+    const double places = bf16_spacing(isfinite(got) ? got : expected) + bf16_spacing(expected);
     return error + (may_tip(self, operand, error) ? places / 2 : 0) + 2 * LKS_SMALLEST_NORMAL;
 }
 
