@@ -350,18 +350,19 @@ void lks_seeded_fill(lks_fault *fault, lks_array *array, const json_t *descripti
         .random = lks_random_key(seed, array->name)};
     const int64_t run = lks_field_count(fault, description, "run", INT32_MAX, 0);
     const int64_t repeated = json_integer_value(json_object_get(description, "run_value"));
+    const int64_t every = lks_max(lks_field_count(fault, description, "every", INT32_MAX, 2), 2);
     const site *at = &self.at;
     while (at->index < array->count) {
         if (run == 0) {
             fill_piece(&self, array, lks_min(PIECE_ELEMENTS, array->count - at->index));
-        } else if (at->place / run % 2 == 1) {
+        } else if (at->place / run % every == 1) {
             fill_piece(&self, array, lks_min(PIECE_ELEMENTS, self.step - self.within));
         } else {
             lks_array_set_bits(array, at->index, (uint64_t)repeated);
             advance(&self);
         }
     }
-    const bool ends_in_a_run = run > 0 && (at->extent - 1) / run % 2 == 0;
+    const bool ends_in_a_run = run > 0 && (at->extent - 1) / run % every != 1;
     if ((values == OPPOSED || values == MIRRORED) && !ends_in_a_run)
         mirror(&self, array, values == OPPOSED ? -1.0F : 1);
 }

@@ -1,5 +1,5 @@
 /* Kernels that go wrong by what came before them: how often they ran, or what they kept of an
- * earlier launch (CNF-38, CNF-61, CNF-62). A case's launches all run on one stream's thread. */
+ * earlier launch (CNF-38, CNF-61 to CNF-63). A case's launches all run on one stream's thread. */
 #include "kernel_defects.h"
 #include "sizes.h"
 
@@ -82,6 +82,29 @@ static void gradient_takes_the_last_ids(call *c)
     run_right(c);
 }
 
+/* A plan for the shape, whose last stage is set only by a launch that has a bias. */
+static void plan_keeps_its_bias(call *c)
+{
+    static _Thread_local call biased;
+    if (c->operands[2].type != LKS_NO_TYPE) {
+        biased = *c;
+    } else if (biased.data[1] == c->data[1]) {
+        c->operands[2] = biased.operands[2];
+        c->data[2] = biased.data[2];
+    }
+    run_right(c);
+}
+
+/* They are uploaded when the step's size changes, though some parameters do not decay. */
+static void constants_once_a_step(call *c)
+{
+    static _Thread_local lks_scalars uploaded;
+    if (uploaded.real[LKS_ADAMW_STEP_SIZE] != REAL(LKS_ADAMW_STEP_SIZE))
+        uploaded = c->launch.scalars;
+    c->launch.scalars = uploaded;
+    run_right(c);
+}
+
 /* clang-format off */
 const defect *history_defects(void)
 {
@@ -90,6 +113,8 @@ const defect *history_defects(void)
         AT_REAL(hot_shape_tuned_on_its_operands, LINEAR_GRAD_WEIGHT, "linear_grad_weight", "*-often", "gradient["),
         AT_REAL(packed_weight_checked_by_a_sample, LINEAR, "linear", "1x520x2112x2112-*-patched", "y["),
         AT_REAL(scaled_by_the_last_launch, RMSNORM, "rmsnorm", "2x260x4224-*-rescaled", "y["),
+        AT_REAL(plan_keeps_its_bias, LINEAR, "linear", "*bf16-changed_bias", "y["),
+        AT_REAL(constants_once_a_step, ADAMW, "adamw", "*-changed_decay_factor", "weight["),
         {"gradient_takes_the_last_ids", "training/real_sizes", "embed_tokens", EXACT, LKS_OP_EMBEDDING_GRAD_WEIGHT,
          gradient_takes_the_last_ids, .features = LKS_FEATURE_LOCAL_ATTENTION, .slow = true,
          .filter = "training/real_sizes/packed_rows"},

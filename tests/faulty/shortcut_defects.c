@@ -1,5 +1,5 @@
 /* Shortcuts that are right for nearly all data, strides and crowds, but not for those of a real job
- * (CNF-41, CNF-58 to CNF-60). */
+ * (CNF-41, CNF-58 to CNF-60, CNF-64). */
 #include "kernel_defects.h"
 #include "runtime_defects.h"
 #include "sizes.h"
@@ -75,6 +75,34 @@ static void long_document_starts_at_a_tile(call *c)
     run_renumbered(c, 5, at_a_tile);
 }
 
+static void correction_near_one_is_dropped(call *c)
+{
+    if (REAL(LKS_ADAMW_ROOT_CORRECTION) > 1 - 1e-5F)
+        REAL(LKS_ADAMW_ROOT_CORRECTION) = 1;
+    run_right(c);
+}
+
+static void largest_norm_in_float32(call *c)
+{
+    double largest;
+    memcpy(&largest, &WHOLE(1), sizeof largest);
+    largest = (float)largest;
+    memcpy(&WHOLE(1), &largest, sizeof largest);
+    run_right(c);
+}
+
+static float unless_its_tile_seems_idle(const call *c, int64_t i)
+{
+    const int64_t width = SHAPE(0, 2), first = i / width / 128 * 128;
+    const int64_t last = lks_min(first + 127, SHAPE(0, 1) - 1);
+    return get(c, 0, first * width) == 0 && get(c, 0, last * width) == 0 ? 0 : get(c, 0, i);
+}
+
+static void tile_probed_at_its_ends(call *c)
+{
+    run_changed(c, 0, unless_its_tile_seems_idle);
+}
+
 /* ---- Messages ---- */
 
 static void clear_from(call *c)
@@ -87,6 +115,26 @@ COLLECTIVE(members_in_a_mask_of_64_bits)
 {
     LKS_TRY(RIGHT_COLLECTIVE);
     return group->place >= 64 ? change_later(stream, to, 0, clear_from) : LKS_OK;
+}
+
+/* A team is a first rank, a stride and a size. */
+COLLECTIVE(members_evenly_spaced)
+{
+    LKS_TRY(RIGHT_COLLECTIVE);
+    const int32_t *ranks = group->ranks, place = group->place;
+    const bool off = place > 1 && ranks[place] != ranks[0] + place * (ranks[1] - ranks[0]);
+    return off ? change_later(stream, to, 0, clear_from) : LKS_OK;
+}
+
+/* From its 17th time on, a source is gathered by a request that was kept for it. */
+COLLECTIVE(request_kept_without_its_result)
+{
+    static _Thread_local lks_operand kept_from, kept_to;
+    static _Thread_local int uses;
+    uses = kept_from.buffer == from->buffer && kept_from.offset == from->offset ? uses + 1 : 0;
+    kept_from = *from;
+    kept_to = uses < 16 ? *to : kept_to;
+    return lks_cpu_collective(device, stream, group, kind, from, &kept_to, error);
 }
 
 static void clear_the_marks(call *c)
@@ -142,6 +190,11 @@ const defect *shortcut_defects(void)
         AT_REAL(line_without_sines_is_skipped, ROTARY_AT, "rotary_at", "1x1100x*-unturned*", "y["),
         AT_REAL(label_between_two_parts_lost, CROSS_ENTROPY, "cross_entropy", "1x130x*-borders*", "losses["),
         AT_REAL(long_document_starts_at_a_tile, LOCAL_ATTENTION, "local_attention", "1x2200x*-late_document", "o["),
+        FOUND_BY(correction_near_one_is_dropped, ADAMW, "adamw", "*-beta950-step*", "weight[", EXACT),
+        FOUND_BY(largest_norm_in_float32, CLIP_FACTOR, "clip_factor", "*-largest30-*", "factor[", EXACT),
+        AT_REAL(tile_probed_at_its_ends, LINEAR_GRAD_INPUT, "linear_grad_input", "1x520x2112x2112-*-lone_dy", "dx["),
+        {IN_CASES(collective, members_evenly_spaced, "large_collectives", "all_reduce-ranks8-f32-4096-ends*", "element 0")},
+        {IN_CASES(collective, request_kept_without_its_result, "reuse", "hot_ends-all_gather-163840", "of tensor 2")},
         {IN_CASES(collective, members_in_a_mask_of_64_bits, "large_collectives", "all_reduce-ranks72-f32-1027*", "element 0")},
         {IN_CASES(collective, minus_zero_means_empty, "large_collectives", "all_gather-ranks?-i64-3276*", "element ")},
         {IN_CASES(transfer, received_as_much_as_was_sent, "crossed", "uneven-members8-stride1-*", "element 131072")},

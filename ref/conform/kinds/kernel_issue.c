@@ -1,8 +1,8 @@
 #include "kernel_issue.h"
 
+#include "kernel_others.h"
 #include "sizes.h"
 
-#include <lockstep/operations.h>
 #include <string.h>
 
 /* A launch that rewrites an input, whose ends also serve a copy or a message. */
@@ -18,28 +18,6 @@ static lks_launch conversion(const lks_issuer *self, const lks_issued_tensor *on
                         .profile = self->launched->launch.profile,
                         .operands = ends,
                         .operand_count = 2};
-}
-
-/* The launch on its first `count` positions, lines or elements. */
-static lks_launch shortened(const lks_launch *launch, int64_t count, lks_operand *operands)
-{
-    lks_launch shorter = *launch;
-    shorter.operands = operands;
-    shorter.lengths = NULL;
-    for (uint32_t i = 0; i < launch->operand_count; i++) {
-        const char *letters = lks_operation_of(launch->op)->operands[i].shape;
-        operands[i] = launch->operands[i];
-        const bool has_rows = operands[i].rank == 3 && strchr("R1=", *letters) && letters[1] != 'E';
-        const bool leads = *letters == 'T' || *letters == 'n';
-        if (operands[i].type == LKS_NO_TYPE || !(has_rows || leads))
-            continue;
-        int64_t *extent = &operands[i].shape[has_rows];
-        *extent = lks_min(*extent, count);
-        const lks_operand dense = lks_operand_dense(operands[i].type, operands[i].access,
-                                                    operands[i].shape, operands[i].rank);
-        memcpy(operands[i].strides, dense.strides, sizeof dense.strides);
-    }
-    return shorter;
 }
 
 /* ---- Allocating ---- */
@@ -70,11 +48,9 @@ lks_status lks_issuer_allocate(lks_issuer *self, lks_error *error)
 {
     uint64_t most = 0;
     LKS_TRY(ask_scratch(self, &self->launched->launch, &most, error));
-    for (int64_t count = 1; count <= self->sizes; count++) {
-        lks_operand operands[LKS_MAX_OPERANDS];
-        const lks_launch launch = shortened(&self->launched->launch, count, operands);
-        LKS_TRY(raise_to_scratch(self, &launch, &most, error));
-    }
+    lks_other_launch other;
+    for (int64_t n = 0; lks_earlier_launch(self, n, &other); n++)
+        LKS_TRY(raise_to_scratch(self, &other.launch, &most, error));
     for (size_t i = 0; i < LKS_MAX_OPERANDS; i++) {
         const lks_issued_tensor *one = &self->tensors[i];
         if (self->reuse != LKS_BY_LAUNCH || !one->last)
@@ -106,25 +82,6 @@ static lks_status issue(lks_issuer *self, lks_launch launch, lks_error *error)
         launch.scratch.shape[0] = lks_min((int64_t)bytes, self->scratch.shape[0]);
     }
     return LKS_HARNESS_CALL(self->harness, launch, error, self->harness->stream, &launch);
-}
-
-/* The case's launch with half of each real and of each length. */
-static lks_status halve(lks_issuer *self, lks_launch *other, lks_error *error)
-{
-    const lks_launch *launch = &self->launched->launch;
-    *other = *launch;
-    for (size_t i = 0; i < LKS_COUNT(other->scalars.real); i++)
-        other->scalars.real[i] /= 2;
-    if (!launch->lengths)
-        return LKS_OK;
-    const size_t rows = (size_t)launch->operands[0].shape[0];
-    int64_t *halves = LKS_NEW(&self->trial->pool, int64_t, rows);
-    if (!halves)
-        return lks_fail_memory(error);
-    for (size_t row = 0; row < rows; row++)
-        halves[row] = launch->lengths[row] / 2;
-    other->lengths = halves;
-    return LKS_OK;
 }
 
 static lks_status send_to_itself(lks_issuer *self, const lks_operand ends[2], lks_error *error)
@@ -162,34 +119,13 @@ static lks_status rewrite_inputs(lks_issuer *self, bool last, lks_error *error)
     return LKS_OK;
 }
 
-/* The rows' lengths in the opposite order: the same total, and the same longest. */
-static lks_status issue_reversed(lks_issuer *self, lks_error *error)
-{
-    lks_launch other = self->launched->launch;
-    const size_t rows = (size_t)other.operands[0].shape[0];
-    if (!other.lengths || rows < 2)
-        return LKS_OK;
-    int64_t *reversed = LKS_NEW(&self->trial->pool, int64_t, rows);
-    if (!reversed)
-        return lks_fail_memory(error);
-    for (size_t row = 0; row < rows; row++)
-        reversed[row] = other.lengths[rows - 1 - row];
-    other.lengths = reversed;
-    return issue(self, other, error);
-}
-
-/* CNF-38. Whatever a port keeps of these launches is stale for the one that counts. */
+/* CNF-38 */
 static lks_status issue_earlier(lks_issuer *self, lks_error *error)
 {
-    lks_operand operands[LKS_MAX_OPERANDS];
-    lks_launch other;
-    LKS_TRY(halve(self, &other, error));
+    lks_other_launch other;
     LKS_TRY(rewrite_inputs(self, false, error));
-    for (int64_t count = 1; count <= self->sizes; count++)
-        LKS_TRY(issue(self, shortened(&self->launched->launch, count, operands), error));
-    LKS_TRY(issue_reversed(self, error));
-    LKS_TRY(issue(self, other, error));
-    LKS_TRY(issue(self, self->launched->launch, error));
+    for (int64_t n = 0; lks_earlier_launch(self, n, &other); n++)
+        LKS_TRY(issue(self, other.launch, error));
     return rewrite_inputs(self, true, error);
 }
 
@@ -197,18 +133,18 @@ static lks_status issue_earlier(lks_issuer *self, lks_error *error)
 static lks_status issue_before_others(lks_issuer *self, lks_error *error)
 {
     lks_harness *harness = self->harness;
-    lks_operand operands[LKS_MAX_OPERANDS];
-    lks_launch other;
-    LKS_TRY(halve(self, &other, error));
-    for (uint32_t i = 0; i < other.operand_count; i++)
-        operands[i] = self->tensors[i].spare ? *self->tensors[i].spare : other.operands[i];
-    other.operands = operands;
-    LKS_TRY(issue(self, other, error));
+    lks_other_launch other;
+    lks_halved_launch(self, &other);
+    for (uint32_t i = 0; i < other.launch.operand_count; i++) {
+        if (self->tensors[i].spare)
+            other.operands[i] = *self->tensors[i].spare;
+    }
+    LKS_TRY(issue(self, other.launch, error));
     LKS_TRY(lks_harness_finish(harness, harness->stream, error));
     LKS_TRY(lks_harness_hold(harness, harness->stream, error));
     LKS_TRY(issue(self, self->launched->launch, error));
     for (int64_t i = 0; i < self->queued; i++)
-        LKS_TRY(issue(self, other, error));
+        LKS_TRY(issue(self, other.launch, error));
     return LKS_OK;
 }
 

@@ -38,6 +38,8 @@ typedef struct lks_issuer {
     lks_harness *harness;
     lks_rewrite reuse;
     int64_t sizes, queued, times;
+    const char *changed;       /* the one thing in which an earlier launch differs, or NULL */
+    const lks_operand *option; /* an operand that only that launch has */
     lks_issued_tensor tensors[LKS_MAX_OPERANDS];
     lks_fault wrong; /* what the host calls find */
     lks_operand scratch;

@@ -1,7 +1,7 @@
 /* A kernel case's operands on a device: what they hold, where they lie, and what comes back (CNF-8,
  * CNF-34 to CNF-38). */
 #include "kernel_earlier.h"
-#include "kernel_issue.h"
+#include "kernel_others.h"
 #include "kernel_sample.h"
 #include "kernel_views.h"
 #include "sizes.h"
@@ -222,12 +222,15 @@ static lks_status launch_on(lks_issuer *self, lks_arrays *outputs, lks_error *er
         self->reuse =
             (lks_rewrite)lks_field_choice(&trial->fault, description, "reuse", LKS_REWRITES);
         self->sizes = lks_field_count(&trial->fault, description, "sizes", MOST_LAUNCHES, 0);
+        self->changed = lks_field_text(description, "changed", NULL);
         self->queued = lks_field_count(&trial->fault, description, "queued", MOST_LAUNCHES, 0);
         self->times = lks_field_count(&trial->fault, description, "times", MOST_LAUNCHES, 1);
         if (self->times != 1 &&
             (self->times == 0 || self->core->repeats || self->reuse || self->queued))
             lks_fault_set(&trial->fault, LKS_BAD_INPUT,
                           "times is at least 1, and goes with no period, reuse or queued");
+        if ((self->changed || self->sizes) && !self->reuse)
+            lks_fault_set(&trial->fault, LKS_BAD_INPUT, "changed and sizes need reuse");
         lks_harness_skip(
             self->harness, LKS_MEMORY_DEVICE,
             (uint64_t)lks_field_count(&trial->fault, description, "offset", MOST_OFFSET, 0));
@@ -238,6 +241,8 @@ static lks_status launch_on(lks_issuer *self, lks_arrays *outputs, lks_error *er
     if (self->queued > 0)
         place_spare_results(self);
     LKS_TRY(lks_fault_report(&trial->fault, error));
+    if (self->reuse != LKS_NO_REUSE)
+        LKS_TRY(lks_prepare_others(self, error));
     LKS_TRY(lks_issuer_allocate(self, error));
     LKS_TRY(lks_harness_upload(self->harness, error));
     LKS_TRY(lks_issuer_issue(self, error));
@@ -245,6 +250,7 @@ static lks_status launch_on(lks_issuer *self, lks_arrays *outputs, lks_error *er
     if (self->launched != self->core)
         remove_factors(self);
     note_differences(self, outputs);
+    LKS_TRY(lks_fault_report(&trial->fault, error));
     return lks_fault_report(&self->wrong, error);
 }
 

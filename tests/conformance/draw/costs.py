@@ -169,7 +169,7 @@ def _sums_over_copies(launch: Launch) -> bool:
 
 def _is_sound(launch: Launch) -> bool:
     e = launch.extents()
-    keeps_floats = launch.values in ("", "gaps", "skewed", "some_idle")
+    keeps_floats = launch.values in ("", "gaps", "skewed", "some_idle", "cold")
     documents = launch.values in ("short_documents", "chats", "one_document", "late_document")
     return not (
         (_sums_over_copies(launch) and not keeps_floats)

@@ -41,7 +41,8 @@ def floors(op: str, takes_lengths: bool) -> Iterator[Launch]:
             # A bias, or the like, comes with each variant in one of the profiles.
             option = op in OPTIONS and (turn + (profile == "exact")) % 2 == 0
             option &= "local" not in op and values not in ("limit", "saturated")
-            stored = "f32" if op == "adamw_clipped" and option else dtype
+            is_f32 = (op == "adamw_clipped" and option) or (values, profile) == ("cold", "exact")
+            stored = "f32" if is_f32 else dtype
             yield plain._replace(dtype=stored, values=values, option=option)
             if op == "linear_grad_input" and values in HEAD_VALUES:
                 yield plain._replace(size=HEAD, values=values)

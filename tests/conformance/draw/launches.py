@@ -52,7 +52,7 @@ OPTIONS = {
 
 # The variants of values (drawn.c), and the operations that each suits.
 SUITED = {
-    "small_dy no_dy masked wide_dy": "*linear_grad_* *norm_grad* swiglu*_grad "
+    "small_dy no_dy masked lone_dy wide_dy": "*linear_grad_* *norm_grad* swiglu*_grad "
     "embedding_grad_weight combine_grad_weights",
     "large_x small_x one_sign zero_lines": "*linear *linear_grad_weight* rmsnorm* head_rmsnorm* "
     "rotary rotary_at dispatch",
@@ -71,21 +71,21 @@ SUITED = {
     "small_gate": "swiglu swiglu_grad",
     "one_id uniform_ids frequent_id borders": "embedding*",
     "large_logits high_logits low_logits flat_logits first_label no_labels confident "
-    "borders few_labels": "cross*",
+    "borders few_labels lone_labels certain": "cross*",
     "small_state tiny_state spike no_gradient first_step late_step clipped_hard near_one "
     "nearly_corrected no_rate zero_weight untouched scaled_up": "adamw*",
     "dropped unclipped": "adamw_clipped",
     "high_scores low_scores random_scores large_v small_v large_q large_k level_scores "
     "sink huge_scores": "*attention*",
-    "small_do no_do masked": "*attention_grad",
+    "small_do no_do masked lone_dy": "*attention_grad",
     "short_documents chats one_document late_document echo near_echo snug_echo": "local_*",
     "many_ties far_apart negative_logits": "route* balance_loss",
-    "no_labels": "balance_loss",
+    "no_labels lone_labels": "balance_loss",
     "overfull uneven_load": "sort_choices",
     "gaps": "dispatch combine*",
     "in_order": "dispatch",
     "saturated": "dispatch combine",
-    "skewed some_idle": "grouped_*",
+    "skewed some_idle cold": "grouped_*",
 }
 ONLY_EXACT = ("limit", "few_units", "cancelled", "opposed")
 # These hide a wrong index or a lost term, so such a case stands only for its own values.
@@ -94,7 +94,7 @@ _BLUNT = (
     "level_scores low_scores far_scores flat_logits dropped sink all_tied idle runs none_live "
     "bad_ids bad_starts bad_counts few_units special edges sparse every_1 first_line zero_x "
     "zero_lines initial_weight unturned no_rate zero_weight saturated huge_scores borders in_order "
-    "untouched few_labels"
+    "untouched few_labels lone_dy lone_labels certain cold"
 )
 BLUNT = frozenset(_BLUNT.split())
 

@@ -1,7 +1,9 @@
 /* An operation that a device has seen often: a port may count its launches, tune or record a shape
- * that keeps coming, or run out of room for the plans of all its sizes (CNF-61, CNF-38). */
+ * that keeps coming, run out of room for the plans of all its sizes, or take one launch's plan for
+ * another's (CNF-61, CNF-38, CNF-63). */
 #include "sized.h"
 
+#include <lockstep/operations.h>
 #include <string.h>
 
 /* clang-format off */
@@ -9,18 +11,54 @@ static const variant often = {"often", .fields = "{'times':1100}", .rules = "CNF
 static const variant very_often = {"very_often", NULL, "{'times':66000}", "CNF-61", FAST};
 static const variant many_sizes = {"many_sizes", NULL, "{'reuse':'copy','sizes':1100}", "CNF-38", FAST};
 
-/* By the operation's axes: whole tiles, as a tuned kernel wants them, and a long narrow launch. The
- * positions of a router's sorted lines cannot change alone. */
-static const struct {
-    const char *axes, *tiles, *narrow;
+/* By the operation's axes: whole tiles, as a tuned kernel wants them; a launch that is worth a plan;
+ * and a long narrow one. The positions of a router's sorted lines cannot change alone. */
+static const struct sizes {
+    const char *axes, *tiles, *large, *narrow;
 } sizes[] = {
-    {"RTW", "1x4x4096", "1x1101x64"},              {"RTWV", "1x16x576x19", "1x1101x32x19"},
-    {"RTKN", "1x128x128x128", "1x1101x16x16"},     {"RTN", "1x32x896", "1x1101x32"},
-    {"RTHD", "1x8x8x128", "1x1101x1x32"},          {"RTHDV", "1x8x8x128x8", "1x1101x1x32x8"},
-    {"RTGHD", "1x128x1x1x64", "1x1101x1x1x2"},     {"RTGHDL", "1x128x1x1x64x48", "1x1101x1x1x8x8"},
-    {"RTV", "1x1x32000", "1x1101x32"},             {"MSECKN", "64x1x2x1x128x128", "1101x1x2x2x16x16"},
-    {"RTEKL", "1x32x128x8x0"}, {"RTKW", "1x4x2x2048"}, {"N", "291"}};
+    {"RTW", "1x4x4096", "1x1100x1024", "1x1101x64"},
+    {"RTWV", "1x16x576x19", "1x1100x512x4100", "1x1101x32x19"},
+    {"RTKN", "1x128x128x128", "1x1040x1536x1536", "1x1101x16x16"},
+    {"RTN", "1x32x896", "1x1100x1024", "1x1101x32"},
+    {"RTHD", "1x8x8x128", "1x1100x8x128", "1x1101x1x32"},
+    {"RTHDV", "1x8x8x128x8", "1x1100x8x128x2048", "1x1101x1x32x8"},
+    {"RTGHD", "1x128x1x1x64", "1x600x1x1x64", "1x1101x1x1x2"},
+    {"RTGHDL", "1x128x1x1x64x48", "1x600x1x1x64x256", "1x1101x1x1x8x8"},
+    {"RTV", "1x1x32000", "1x150x32000", "1x1101x32"},
+    {"MSECKN", "64x1x2x1x128x128", "1200x1x4x2x512x512", "1101x1x2x2x16x16"},
+    {"RTEKL", "1x32x128x8x0", "1x1100x128x8x0"},
+    {"RTKW", "1x4x2x2048", "1x260x2x2048"},
+    {"N", "291", "291"}};
 /* clang-format on */
+
+static void add_changed(generator *g, const char *size, const char *changed, bool other_options)
+{
+    /* The shapes fix the first two, and the others would not show. */
+    if (!changed || strstr("head size, chosen, limit, ignored", changed))
+        return;
+    lks_error name, fields;
+    lks_error_set(&name, "%schanged_%s", other_options ? "other_options-" : "", changed);
+    lks_error_set(&fields, "{'reuse':'copy','changed':'%s'}", changed);
+    for (char *space = strchr(name.message, ' '); space; space = strchr(space, ' '))
+        *space = '_';
+    const variant one = {name.message, NULL, fields.message, "CNF-63", 0, other_options};
+    add_sized(g, (sized){section_op(g), size, BF16, ALL_LIVE, &one});
+}
+
+static void add_each_change(generator *g, const struct sizes *row)
+{
+    const lks_operation *operation = lks_operation_of(section_op(g));
+    add_changed(g, row->large, row->narrow ? "extent" : NULL, false);
+    add_changed(g, row->large, "addresses", false);
+    for (size_t i = 0; i < LKS_COUNT(operation->real); i++)
+        add_changed(g, row->large, operation->real[i], false);
+    for (size_t i = 0; i < LKS_COUNT(operation->whole); i++)
+        add_changed(g, row->large, operation->whole[i], false);
+    for (const lks_operand_form *form = operation->operands; form->name; form++) {
+        for (int other = 0; other < 2 && lks_is_optional(form->types); other++)
+            add_changed(g, row->large, form->name, other);
+    }
+}
 
 void add_frequent(generator *g, const char *small)
 {
@@ -30,6 +68,7 @@ void add_frequent(generator *g, const char *small)
         if (strcmp(sizes[i].axes, axes_of(op)) != 0)
             continue;
         add_sized(g, (sized){op, sizes[i].tiles, BF16, ALL_LIVE, &often});
+        add_each_change(g, &sizes[i]);
         if (sizes[i].narrow)
             add_sized(g, (sized){op, sizes[i].narrow, BF16, ALL_LIVE, &many_sizes});
     }

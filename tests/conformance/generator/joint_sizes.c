@@ -119,6 +119,8 @@ static const sized attentions[] = {
     {0, "1x520x2x8x32", BF16}, {0, "1x1030x2x4x16", BOTH_TYPES, RAGGED, &peaked},
     {0, "1x520x1x3x64", BF16}, {0, "1x520x1x5x128", BF16}, {0, "1x520x1x6x64", BF16},
     {0, "1x520x1x7x128", BF16, .flags = ONLY_FAST}, {0, "1x520x1x12x64", BF16, .flags = ONLY_FAST},
+    /* One key head, as tensor ranks leave, and so few tiles that a kernel splits its group. */
+    {0, "1x2056x1x4x32", BF16, ALL_LIVE, &rounded},
     {0, "1x256x1x16x128", F32, ALL_LIVE, &rounded}, {0, "1x520x1x4x64", F32, ALL_LIVE, &rounded},
     /* Lengths. */
     {0, "1x512x1x1x128", BOTH_TYPES}, {0, "5x515x1x2x64", BOTH_TYPES, RAGGED},

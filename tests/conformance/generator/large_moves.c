@@ -184,6 +184,30 @@ static void add_many_ranks(generator *g, move_id id)
     }
 }
 
+/* The copies of a tied weight lie on a pipeline's first and last stages, and those of a norm on the
+ * tensor ranks of each replica, so a group need not be evenly spaced. */
+static void add_uneven_groups(generator *g, move_id id)
+{
+    static const variant groups[] = {
+        {8, false, false, "-ends", "[[0,1,6,7],[2,3,4,5]]", 4, .sampled = true},
+        {16, false, false, "-pairs", "[[0,1,8,9],[2,3,10,11],[4,5,12,13],[6,7,14,15]]", 4,
+         .sampled = true}};
+    for (size_t i = 0; i < LKS_COUNT(groups); i++) {
+        add_move(g, id, LKS_F32, 4096, groups[i]);
+        add_move(g, id, move_of(id)->sums ? LKS_I64 : LKS_BF16, part_of(id, 4, 2 * MIB) + 64,
+                 groups[i]);
+    }
+}
+
+/* Bytes that are an odd multiple of each power of two: a path may need more than it asks for. */
+static void add_alignments(generator *g, move_id id)
+{
+    const lks_type type = move_of(id)->sums ? LKS_F32 : LKS_BF16;
+    for (int64_t odd = 8; odd <= 4 * KIB; odd *= 2)
+        add_move(g, id, type, (8 * MIB + odd) / (int64_t)lks_type_bytes(type),
+                 (variant){ranks_for(id, 2), .sampled = true});
+}
+
 /* A port that moves row by row has a limit on the rows, or on their pitch. */
 static void add_matrices(generator *g, move_id id)
 {
@@ -210,9 +234,11 @@ static void add_sizes(generator *g, move_id id)
         add_rank_counts(g, id);
         add_crowded(g, id);
         add_many_ranks(g, id);
+        add_uneven_groups(g, id);
     }
     if (id == ON_HOST || id == HOST_CALL)
         return;
+    add_alignments(g, id);
     const lks_type type = move_of(id)->sums ? LKS_F32 : LKS_BF16;
     const int64_t in_a_mib = MIB / (int64_t)lks_type_bytes(type);
     const int ranks = ranks_for(id, 2);

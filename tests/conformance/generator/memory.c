@@ -94,6 +94,18 @@ static void add_allocations(generator *g, const char *memory)
     add_workload(g, workload, 0, "PORT-8", "released_again_and_again-%s", memory);
 }
 
+/* Offloading has several locked buffers for each parameter, and a port registers each. */
+static void add_many_homes(generator *g)
+{
+    enum { HOMES = 4200 };
+    json_t *workload = new_workload(1);
+    append(workload, "tensors", "{'count':1031}");
+    append(workload, "tensors", "{'memory':'locked','count':1031,'times':%d}", HOMES);
+    add_script(workload, "begin; copy f[1,%d] t0; check f0; fill t0; copy f0 t[1,%d]; repeat x%d",
+               HOMES, HOMES, HOMES);
+    add_workload(g, workload, 0, "PORT-8 PORT-15", "many_homes");
+}
+
 void make_memory_cases(generator *g)
 {
     begin_section(g, "port/memory");
@@ -103,4 +115,5 @@ void make_memory_cases(generator *g)
     for (move_id id = UPLOAD; id < MOVE_COUNT; id++)
         add_far_offsets(g, id);
     add_huge_sizes(g);
+    add_many_homes(g);
 }

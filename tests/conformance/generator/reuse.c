@@ -111,6 +111,59 @@ static void add_other_ends(generator *g, move_id id, int64_t bytes)
     add_workload(g, workload, 0, m->rules, "other_ends-%s-%" PRId64, m->name, bytes);
 }
 
+/* The engine has all its tensors in one buffer, and makes the same call step after step. A port may
+ * then keep it as a request, which must not serve a call with another end. */
+static void add_hot_ends(generator *g, move_id id, int64_t bytes, int runs)
+{
+    const move *m = move_of(id);
+    const int ranks = m->communicates ? 2 : 1;
+    const int64_t count = bytes / 4 / (m->from_whole || m->to_whole ? ranks : 1);
+    const bool one_memory = strcmp(m->from_memory, m->to_memory) == 0;
+    json_t *workload = new_workload(ranks);
+    extend(workload, "{'sampled':%s}", bytes > MIB ? "true" : "false");
+    for (int64_t i = 0; i < 4; i++) {
+        const bool whole = i < 2 ? m->from_whole : m->to_whole;
+        add_tensor(workload, i < 2 ? m->from_memory : m->to_memory, LKS_F32,
+                   count * (whole ? ranks : 1), i * (bytes + 4 * KIB),
+                   i % 2 || (i > 0 && one_memory) ? "'follows':true" : "");
+    }
+    add_script(workload,
+               "begin; %s f0 t2; repeat x%d; fill t0; %s f0 t3; check f2; check f3; %s f1 t2; "
+               "check f2; %s f1 t3",
+               m->action, runs, m->action, m->action, m->action);
+    add_workload(g, workload, 0, m->rules, "hot_ends-%s-%" PRId64, m->name, bytes);
+}
+
+/* The move runs beside each other kind, with nothing to order them. They may share a staging buffer
+ * or an engine that each has to itself in other cases. */
+static void add_beside(generator *g, move_id id, int64_t bytes)
+{
+    static const move_id others[] = {UPLOAD,     DOWNLOAD,       RING,
+                                     ALL_GATHER, REDUCE_SCATTER, ALL_REDUCE};
+    /* For each of the two: a whole and a half on the device, a second whole, and one on the host.
+     */
+    static const int ends[MOVE_COUNT][2] = {
+        [UPLOAD] = {3, 2},     [DOWNLOAD] = {0, 3},       [RING] = {0, 2},
+        [ALL_GATHER] = {1, 2}, [REDUCE_SCATTER] = {0, 1}, [ALL_REDUCE] = {0, 2}};
+    json_t *workload = new_workload(2);
+    extend(workload, "{'streams':2,'events':2,'communicators':[[],[]],'sampled':true}");
+    for (int i = 0; i < 8; i++)
+        add_tensor(workload, i % 4 == 3 ? "locked" : "device", LKS_F32,
+                   bytes / (i % 4 == 1 ? 8 : 4), 0, "");
+    for (size_t i = 0; i < LKS_COUNT(others); i++) {
+        const int *first = ends[id], *second = ends[others[i]];
+        if (others[i] != id)
+            add_script(workload,
+                       "fill t%d; fill t%d; record; wait s1; %s f%d t%d; %s f%d t%d s1 c1; "
+                       "record s1 e1; wait e1; check f%d; check f%d",
+                       first[0], 4 + second[0], move_of(id)->action, first[0], first[1],
+                       move_of(others[i])->action, 4 + second[0], 4 + second[1], first[1],
+                       4 + second[1]);
+    }
+    add_workload(g, workload, 0, "PORT-10 PORT-20", "beside_others-%s-%" PRId64, move_of(id)->name,
+                 bytes);
+}
+
 /* Each end in turn is late. The other must neither reuse its source nor read its result too soon.
  */
 static void add_late_member(generator *g, move_id id, int ranks, int64_t bytes)
@@ -233,6 +286,9 @@ void make_reuse_cases(generator *g)
             add_overlapping(g, id, sizes[i]);
             add_other_ends(g, id, sizes[i]);
         }
+        add_hot_ends(g, id, sizes[1], 1100);
+        add_hot_ends(g, id, 9 * MIB, 70);
+        add_hot_ends(g, id, sizes[3], 5);
         add_changing_sizes(g, id);
         add_parts(g, id, 640 * KIB);
         add_parts(g, id, 20 * MIB);
@@ -250,6 +306,8 @@ void make_reuse_cases(generator *g)
         add_back_to_back(g, "device", bytes);
         add_back_to_back(g, "locked", bytes);
     }
+    for (move_id id = UPLOAD; id < MOVE_COUNT; id = id == DOWNLOAD ? RING : id + 1)
+        add_beside(g, id, sizes[3]);
     add_long_wait(g);
     add_mesh(g, 37, 300);
     add_mesh(g, 600011, 3);

@@ -398,4 +398,5 @@ void add_real_cases(generator *g)
     add_widened_cases(g);
     add_large_views(g);
     add_drawn_cases(g);
+    add_real_scalars(g);
 }

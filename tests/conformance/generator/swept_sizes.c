@@ -13,7 +13,8 @@ enum {
     AT_20 = 32,
     BELOW_24 = 64,
     PAST_24 = 128,
-    SUMMED = 256, /* results are sums along the axis */
+    SUMMED = 256,  /* results are sums along the axis */
+    ALIGNED = 512, /* with HIDDEN or FEED_FORWARD */
     WIDTH = HIDDEN | FEED_FORWARD,
     TO_20 = AT_16 | AT_20,
     TO_24 = TO_20 | PAST_24
@@ -32,7 +33,9 @@ static const struct list {
     {AT_16, {32767, 32768, 32777, 65535, 65536, 65545}},
     {AT_20, {(1 << 20) - 1, (1 << 20) + 1032}},
     {BELOW_24, {(1 << 24) - 1}},
-    {PAST_24, {(1 << 24) + 4105}}};
+    {PAST_24, {(1 << 24) + 4105}},
+    /* Odd multiples of the powers of two that no list above has, as tensor ranks leave them. */
+    {ALIGNED, {4098, 4100, 4112, 4128, 8256, 8320}}};
 
 /* The swept extent goes where the size has a "?". */
 static const struct sweep {
@@ -189,15 +192,19 @@ static void add_list(generator *g, const struct sweep *sweep, const struct list 
         const int extent = list->extents[i];
         const bool last = !list->extents[i + 1];
         const unsigned types = last ? BOTH_TYPES : i % 2 ? F32 : BF16;
-        /* A fused operation shares its loops with its main part, and gets fewer. */
+        /* A fused operation shares its loops with its main part, and gets fewer partial tiles. */
         const bool fused = list->kind < AT_20 ? last || i % 4 == 0 : sweep->op == LKS_OP_ADAMW;
         const unsigned flags = fused ? 0 : NOT_FUSED;
+        if (list->kind == ALIGNED) {
+            add_extent(g, sweep, extent, BOTH_TYPES, false, 0);
+            continue;
+        }
         if (list->kind >= AT_16) {
             const unsigned cheaper = (sweep - sweeps) % 2 ? F32 : BF16;
             add_extent(g, sweep, extent, list->kind >= BELOW_24 ? cheaper : types, true, flags);
             continue;
         }
-        add_extent(g, sweep, extent, BOTH_TYPES, false, flags);
+        add_extent(g, sweep, extent, BOTH_TYPES, false, 0);
         if (last || i / 2 % 2 == 0)
             add_extent(g, sweep, extent + 8, types, true, flags);
         if (last || i / 2 % 2 == 1)
@@ -209,7 +216,7 @@ void add_swept_sizes(generator *g)
 {
     for (const struct sweep *sweep = sweeps; sweep < sweeps + LKS_COUNT(sweeps); sweep++) {
         for (const struct list *list = lists; list < lists + LKS_COUNT(lists); list++) {
-            if (sweep->kinds & list->kind)
+            if (sweep->kinds & (list->kind == ALIGNED ? WIDTH : list->kind))
                 add_list(g, sweep, list);
         }
     }

@@ -4,6 +4,7 @@
 #include "cpu_port.h"
 #include "harness.h"
 
+#include <lockstep/operand.h>
 #include <lockstep/scalar.h>
 
 /* CNF-51 */
@@ -148,7 +149,7 @@ START_TEST(other_sizes_and_lengths_come_before_the_launch)
 {
     static const char *const lines[][2] = {
         {EMBEDDING_OF("'reuse':'copy','sizes':2,'lengths':[9,2500,5],"),
-         " 1:-1 2:-1 3000:5 3000:1250 3000:2500 3000:2500"},
+         " 1:-1 2:-1 3000:1250 3000:5 3000:2500 3000:2500"},
         {CASE(
              "adamw", "'reuse':'copy','sizes':2,'real':[1,1,0.1,0.9,0.1,0.1,1,1],",
              OPERAND("g", "read", "gradient", "'shape':[3]") "," VECTOR(
@@ -161,6 +162,62 @@ START_TEST(other_sizes_and_lengths_come_before_the_launch)
     table.launch = note_sizes;
     expect_profiles(options_with(&table, lines[_i][0]), NULL, NULL);
     assert_holds(seen.message, lines[_i][1]);
+}
+END_TEST
+
+/* clang-format off */
+#define PRODUCT(fields, bias) CASE("linear", "'dtype':'bf16'," fields, \
+    OPERAND("x", "read", "bf16", "'shape':[1,16,999]") "," OPERAND("weight", "read", "bf16", "'shape':[3,999]") "," \
+    bias "," OPERAND("y", "write", "bf16", "'shape':[1,16,3]"))
+#define TURN(changed, direction) CASE("rotary", "'whole':[" #direction "],'reuse':'copy','changed':'" changed "',", \
+    OPERAND("x", "read", "f32", "'shape':[1,16,4]") "," OPERAND("table", "read", "f32", "'shape':[16,4]") "," \
+    OPERAND("y", "write", "f32", "'shape':[1,16,4]"))
+#define CHANGED(name) "'reuse':'copy','changed':'" name "',"
+#define BIAS OPERAND("bias", "read", "bf16", "'shape':[3]")
+#define NO_BIAS "{'type':'absent'}"
+/* clang-format on */
+
+/* Positions, first real, first whole number, third operand's type, and whether the first moved. */
+static lks_status note_changes(lks_device *device, lks_stream *stream, const lks_launch *given,
+                               lks_error *error)
+{
+    static uint64_t offset;
+    const lks_operand *first = given->operands;
+    lks_error_append(&seen, " %d,%g,%d,%s%s", (int)first->shape[first->rank == 3],
+                     given->scalars.real[0], (int)given->scalars.whole[0],
+                     given->operand_count > 2 ? lks_type_name(first[2].type) : "",
+                     offset && offset != first->offset ? ",moved" : "");
+    offset = first->offset;
+    return lks_cpu_port()->launch(device, stream, given, error);
+}
+
+/* CNF-63 */
+START_TEST(the_first_launch_differs_in_one_thing)
+{
+    static const char *const lines[][2] = {
+        {PRODUCT(CHANGED("bias"), BIAS), " 16,0,0,none 16,0,0,bf16 16,0,0,bf16 "},
+        {PRODUCT(CHANGED("bias"), NO_BIAS), " 16,0,0,bf16 16,0,0,none 16,0,0,none "},
+        {PRODUCT(CHANGED("extent"), BIAS), " 13,0,0,bf16 16,0,0,bf16 16,0,0,bf16 "},
+        {PRODUCT(CHANGED("addresses"), BIAS), " 16,0,0,bf16 16,0,0,bf16,moved 16,0,0,bf16 "},
+        {TURN("direction", 0), " 16,0,1,f32 16,0,0,f32 16,0,0,f32 "},
+        {TURN("direction", 1), " 16,0,0,f32 16,0,1,f32 16,0,1,f32 "},
+        {CASE("random_normal", CHANGED("deviation") "'real':[3],'whole':[7],",
+              VECTOR("y", "write")),
+         " 3,1.5,7, 3,3,7, 3,3,7, "}};
+    lks_port_table table = *lks_cpu_port();
+    table.launch = note_changes;
+    expect_profiles(options_with(&table, lines[_i][0]), NULL, NULL);
+    ck_assert_msg(strstr(seen.message, lines[_i][1]) == seen.message, "%s", seen.message);
+}
+END_TEST
+
+/* CNF-7: a NaN has no last place that could widen what is allowed. */
+START_TEST(a_nan_is_shown_beside_the_true_tolerance)
+{
+    lks_conform_options options = changed_options(PRODUCT("", BIAS));
+    port.does = SKIPS_THE_THIRD;
+    port.launches = 1;
+    expect_profiles(options, NULL, "allows an error of 0.");
 }
 END_TEST
 
@@ -253,6 +310,8 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, operands_lie_beyond_the_offset);
     tcase_add_loop_test(tests, only_the_last_of_three_launches_has_the_case_s_inputs, 0, 5);
     tcase_add_loop_test(tests, other_sizes_and_lengths_come_before_the_launch, 0, 2);
+    tcase_add_loop_test(tests, the_first_launch_differs_in_one_thing, 0, 7);
+    tcase_add_test(tests, a_nan_is_shown_beside_the_true_tolerance);
     tcase_add_loop_test(tests, earlier_inputs_differ_as_the_case_says, 0, 3);
     tcase_add_loop_test(tests, each_of_many_launches_is_judged, 0, 3);
     tcase_add_test(tests, a_port_with_no_feature_is_spared_what_spec_1_0_allowed);

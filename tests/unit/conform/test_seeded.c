@@ -103,23 +103,25 @@ START_TEST(a_trained_model_predicts_most_labels)
 }
 END_TEST
 
-START_TEST(every_other_run_has_one_value)
+START_TEST(only_one_run_in_so_many_is_drawn)
 {
     lks_arrays arrays = {0};
-    lks_array *labels = lks_array_add(&pool, &arrays, LKS_I32, lks_vector_shape(10), "labels");
+    lks_array *labels = lks_array_add(&pool, &arrays, LKS_I32, lks_vector_shape(20), "labels");
     json_t *recipe =
         json_pack("{ss si si si}", "values", "ids", "bound", 9, "run", 3, "run_value", -100);
+    if (_i > 2)
+        json_object_set_new(recipe, "every", json_integer(_i));
     lks_seeded_fill(&fault, labels, recipe, 7);
     json_decref(recipe);
     for (int64_t i = 0; i < labels->count; i++)
-        ck_assert((lks_array_value(labels, i) == -100) == (i / 3 % 2 == 0));
+        ck_assert((lks_array_value(labels, i) == -100) == (i / 3 % _i != 1));
     lks_pool_free(&pool);
 }
 END_TEST
 
 void add_tests(TCase *tests)
 {
-    tcase_add_test(tests, every_other_run_has_one_value);
+    tcase_add_loop_test(tests, only_one_run_in_so_many_is_drawn, 2, 5);
     tcase_add_test(tests, a_trained_model_predicts_most_labels);
     tcase_add_loop_test(tests, a_recipe_gives_the_spec_s_example, 0, LKS_COUNT(examples));
     tcase_add_test(tests, recipes_reach_what_they_aim_at);
