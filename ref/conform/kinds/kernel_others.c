@@ -134,7 +134,7 @@ static void change_one_thing(const lks_issuer *self, lks_other_launch *other)
         change_operand(self, i, &other->operands[i]);
     const int64_t positions = other->operands[0].shape[other->operands[0].rank == 3];
     if (is_changed(self, "extent"))
-        shorten(other, positions - positions / 8 - 1);
+        shorten(other, lks_max(positions - 8, 0));
 }
 
 /* Whatever a port keeps of these launches is stale for the one that counts. */

@@ -3,7 +3,7 @@ one size that is past the thresholds at which ports usually turn to their tuned 
 
 from collections.abc import Iterator
 
-from launches import AXES, OPTIONS, Launch, values_of
+from launches import AXES, OPTIONS, PRODUCTS, Launch, values_of
 
 SIZES = {
     "RTW": (2, 260, 4224),
@@ -30,7 +30,7 @@ SIZES = {
     "combine_grad_weights": (1, 130, 2, 4096),
 }
 HEAD = (1, 136, 512, 16512)  # a product with a vocabulary
-HEAD_VALUES = ("masked", "no_dy", "wide_dy", "cancelled")
+HEAD_VALUES = ("masked", "lone_dy", "no_dy", "wide_dy", "cancelled")
 
 
 def floors(op: str, takes_lengths: bool) -> Iterator[Launch]:
@@ -44,7 +44,7 @@ def floors(op: str, takes_lengths: bool) -> Iterator[Launch]:
             is_f32 = (op == "adamw_clipped" and option) or (values, profile) == ("cold", "exact")
             stored = "f32" if is_f32 else dtype
             yield plain._replace(dtype=stored, values=values, option=option)
-            if op == "linear_grad_input" and values in HEAD_VALUES:
+            if op in PRODUCTS[1:] and values in HEAD_VALUES:
                 yield plain._replace(size=HEAD, values=values)
         yield plain._replace(handling="patched")
         yield plain._replace(handling="rescaled", dtype="f32" if profile == "fast" else dtype)

@@ -46,6 +46,7 @@ static const sized sorting[] = {
 
 static const variant no_labels = {"no_labels", "{'labels':{'run':4096,'run_value':-100,'axis':1}}"};
 static const variant prompts = {"prompts", "{'labels':{'run':700,'run_value':-100,'axis':1}}"};
+static const variant long_turns = {"long_turns", "{'labels':{'run':1024,'every':3,'run_value':-100,'axis':1}}"};
 
 /* R x T x E x 0 x the runs to spare. */
 static const sized balancing[] = {
@@ -54,7 +55,7 @@ static const sized balancing[] = {
     {0, "0x3x4x0x0", F32}, {0, "2x0x4x0x1", F32}, {0, "1x1x1x0x0", BOTH_TYPES},
     {0, "2x9x7x0x0", BF16, ALL_LIVE, &no_labels},
     {0, "2x9x128x0x0", BOTH_TYPES, ALL_LIVE, &far_apart},
-    {0, "5x2100x8x0x1", BF16, UNEVEN, &prompts},
+    {0, "5x2100x8x0x1", BF16, UNEVEN, &prompts}, {0, "2x5200x8x0x0", BF16, ALL_LIVE, &long_turns},
     {0, "2x1030x128x0x0", BOTH_TYPES, RAGGED},
     {0, "2x35x1030x0x0", BF16}, {0, "8x33000x8x0x0", BF16, RAGGED}, {0, "1030x5x8x0x0", BF16, RAGGED}};
 

@@ -45,6 +45,8 @@ static const struct {
     /* Few rows of a large embedding get a gradient, and the others never change. */
     {"sparse", "{" BF16 BATCH(2, 2, 150) ",'config':{" SHAPE(1, 256, 64, 1, 1, 64) ",'vocab_size':20000},"
      "'layout':{'dp':2}}", EXACT | FAST, 10},
+    {"sparse-large", "{" BF16 BATCH(1, 2, 9) ",'config':{" SHAPE(1, 256, 64, 1, 1, 64) ",'vocab_size':33000},"
+     "'layout':{'dp':2}}", EXACT, 10},
     {"sparse-offloaded", "{" BF16 BATCH(2, 2, 33) ",'config':{" SHAPE(1, 256, 64, 1, 1, 64) ",'vocab_size':20000},"
      "'layout':{'replicas':2,'offload':{'level':'block'}}}", EXACT, 3},
     {"sparse-decayed", "{" BF16 BATCH(2, 4, 17) ",'config':{" SHAPE(1, 256, 64, 1, 1, 64) ",'vocab_size':20000},"

@@ -78,6 +78,20 @@ static void add_changing_sizes(generator *g, move_id id)
     add_workload(g, workload, 0, m->rules, "changing_sizes-%s", m->name);
 }
 
+/* Sizes that a cache of plans puts in one class, as two groups are that differ by a norm. */
+static void add_near_sizes(generator *g, move_id id, int64_t count)
+{
+    static const int64_t more[] = {1024, 2048, 0};
+    const move *m = move_of(id);
+    const int ranks = m->communicates ? 2 : 1;
+    json_t *workload = new_workload(ranks);
+    for (int i = 0; i < (int)LKS_COUNT(more); i++) {
+        add_ends(workload, id, ranks, LKS_F32, count + more[i], false);
+        add_script(workload, "%s f%d t%d", m->action, 2 * i, 2 * i + 1);
+    }
+    add_workload(g, workload, 0, m->rules, "near_sizes-%s-%" PRId64, m->name, count);
+}
+
 /* One address with several lengths, which a registration or a plan that is kept for it would not
  * have. */
 static void add_parts(generator *g, move_id id, int64_t bytes)
@@ -290,6 +304,7 @@ void make_reuse_cases(generator *g)
         add_hot_ends(g, id, 9 * MIB, 70);
         add_hot_ends(g, id, sizes[3], 5);
         add_changing_sizes(g, id);
+        add_near_sizes(g, id, 2 * MIB + 4 * KIB);
         add_parts(g, id, 640 * KIB);
         add_parts(g, id, 20 * MIB);
     }

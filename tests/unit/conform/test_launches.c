@@ -197,7 +197,7 @@ START_TEST(the_first_launch_differs_in_one_thing)
     static const char *const lines[][2] = {
         {PRODUCT(CHANGED("bias"), BIAS), " 16,0,0,none 16,0,0,bf16 16,0,0,bf16 "},
         {PRODUCT(CHANGED("bias"), NO_BIAS), " 16,0,0,bf16 16,0,0,none 16,0,0,none "},
-        {PRODUCT(CHANGED("extent"), BIAS), " 13,0,0,bf16 16,0,0,bf16 16,0,0,bf16 "},
+        {PRODUCT(CHANGED("extent"), BIAS), " 8,0,0,bf16 16,0,0,bf16 16,0,0,bf16 "},
         {PRODUCT(CHANGED("addresses"), BIAS), " 16,0,0,bf16 16,0,0,bf16,moved 16,0,0,bf16 "},
         {TURN("direction", 0), " 16,0,1,f32 16,0,0,f32 16,0,0,f32 "},
         {TURN("direction", 1), " 16,0,0,f32 16,0,1,f32 16,0,1,f32 "},
