@@ -180,6 +180,38 @@ COPY(upload_overtakes_a_download)
     return LKS_OK;
 }
 
+/* Rows are taken to have one length if the first, the middle and the last do. */
+static void lengths_probed_in_three_rows(call *c)
+{
+    int64_t *lengths = (int64_t *)c->launch.lengths;
+    const int64_t rows = SHAPE(0, 0);
+    if (lengths && rows > 0 && lengths[0] == lengths[rows / 2] && lengths[0] == lengths[rows - 1]) {
+        for (int64_t row = 1; row < rows; row++)
+            lengths[row] = lengths[0];
+    }
+    run_right(c);
+}
+
+static void spoil(call *c)
+{
+    memset(c->data[0], 0, bytes_of(&c->operands[0]));
+}
+
+/* It checks each message against its staging buffer, but not their sum. */
+TRANSFER(receives_overflow_together)
+{
+    LKS_TRY(RIGHT_TRANSFER);
+    uint64_t staged = 0;
+    for (const lks_transfer *each = transfers; each < transfers + count; each++) {
+        if (each->operand.access == LKS_READ || bytes_of(&each->operand) > 64 * MIB)
+            continue;
+        staged += bytes_of(&each->operand);
+        if (staged > 128 * MIB)
+            LKS_TRY(change_later(stream, &each->operand, 0, spoil));
+    }
+    return LKS_OK;
+}
+
 /* clang-format off */
 const defect *shortcut_defects(void)
 {
@@ -193,6 +225,8 @@ const defect *shortcut_defects(void)
         FOUND_BY(correction_near_one_is_dropped, ADAMW, "adamw", "*-beta950-step*", "weight[", EXACT),
         FOUND_BY(largest_norm_in_float32, CLIP_FACTOR, "clip_factor", "*-largest30-*", "factor[", EXACT),
         AT_REAL(tile_probed_at_its_ends, LINEAR_GRAD_INPUT, "linear_grad_input", "1x520x2112x2112-*-lone_dy", "dx["),
+        AT_REAL(lengths_probed_in_three_rows, ATTENTION, "attention", "7x140x*", "o[1, 9, "),
+        {IN_CASES(transfer, receives_overflow_together, "exchanges", "hub-ranks4-*", "of tensor 0")},
         {IN_CASES(collective, members_evenly_spaced, "large_collectives", "all_reduce-ranks8-f32-4096-ends*", "element 0")},
         {IN_CASES(collective, request_kept_without_its_result, "reuse", "hot_ends-all_gather-163840", "of tensor 2")},
         {IN_CASES(collective, members_in_a_mask_of_64_bits, "large_collectives", "all_reduce-ranks72-f32-1027*", "element 0")},

@@ -3,7 +3,7 @@ one size that is past the thresholds at which ports usually turn to their tuned 
 
 from collections.abc import Iterator
 
-from launches import AXES, OPTIONS, PRODUCTS, Launch, values_of
+from launches import ATTENTIONS, AXES, GROUPED, OPTIONS, PRODUCTS, Launch, values_of
 
 SIZES = {
     "RTW": (2, 260, 4224),
@@ -31,6 +31,20 @@ SIZES = {
 }
 HEAD = (1, 136, 512, 16512)  # a product with a vocabulary
 HEAD_VALUES = ("masked", "lone_dy", "no_dy", "wide_dy", "cancelled")
+WIDE_EXPERTS = ((520, 1, 8, 8, 14336, 128), (520, 1, 8, 8, 128, 14336))
+COUNTS = ("cold", "skewed", "some_idle")
+
+
+def _of_lengths(plain: Launch) -> Iterator[Launch]:
+    longer = plain.resized(R=3, T=max(plain.size[1], 1100))
+    yield longer._replace(lengths=(1024, longer.size[1], 128))
+    # The first, middle and last rows agree, and those between are longer, or shorter.
+    yield plain.resized(R=7, T=140)._replace(lengths=(9, 140, 75))
+    yield plain.resized(R=7, T=136)._replace(lengths=(136, 9, 75))
+    if plain.op in ATTENTIONS:
+        # A tensor rank with one key head has so few tiles that a port splits the group.
+        for group in (3, 5, 7):
+            yield plain.resized(T=8192, H=group, D=128)._replace(lengths=(260,))
 
 
 def floors(op: str, takes_lengths: bool) -> Iterator[Launch]:
@@ -46,8 +60,9 @@ def floors(op: str, takes_lengths: bool) -> Iterator[Launch]:
             yield plain._replace(dtype=stored, values=values, option=option)
             if op in PRODUCTS[1:] and values in HEAD_VALUES:
                 yield plain._replace(size=HEAD, values=values)
+            if op in GROUPED and values in COUNTS:
+                yield from (plain._replace(size=size, values=values) for size in WIDE_EXPERTS)
         yield plain._replace(handling="patched")
         yield plain._replace(handling="rescaled", dtype="f32" if profile == "fast" else dtype)
         if takes_lengths:
-            longer = plain.resized(R=3, T=max(plain.size[1], 1100))
-            yield longer._replace(lengths=(1024, longer.size[1], 128))
+            yield from _of_lengths(plain)

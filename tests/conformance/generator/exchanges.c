@@ -49,6 +49,20 @@ static void add_many_peers(generator *g, int ranks, lks_type type, int64_t count
                  gathers ? "one_to_many" : "all_to_all", ranks, lks_type_name(type), count);
 }
 
+/* One rank trades with all the others, as that of a favoured expert does. No message is huge, but
+ * together they overflow a staging buffer. */
+static void add_hub(generator *g, int ranks, int64_t bytes)
+{
+    json_t *workload = new_workload(ranks);
+    extend(workload, "{'sampled':true}");
+    append(workload, "tensors", "{'count':%" PRId64 ",'times':%d}", bytes / 4, ranks);
+    for (int peer = 1; peer < ranks; peer++)
+        add_script(workload, "%s f0 t%d p%d q0", peer == 1 ? "transfer" : "and", peer, peer);
+    for (int peer = 1; peer < ranks; peer++)
+        add_script(workload, "%s f%d t0 p0 q%d", peer == 1 ? "transfer" : "and", peer, peer);
+    add_workload(g, workload, 0, "PORT-21 PAR-11", "hub-ranks%d-%" PRId64, ranks, bytes);
+}
+
 /* A layer's exchanges, while the next layer's weights are gathered among the same ranks. */
 static void add_beside_a_gather(generator *g, int ranks)
 {
@@ -77,5 +91,7 @@ void make_exchange_cases(generator *g)
         add_many_peers(g, ranks, i % 2 ? LKS_BF16 : LKS_F32, 37, i % 2);
         add_many_peers(g, ranks, i % 2 ? LKS_F32 : LKS_BF16, 4 * MIB / ranks / ranks + 1, i % 2);
     }
+    add_hub(g, 4, 48 * MIB + 4 * KIB);
+    add_hub(g, 8, 20 * MIB + 4 * KIB);
     add_beside_a_gather(g, 4);
 }

@@ -185,17 +185,26 @@ static void add_many_ranks(generator *g, move_id id)
 }
 
 /* The copies of a tied weight lie on a pipeline's first and last stages, and those of a norm on the
- * tensor ranks of each replica, so a group need not be evenly spaced. */
+ * tensor ranks of each replica, so a group need not be evenly spaced. Nor need it start with a
+ * node. */
 static void add_uneven_groups(generator *g, move_id id)
 {
     static const variant groups[] = {
         {8, false, false, "-ends", "[[0,1,6,7],[2,3,4,5]]", 4, .sampled = true},
         {16, false, false, "-pairs", "[[0,1,8,9],[2,3,10,11],[4,5,12,13],[6,7,14,15]]", 4,
+         .sampled = true},
+        {12, false, false, "-astride", "[[0,1,2,3,4,5],[6,7,8,9,10,11]]", 6, .sampled = true},
+        {24, false, false, "-astride",
+         "[[0,1,2,3,4,5,6,7,8,9,10,11],[12,13,14,15,16,17,18,19,20,21,22,23]]", 12,
          .sampled = true}};
     for (size_t i = 0; i < LKS_COUNT(groups); i++) {
+        const int members = groups[i].members;
+        const int64_t whole = members > 4 ? 6 * MIB / members : 2 * MIB;
         add_move(g, id, LKS_F32, 4096, groups[i]);
-        add_move(g, id, move_of(id)->sums ? LKS_I64 : LKS_BF16, part_of(id, 4, 2 * MIB) + 64,
+        add_move(g, id, move_of(id)->sums ? LKS_I64 : LKS_BF16, part_of(id, members, whole) + 64,
                  groups[i]);
+        if (members > 4)
+            add_move(g, id, LKS_F32, part_of(id, members, whole), groups[i]);
     }
 }
 

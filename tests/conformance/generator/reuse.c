@@ -149,8 +149,9 @@ static void add_hot_ends(generator *g, move_id id, int64_t bytes, int runs)
 }
 
 /* The move runs beside each other kind, with nothing to order them. They may share a staging buffer
- * or an engine that each has to itself in other cases. */
-static void add_beside(generator *g, move_id id, int64_t bytes)
+ * or an engine that each has to itself in other cases. On one communicator, the port must order
+ * them. */
+static void add_beside(generator *g, move_id id, int64_t bytes, bool one_communicator)
 {
     static const move_id others[] = {UPLOAD,     DOWNLOAD,       RING,
                                      ALL_GATHER, REDUCE_SCATTER, ALL_REDUCE};
@@ -166,16 +167,16 @@ static void add_beside(generator *g, move_id id, int64_t bytes)
                    bytes / (i % 4 == 1 ? 8 : 4), 0, "");
     for (size_t i = 0; i < LKS_COUNT(others); i++) {
         const int *first = ends[id], *second = ends[others[i]];
-        if (others[i] != id)
+        if (one_communicator ? move_of(others[i])->communicates : others[i] != id)
             add_script(workload,
-                       "fill t%d; fill t%d; record; wait s1; %s f%d t%d; %s f%d t%d s1 c1; "
+                       "fill t%d; fill t%d; record; wait s1; %s f%d t%d; %s f%d t%d s1 c%d; "
                        "record s1 e1; wait e1; check f%d; check f%d",
                        first[0], 4 + second[0], move_of(id)->action, first[0], first[1],
-                       move_of(others[i])->action, 4 + second[0], 4 + second[1], first[1],
-                       4 + second[1]);
+                       move_of(others[i])->action, 4 + second[0], 4 + second[1], !one_communicator,
+                       first[1], 4 + second[1]);
     }
-    add_workload(g, workload, 0, "PORT-10 PORT-20", "beside_others-%s-%" PRId64, move_of(id)->name,
-                 bytes);
+    add_workload(g, workload, 0, "PORT-10 PORT-20", "%s_others-%s-%" PRId64,
+                 one_communicator ? "before" : "beside", move_of(id)->name, bytes);
 }
 
 /* Each end in turn is late. The other must neither reuse its source nor read its result too soon.
@@ -322,7 +323,9 @@ void make_reuse_cases(generator *g)
         add_back_to_back(g, "locked", bytes);
     }
     for (move_id id = UPLOAD; id < MOVE_COUNT; id = id == DOWNLOAD ? RING : id + 1)
-        add_beside(g, id, sizes[3]);
+        add_beside(g, id, sizes[3], false);
+    for (move_id id = RING; id < MOVE_COUNT; id++)
+        add_beside(g, id, sizes[3], true);
     add_long_wait(g);
     add_mesh(g, 37, 300);
     add_mesh(g, 600011, 3);
