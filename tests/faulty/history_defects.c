@@ -1,5 +1,5 @@
 /* Kernels that go wrong by what came before them: how often they ran, or what they kept of an
- * earlier launch (CNF-38, CNF-61 to CNF-63). A case's launches all run on one stream's thread. */
+ * earlier launch (CNF-38, CNF-61 to CNF-65). A case's launches all run on one stream's thread. */
 #include "kernel_defects.h"
 #include "sizes.h"
 
@@ -105,6 +105,35 @@ static void constants_once_a_step(call *c)
     run_right(c);
 }
 
+/* A launch that keeps coming is recorded as a graph, with the scalars that it then had. */
+static void graph_keeps_its_scalars(call *c)
+{
+    static _Thread_local lks_scalars recorded;
+    if (++launches <= 1024)
+        recorded = c->launch.scalars;
+    c->launch.scalars = recorded;
+    run_right(c);
+}
+
+static int64_t documents_in(const int32_t *starts, int64_t positions)
+{
+    int64_t count = 0;
+    for (int64_t t = 0; t < positions; t++)
+        count += starts[t] == t;
+    return count;
+}
+
+static void mask_kept_for_as_many_documents(call *c)
+{
+    enum { STARTS = 5 };
+    const int64_t positions = SHAPE(0, 1);
+    if (!is_kept(c, STARTS) ||
+        documents_in(kept.copy, positions) != documents_in(c->data[STARTS], positions))
+        keep(c, STARTS);
+    c->data[STARTS] = kept.copy;
+    run_right(c);
+}
+
 /* clang-format off */
 const defect *history_defects(void)
 {
@@ -115,6 +144,8 @@ const defect *history_defects(void)
         AT_REAL(scaled_by_the_last_launch, RMSNORM, "rmsnorm", "2x260x4224-*-rescaled", "y["),
         AT_REAL(plan_keeps_its_bias, LINEAR, "linear", "*bf16-changed_bias", "y["),
         AT_REAL(constants_once_a_step, ADAMW, "adamw", "*-changed_decay_factor", "weight["),
+        AT_REAL(graph_keeps_its_scalars, CROSS_ENTROPY, "cross_entropy", "*-recorded", "dlogits["),
+        AT_REAL(mask_kept_for_as_many_documents, LOCAL_ATTENTION, "local_attention", "1x2088x*-chats-moved", "o["),
         {"gradient_takes_the_last_ids", "training/real_sizes", "embed_tokens", EXACT, LKS_OP_EMBEDDING_GRAD_WEIGHT,
          gradient_takes_the_last_ids, .features = LKS_FEATURE_LOCAL_ATTENTION, .slow = true,
          .filter = "training/real_sizes/packed_rows"},

@@ -221,6 +221,21 @@ static void packed_rows_ignore_a_long_window(call *c)
     run_right(c);
 }
 
+/* It counts a long document's chunks by its length, but cuts them at the row's multiples. */
+static float without_the_last_chunk(const call *c, int64_t i)
+{
+    enum { CHUNK = 4096 };
+    const int32_t *starts = c->data[lks_starts_operand(&c->launch)];
+    const int64_t start = starts[SHAPE(0, 1) - 1], length = SHAPE(0, 1) - start;
+    const int64_t covered = (start / CHUNK + lks_ceil_div(length, CHUNK)) * CHUNK;
+    return length > 2 * CHUNK && i / SHAPE(0, 2) >= covered ? 0 : get(c, 0, i);
+}
+
+static void long_document_lacks_a_chunk(call *c)
+{
+    run_changed(c, 0, without_the_last_chunk);
+}
+
 static void long_rows_do_not_repeat(call *c)
 {
     enum { DQ = 6 };
@@ -269,6 +284,7 @@ const defect *local_defects(void)
         AT_REAL(documents_gone_stale, LOCAL_ATTENTION, "local_attention", "1x*x48-bf16-crossed_both-rewritten", "["),
         AT_REAL(aligned_window_one_too_long, LOCAL_ATTENTION_GRAD, "local_attention_grad", "*-bf16-echo_1024", "["),
         AT_REAL(packed_rows_ignore_a_long_window, LOCAL_ATTENTION, "local_attention", "1x1160x*-packed_echo", "o["),
+        AT_REAL(long_document_lacks_a_chunk, LOCAL_ATTENTION_GRAD, "local_attention_grad", "1x16424x*-late_document", "dq["),
         IN_FAST(long_rows_do_not_repeat, LOCAL_ATTENTION_GRAD, "local_attention_grad", "1x*x48-bf16-crossed_both-twice", "NUM-44"),
         AT_REAL(many_heads_turn_forwards, ROTARY_AT, "rotary_at", "*-crossed_both-back", "y["),
         AT_REAL(second_stage_stores, HEAD_RMSNORM_GRAD_WEIGHT, "head_rmsnorm_grad_weight", "1x65545x2x1-bf16-*", "gradient["),

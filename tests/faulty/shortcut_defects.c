@@ -26,6 +26,20 @@ static void added_in_the_result_s_type(call *c)
     free(rounded);
 }
 
+static float twice_the_bias(const call *c, int64_t i)
+{
+    return 2 * get(c, 2, i);
+}
+
+/* Only a product with one column of tiles and a very deep sum is split. */
+static void deep_split_adds_its_bias_twice(call *c)
+{
+    if (c->data[2] && SHAPE(0, 1) >= 128 && SHAPE(1, 0) <= 128 && SHAPE(1, 1) >= 8192)
+        run_changed(c, 2, twice_the_bias);
+    else
+        run_right(c);
+}
+
 /* Only sums that cancel show it in a bf16 result. */
 static void exact_bf16_sums_in_float32(call *c)
 {
@@ -218,6 +232,7 @@ const defect *shortcut_defects(void)
     static const defect all[] = {
         AT_REAL(strides_of_24_bits, CONVERT, "convert", "1x2056x2x8192-*-joined_widths", "y["),
         AT_REAL(added_in_the_result_s_type, ADD, "add", "67x70x96-*-last", "y["),
+        AT_REAL(deep_split_adds_its_bias_twice, LINEAR, "linear", "1x136x8192x64-*", "y["),
         FOUND_BY(exact_bf16_sums_in_float32, LINEAR, "linear", "1x520x2112x2112-bf16-*-cancelled*", "y[", EXACT),
         AT_REAL(line_without_sines_is_skipped, ROTARY_AT, "rotary_at", "1x1100x*-unturned*", "y["),
         AT_REAL(label_between_two_parts_lost, CROSS_ENTROPY, "cross_entropy", "1x130x*-borders*", "losses["),

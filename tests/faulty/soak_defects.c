@@ -55,6 +55,13 @@ COPY(copied_bytes_counted_in_32_bits)
     return before >> 32 == counted >> 32 ? RIGHT_COPY : LKS_OK;
 }
 
+COLLECTIVE(gathered_words_counted_in_32_bits)
+{
+    const uint64_t before = counted;
+    counted += bytes_of(to) / 4;
+    return before >> 32 == counted >> 32 ? RIGHT_COLLECTIVE : LKS_OK;
+}
+
 HOST_CALL(host_call_runs_twice_at_2_to_14)
 {
     if (wraps(14))
@@ -152,6 +159,9 @@ const defect *soak_defects(void)
         {SOAK(launch, launches_leak_a_handle_each, "launches", "out of handles")},
         {SOAK(copy, copy_lost_at_2_to_16, "copies_on_device", "tensor 6")},
         {SOAK(copy, copied_bytes_counted_in_32_bits, "bytes_copied", "tensor 2")},
+        {SOAK(collective, gathered_words_counted_in_32_bits, "words-all_gather",
+              "run 1024: element"),
+         .slow = true},
         {SOAK(host_call, host_call_runs_twice_at_2_to_14, "host_calls", "ran 2 times")},
         {SOAK(launch, full_queue_drops_launches, "deep_queue-5000", "tensor 1")},
         {SOAK(event_record, event_counts_in_16_bits, "one_event_recorded_again", "step ")},

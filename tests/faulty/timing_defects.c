@@ -34,11 +34,11 @@ COLLECTIVE(large_sum_in_the_order_of_arrival)
     return varies && sums[group->place]++ % 2 ? change_later(stream, to, 0, nudge) : LKS_OK;
 }
 
-static lks_status wait_ten_seconds(void *context, void *const *data, lks_error *error)
+static lks_status wait_a_minute(void *context, void *const *data, lks_error *error)
 {
     (void)data;
     lks_event *awaited = context;
-    (void)lks_cpu_event_wait(awaited->stream->device, awaited, 10000, error);
+    (void)lks_cpu_event_wait(awaited->stream->device, awaited, 60000, error);
     return LKS_OK;
 }
 
@@ -47,7 +47,7 @@ WAIT(wait_gives_up)
     lks_event *awaited = lks_pool_copy(&device->pool, event, 1, sizeof *event);
     if (!awaited || !awaited->stream)
         return LKS_OK;
-    return lks_cpu_host_call(device, stream, wait_ten_seconds, awaited, NULL, 0, error);
+    return lks_cpu_host_call(device, stream, wait_a_minute, awaited, NULL, 0, error);
 }
 
 const defect *timing_defects(void)

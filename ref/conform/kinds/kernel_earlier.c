@@ -31,12 +31,30 @@ static void make_coarse(lks_type type, void *elements, int64_t count)
     }
 }
 
+/* Each element is one place later, so a cache that goes by sums or counts sees no change. */
+static void make_moved(const lks_issued_tensor *self, lks_span bytes, char *to)
+{
+    const lks_contents *given = &self->contents;
+    const uint64_t size = lks_type_bytes(self->placed->type);
+    const uint64_t all = lks_operand_span_bytes(self->placed);
+    const uint64_t before = bytes.start > 0 ? bytes.start : all;
+    given->make(given->context, (lks_span){before - size, before}, to);
+    given->make(given->context, (lks_span){bytes.start, bytes.end - size}, to + size);
+}
+
+/* Starts name places, so they follow the move. A row's first document stays at 0. */
+static void follow_move(const lks_operand *placed, lks_span bytes, int32_t *starts)
+{
+    const int64_t first = (int64_t)(bytes.start / sizeof *starts);
+    for (int64_t i = first; i < (int64_t)(bytes.end / sizeof *starts); i++, starts++)
+        *starts = *starts > 0 && *starts < i % placed->shape[1] ? *starts + 1 : 0;
+}
+
 /* Changes lie away from the tensor's ends. Floats keep their middle too, which a cache may look
  * at. A few zeros would hide within a sum's tolerance, so a few floats become large instead. */
-void lks_make_earlier(void *context, lks_span bytes, void *to)
+static void make_changed(const lks_issued_tensor *self, lks_span bytes, void *to)
 {
     enum { LARGE_FLOAT_BYTE = 0x47 };
-    const lks_issued_tensor *self = context;
     const int64_t size = (int64_t)lks_type_bytes(self->placed->type);
     const lks_span live = surely_live(self->launch, self->placed);
     const bool few = self->differs == LKS_FEW, floats = lks_type_is_float(self->placed->type);
@@ -52,4 +70,16 @@ void lks_make_earlier(void *context, lks_span bytes, void *to)
     else if (start < end)
         memset((char *)to + (start - (int64_t)bytes.start), few && floats ? LARGE_FLOAT_BYTE : 0,
                (size_t)(end - start));
+}
+
+void lks_make_earlier(void *context, lks_span bytes, void *to)
+{
+    const lks_issued_tensor *self = context;
+    if (self->differs != LKS_MOVED) {
+        make_changed(self, bytes, to);
+    } else if (bytes.start < bytes.end) {
+        make_moved(self, bytes, to);
+        if (self->holds_starts)
+            follow_move(self->placed, bytes, to);
+    }
 }

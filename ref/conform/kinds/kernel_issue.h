@@ -1,5 +1,5 @@
 /* Issuing a kernel case's launch on operands that are laid out, with the work that the case puts
- * before and behind it (CNF-38, CNF-51, CNF-61). */
+ * before and behind it (CNF-38, CNF-51, CNF-61, CNF-65). */
 #ifndef LKS_CONFORM_KERNEL_ISSUE_H
 #define LKS_CONFORM_KERNEL_ISSUE_H
 
@@ -24,6 +24,7 @@ typedef struct lks_issued_tensor {
     lks_contents contents;
     const lks_launch *launch;
     lks_earlier differs;
+    bool holds_starts;
     const lks_operand *placed;  /* dense, even where the launch has a view of it */
     const lks_operand *earlier; /* with `reuse`, what the earlier launches read */
     const lks_operand *last;    /* and what the last one does */
@@ -37,7 +38,7 @@ typedef struct lks_issuer {
     lks_case_launch *launched;
     lks_harness *harness;
     lks_rewrite reuse;
-    int64_t sizes, queued, times;
+    int64_t sizes, first_times, queued, times;
     const char *changed;       /* the one thing in which an earlier launch differs, or NULL */
     const lks_operand *option; /* an operand that only that launch has */
     lks_issued_tensor tensors[LKS_MAX_OPERANDS];

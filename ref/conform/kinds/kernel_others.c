@@ -144,13 +144,14 @@ bool lks_earlier_launch(const lks_issuer *self, int64_t n, lks_other_launch *oth
         return false;
     start_from(&self->launched->launch, other);
     const bool reverses = !self->changed && lks_length_count(&other->launch) > 1;
+    const int64_t after_first = self->sizes + self->first_times;
     if (n < self->sizes)
         shorten(other, n + 1);
-    else if (n == self->sizes && self->changed)
+    else if (n < after_first && self->changed)
         change_one_thing(self, other);
-    else if (n == self->sizes)
+    else if (n < after_first)
         lks_halved_launch(self, other);
-    else if (n == self->sizes + 1 && reverses)
+    else if (n == after_first && reverses)
         change_lengths(&self->trial->pool, &other->launch, true);
-    return n <= self->sizes + 1 + reverses;
+    return n <= after_first + reverses;
 }

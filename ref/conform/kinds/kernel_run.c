@@ -9,6 +9,7 @@
 #include <inttypes.h>
 #include <lockstep/operations.h>
 #include <lockstep/scalar.h>
+#include <lockstep/visible.h>
 #include <string.h>
 
 #define MOST_OFFSET ((int64_t)1 << 40)
@@ -82,6 +83,7 @@ static void fill_in(lks_issuer *self, lks_arrays *outputs, uint32_t i, const lks
     one->repeats = (lks_repeats){.whole = whole, .core = &one->core, .fault = &self->wrong};
     one->contents = lks_repeats_contents(&one->repeats);
     one->launch = launch;
+    one->holds_starts = (int)i == lks_starts_operand(launch);
     if (lks_operand_elements(&whole) == core->count)
         return;
     /* The dx of RMSNORM_GRAD ignores the lengths (NUM-66), so it repeats to the end of each row. */
@@ -212,29 +214,37 @@ static void note_differences(const lks_issuer *self, lks_arrays *outputs)
     }
 }
 
+static void read_issuing(lks_issuer *self)
+{
+    lks_trial *trial = self->trial;
+    const json_t *description = trial->what->description;
+    self->reuse = (lks_rewrite)lks_field_choice(&trial->fault, description, "reuse", LKS_REWRITES);
+    self->sizes = lks_field_count(&trial->fault, description, "sizes", MOST_LAUNCHES, 0);
+    self->first_times =
+        lks_field_count(&trial->fault, description, "first_times", MOST_LAUNCHES, 1);
+    self->changed = lks_field_text(description, "changed", NULL);
+    self->queued = lks_field_count(&trial->fault, description, "queued", MOST_LAUNCHES, 0);
+    self->times = lks_field_count(&trial->fault, description, "times", MOST_LAUNCHES, 1);
+    if (self->times != 1 &&
+        (self->times == 0 || self->core->repeats || self->reuse || self->queued))
+        lks_fault_set(&trial->fault, LKS_BAD_INPUT,
+                      "times is at least 1, and goes with no period, reuse or queued");
+    if (self->first_times == 0)
+        lks_fault_set(&trial->fault, LKS_BAD_INPUT, "first_times is at least 1");
+    if ((self->changed || self->sizes || self->first_times > 1) && !self->reuse)
+        lks_fault_set(&trial->fault, LKS_BAD_INPUT, "changed, sizes and first_times need reuse");
+    lks_harness_skip(
+        self->harness, LKS_MEMORY_DEVICE,
+        (uint64_t)lks_field_count(&trial->fault, description, "offset", MOST_OFFSET, 0));
+}
+
 static lks_status launch_on(lks_issuer *self, lks_arrays *outputs, lks_error *error)
 {
     lks_trial *trial = self->trial;
     lks_harness_clear(self->harness);
     /* The reference's results depend on none of these (NUM-46), so it is spared them. */
-    if (!trial->by_reference && outputs == &trial->outputs) {
-        const json_t *description = trial->what->description;
-        self->reuse =
-            (lks_rewrite)lks_field_choice(&trial->fault, description, "reuse", LKS_REWRITES);
-        self->sizes = lks_field_count(&trial->fault, description, "sizes", MOST_LAUNCHES, 0);
-        self->changed = lks_field_text(description, "changed", NULL);
-        self->queued = lks_field_count(&trial->fault, description, "queued", MOST_LAUNCHES, 0);
-        self->times = lks_field_count(&trial->fault, description, "times", MOST_LAUNCHES, 1);
-        if (self->times != 1 &&
-            (self->times == 0 || self->core->repeats || self->reuse || self->queued))
-            lks_fault_set(&trial->fault, LKS_BAD_INPUT,
-                          "times is at least 1, and goes with no period, reuse or queued");
-        if ((self->changed || self->sizes) && !self->reuse)
-            lks_fault_set(&trial->fault, LKS_BAD_INPUT, "changed and sizes need reuse");
-        lks_harness_skip(
-            self->harness, LKS_MEMORY_DEVICE,
-            (uint64_t)lks_field_count(&trial->fault, description, "offset", MOST_OFFSET, 0));
-    }
+    if (!trial->by_reference && outputs == &trial->outputs)
+        read_issuing(self);
     place_operands(self, outputs);
     if (self->reuse != LKS_NO_REUSE)
         place_sources(self);

@@ -32,6 +32,14 @@ SIZES = {
 HEAD = (1, 136, 512, 16512)  # a product with a vocabulary
 HEAD_VALUES = ("masked", "lone_dy", "no_dy", "wide_dy", "cancelled")
 WIDE_EXPERTS = ((520, 1, 8, 8, 14336, 128), (520, 1, 8, 8, 128, 14336))
+# Lines, depth and outputs of products with so few tiles that a port splits their sums.
+SKINNY = (
+    (136, 8192, 64),
+    (136, 16384, 128),
+    (1100, 8192, 128),
+    (520, 16384, 256),
+    (264, 8192, 1024),
+)
 COUNTS = ("cold", "skewed", "some_idle")
 
 
@@ -45,6 +53,26 @@ def _of_lengths(plain: Launch) -> Iterator[Launch]:
         # A tensor rank with one key head has so few tiles that a port splits the group.
         for group in (3, 5, 7):
             yield plain.resized(T=8192, H=group, D=128)._replace(lengths=(260,))
+
+
+def _of_split_sums(plain: Launch) -> Iterator[Launch]:
+    for lines, depth, outputs in SKINNY:
+        if plain.op == "linear":
+            yield plain.resized(T=lines, K=depth, N=outputs)._replace(option=True)
+        elif plain.op == "linear_grad_input":
+            yield plain.resized(T=lines, K=outputs, N=depth)
+        else:
+            yield plain.resized(R=1, T=depth, K=lines, N=outputs)
+
+
+def _of_long_documents(plain: Launch) -> Iterator[Launch]:
+    for power in range(11, 16):
+        # From 77 to just past a power of two: one more chunk, of any size, than its length needs.
+        windowed = plain.resized(T=(1 << power) + 40, L=48)
+        yield windowed._replace(values="late_document")
+        yield windowed.resized(D=16, L=0)._replace(values="late_document")
+        if power % 2:
+            yield windowed._replace(values="chats", handling="moved")
 
 
 def floors(op: str, takes_lengths: bool) -> Iterator[Launch]:
@@ -64,5 +92,10 @@ def floors(op: str, takes_lengths: bool) -> Iterator[Launch]:
                 yield from (plain._replace(size=size, values=values) for size in WIDE_EXPERTS)
         yield plain._replace(handling="patched")
         yield plain._replace(handling="rescaled", dtype="f32" if profile == "fast" else dtype)
+        yield plain._replace(handling="moved")
+        if op in PRODUCTS:
+            yield from _of_split_sums(plain)
+        if op.startswith("local_"):
+            yield from _of_long_documents(plain)
         if takes_lengths:
             yield from _of_lengths(plain)

@@ -99,7 +99,8 @@ _BLUNT = (
 BLUNT = frozenset(_BLUNT.split())
 
 REUSES = {"copy": "reused", "launch": "rewritten", "all_gather": "gathered", "transfer": "received"}
-REUSES |= {"few": "patched", "coarse": "rescaled"}  # by how the earlier inputs differ
+# By how the earlier inputs differ.
+REUSES |= {"few": "patched", "coarse": "rescaled", "moved": "moved"}
 
 
 class Launch(NamedTuple):

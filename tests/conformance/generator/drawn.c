@@ -22,6 +22,7 @@ static const variant own[] = {
     HANDLED("received", "'reuse':'transfer'", "CNF-38"),
     HANDLED("patched", "'reuse':'all_gather','earlier':'few'", "CNF-38"),
     HANDLED("rescaled", "'reuse':'launch','earlier':'coarse'", "CNF-38"),
+    HANDLED("moved", "'reuse':'copy','earlier':'moved'", "CNF-38"),
     HANDLED("shifted", "'shift':1", "NUM-46"),
     HANDLED("shifted_8", "'shift':8", "NUM-46"),
     HANDLED("beyond_4g", "'offset':4295000000", "CNF-37"),

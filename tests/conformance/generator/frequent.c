@@ -1,6 +1,6 @@
 /* An operation that a device has seen often: a port may count its launches, tune or record a shape
  * that keeps coming, run out of room for the plans of all its sizes, or take one launch's plan for
- * another's (CNF-61, CNF-38, CNF-63). */
+ * another's (CNF-61, CNF-38, CNF-63, CNF-65). */
 #include "sized.h"
 
 #include <lockstep/operations.h>
@@ -9,6 +9,7 @@
 /* clang-format off */
 static const variant often = {"often", .fields = "{'times':1100}", .rules = "CNF-61"};
 static const variant very_often = {"very_often", NULL, "{'times':66000}", "CNF-61", FAST};
+static const variant recorded = {"recorded", NULL, "{'reuse':'copy','first_times':1100}", "CNF-65"};
 static const variant many_sizes = {"many_sizes", NULL, "{'reuse':'copy','sizes':1100}", "CNF-38", FAST};
 
 /* By the operation's axes: whole tiles, as a tuned kernel wants them; a launch that is worth a plan;
@@ -31,33 +32,48 @@ static const struct sizes {
     {"N", "291", "291"}};
 /* clang-format on */
 
-static void add_changed(generator *g, const char *size, const char *changed, bool other_options)
+/* `base` has a prefix of the name, and further fields without their braces. */
+static void add_changed(generator *g, const char *size, const char *changed, variant base)
 {
     /* The shapes fix the first two, and the others would not show. */
     if (!changed || strstr("head size, chosen, limit, ignored", changed))
         return;
     lks_error name, fields;
-    lks_error_set(&name, "%schanged_%s", other_options ? "other_options-" : "", changed);
-    lks_error_set(&fields, "{'reuse':'copy','changed':'%s'}", changed);
+    lks_error_set(&name, "%schanged_%s", base.name, changed);
+    lks_error_set(&fields, "{'reuse':'copy','changed':'%s'%s}", changed, base.fields);
     for (char *space = strchr(name.message, ' '); space; space = strchr(space, ' '))
         *space = '_';
-    const variant one = {name.message, NULL, fields.message, "CNF-63", 0, other_options};
-    add_sized(g, (sized){section_op(g), size, BF16, ALL_LIVE, &one});
+    base.name = name.message;
+    base.fields = fields.message;
+    add_sized(g, (sized){section_op(g), size, BF16, ALL_LIVE, &base});
+}
+
+static void add_changed_scalars(generator *g, const char *size, variant base)
+{
+    const lks_operation *operation = lks_operation_of(section_op(g));
+    for (size_t i = 0; i < LKS_COUNT(operation->real); i++)
+        add_changed(g, size, operation->real[i], base);
+    for (size_t i = 0; i < LKS_COUNT(operation->whole); i++)
+        add_changed(g, size, operation->whole[i], base);
 }
 
 static void add_each_change(generator *g, const struct sizes *row)
 {
+    static const variant once = {"", NULL, "", "CNF-63"};
+    static const variant other = {"other_options-", NULL, "", "CNF-63", .other_options = true};
+    static const variant late = {"recorded-", NULL, ",'first_times':1100", "CNF-63 CNF-65", FAST};
     const lks_operation *operation = lks_operation_of(section_op(g));
-    add_changed(g, row->large, row->narrow ? "extent" : NULL, false);
-    add_changed(g, row->large, "addresses", false);
-    for (size_t i = 0; i < LKS_COUNT(operation->real); i++)
-        add_changed(g, row->large, operation->real[i], false);
-    for (size_t i = 0; i < LKS_COUNT(operation->whole); i++)
-        add_changed(g, row->large, operation->whole[i], false);
-    for (const lks_operand_form *form = operation->operands; form->name; form++) {
-        for (int other = 0; other < 2 && lks_is_optional(form->types); other++)
-            add_changed(g, row->large, form->name, other);
+    add_changed(g, row->large, row->narrow ? "extent" : NULL, once);
+    add_changed(g, row->large, "addresses", once);
+    add_changed_scalars(g, row->large, once);
+    for (uint32_t i = 0; i < lks_operation_operand_count(operation); i++) {
+        const lks_operand_form *form = &operation->operands[i];
+        if (!lks_is_optional(form->types))
+            continue;
+        add_changed(g, row->large, form->name, once);
+        add_changed(g, row->large, form->name, other);
     }
+    add_changed_scalars(g, row->tiles, late);
 }
 
 void add_frequent(generator *g, const char *small)
@@ -68,6 +84,9 @@ void add_frequent(generator *g, const char *small)
         if (strcmp(sizes[i].axes, axes_of(op)) != 0)
             continue;
         add_sized(g, (sized){op, sizes[i].tiles, BF16, ALL_LIVE, &often});
+        sized whole_row = {op, sizes[i].tiles, BF16, LISTED, &recorded};
+        whole_row.listed[0] = extent_of(&whole_row, 'T');
+        add_sized(g, whole_row);
         add_each_change(g, &sizes[i]);
         if (sizes[i].narrow)
             add_sized(g, (sized){op, sizes[i].narrow, BF16, ALL_LIVE, &many_sizes});

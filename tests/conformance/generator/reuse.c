@@ -197,7 +197,8 @@ static void add_late_member(generator *g, move_id id, int ranks, int64_t bytes)
                  ranks, bytes);
 }
 
-/* No wait has a limit. Rank 0 is late for a stream's wait, a receive, a send and a collective. */
+/* No wait has a limit, not even a minute. Rank 0 is late for a stream's wait, a receive, a send and
+ * a collective. */
 static void add_long_wait(generator *g)
 {
     json_t *workload = new_workload(4);
@@ -206,7 +207,7 @@ static void add_long_wait(generator *g)
     add_script(
         workload,
         "hold r0; fill t0; fill t3; record; wait s1; check f3 s1; transfer f0 t1 p0 q1; "
-        "and f0 t1 p2 q0; all_reduce f0 t2 c1; check f1; check f2; fill t0; linger r0 m11000");
+        "and f0 t1 p2 q0; all_reduce f0 t2 c1; check f1; check f2; fill t0; linger r0 m65000");
     add_workload(g, workload, 0, "PORT-11 PORT-21 PORT-22", "long_wait");
 }
 

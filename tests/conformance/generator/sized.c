@@ -227,7 +227,8 @@ static void change(json_t *description, const variant *changed)
     json_decref(changes);
     extend(description, "%s", changed->fields ? changed->fields : "{}");
     json_int_t cost = json_integer_value(json_object_get(description, "cost"));
-    cost *= json_object_get(description, "reuse") ? 3 : 1;
+    const json_int_t firsts = json_integer_value(json_object_get(description, "first_times"));
+    cost = json_object_get(description, "reuse") ? 3 * cost + firsts * (cost + LAUNCH_COST) : cost;
     cost += cost * json_integer_value(json_object_get(description, "sizes")) / 6;
     cost *= json_object_get(description, "twice") ? 2 : 1;
     cost += (cost + LAUNCH_COST) * json_integer_value(json_object_get(description, "queued"));

@@ -154,6 +154,19 @@ static void add_messages(generator *g)
     add_workload(g, workload, 0, "PORT-21 PORT-22", "bytes_sent");
 }
 
+/* Over 2^32 words, which a real job gathers in its first step. */
+static void add_traffic(generator *g, move_id id)
+{
+    const move *m = move_of(id);
+    const int ranks = m->communicates ? 2 : 1;
+    json_t *workload = new_workload(ranks);
+    extend(workload, "{'sampled':true}");
+    add_ends(workload, id, ranks, LKS_F32, 4 * MIB / (m->from_whole || m->to_whole ? 2 : 1) + 3,
+             false);
+    add_script(workload, "begin; fill t0; %s f0 t1; check f1; repeat x1030", m->action);
+    add_workload(g, workload, 0, m->rules, "words-%s", m->name);
+}
+
 void make_soak_cases(generator *g)
 {
     begin_section(g, "port/soak");
@@ -161,4 +174,8 @@ void make_soak_cases(generator *g)
     add_local_work(g);
     add_events(g);
     add_messages(g);
+    static const move_id counted[] = {UPLOAD,     DOWNLOAD,       ON_DEVICE, ONE_WAY,
+                                      ALL_GATHER, REDUCE_SCATTER, ALL_REDUCE};
+    for (size_t i = 0; i < LKS_COUNT(counted); i++)
+        add_traffic(g, counted[i]);
 }

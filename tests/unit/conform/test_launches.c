@@ -3,9 +3,11 @@
 #include "cpu_device.h"
 #include "cpu_port.h"
 #include "harness.h"
+#include "sizes.h"
 
 #include <lockstep/operand.h>
 #include <lockstep/scalar.h>
+#include <lockstep/visible.h>
 
 /* CNF-51 */
 START_TEST(a_launch_waits_in_the_queue_before_others)
@@ -191,7 +193,7 @@ static lks_status note_changes(lks_device *device, lks_stream *stream, const lks
     return lks_cpu_port()->launch(device, stream, given, error);
 }
 
-/* CNF-63 */
+/* CNF-63, CNF-65 */
 START_TEST(the_first_launch_differs_in_one_thing)
 {
     static const char *const lines[][2] = {
@@ -199,6 +201,9 @@ START_TEST(the_first_launch_differs_in_one_thing)
         {PRODUCT(CHANGED("bias"), NO_BIAS), " 16,0,0,bf16 16,0,0,none 16,0,0,none "},
         {PRODUCT(CHANGED("extent"), BIAS), " 8,0,0,bf16 16,0,0,bf16 16,0,0,bf16 "},
         {PRODUCT(CHANGED("addresses"), BIAS), " 16,0,0,bf16 16,0,0,bf16,moved 16,0,0,bf16 "},
+        {CASE("random_normal", CHANGED("deviation") "'first_times':3,'real':[3],'whole':[7],",
+              VECTOR("y", "write")),
+         " 3,1.5,7, 3,1.5,7, 3,1.5,7, 3,3,7, 3,3,7, "},
         {TURN("direction", 0), " 16,0,1,f32 16,0,0,f32 16,0,0,f32 "},
         {TURN("direction", 1), " 16,0,0,f32 16,0,1,f32 16,0,1,f32 "},
         {CASE("random_normal", CHANGED("deviation") "'real':[3],'whole':[7],",
@@ -234,7 +239,8 @@ static lks_status watch(lks_device *device, lks_stream *stream, const lks_launch
     LKS_TRY(lks_cpu_port()->event_open(device, &done, error));
     LKS_TRY(lks_cpu_port()->event_record(device, stream, done, error));
     LKS_TRY(lks_cpu_port()->event_wait(device, done, 60000, error));
-    memcpy(inputs[launches++ % 3], lks_cpu_address(given->operands), sizeof inputs[0]);
+    const int watched = (int)lks_max(lks_starts_operand(given), 0);
+    memcpy(inputs[launches++ % 3], lks_cpu_address(&given->operands[watched]), sizeof inputs[0]);
     return LKS_OK;
 }
 
@@ -258,6 +264,41 @@ START_TEST(earlier_inputs_differ_as_the_case_says)
         ck_assert(inputs[1][i] == changed || inputs[1][i] == (_i == 2 ? coarse : inputs[2][i]));
     }
     ck_assert_int_eq(found, counts[_i]);
+}
+END_TEST
+
+/* CNF-38 */
+START_TEST(moved_inputs_keep_their_elements)
+{
+    lks_port_table table = *lks_cpu_port();
+    table.launch = watch;
+    expect_profiles(options_with(&table, EARLIER("moved")), NULL, NULL);
+    ck_assert(inputs[2][0] != inputs[2][1]);
+    for (int i = 0; i < WATCHED; i++)
+        ck_assert(inputs[1][(i + 1) % WATCHED] == inputs[2][i]);
+}
+END_TEST
+
+/* clang-format off */
+#define HEADS(name, access) OPERAND(name, access, "f32", "'shape':[2,320,2]") ","
+#define MOVED_DOCUMENTS CASE("local_attention", "'reuse':'copy','earlier':'moved','real':[1],'whole':[2,0],", \
+    HEADS("q", "read") HEADS("k", "read") HEADS("v", "read") HEADS("o", "write") HEADS("stats", "write") \
+    OPERAND("starts", "read", "i32", "'shape':[2,320,1],'values':'even_documents','axis':1,'bound':100") "," \
+    OPERAND("status", "accumulate", "i32", "'shape':[1],'values':'zeros'"))
+/* clang-format on */
+
+/* CNF-38 */
+START_TEST(moved_documents_keep_their_number)
+{
+    lks_port_table table = *lks_cpu_port();
+    table.launch = watch;
+    expect_profiles(options_with(&table, MOVED_DOCUMENTS), NULL, NULL);
+    int32_t starts[WATCHED];
+    memcpy(starts, inputs[1], sizeof starts);
+    for (int i = 0; i < WATCHED; i++) {
+        const int t = i % 320;
+        ck_assert_int_eq(starts[i], t <= 100 ? 0 : (t - 1) / 100 * 100 + 1);
+    }
 }
 END_TEST
 
@@ -310,9 +351,11 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, operands_lie_beyond_the_offset);
     tcase_add_loop_test(tests, only_the_last_of_three_launches_has_the_case_s_inputs, 0, 5);
     tcase_add_loop_test(tests, other_sizes_and_lengths_come_before_the_launch, 0, 2);
-    tcase_add_loop_test(tests, the_first_launch_differs_in_one_thing, 0, 7);
+    tcase_add_loop_test(tests, the_first_launch_differs_in_one_thing, 0, 8);
     tcase_add_test(tests, a_nan_is_shown_beside_the_true_tolerance);
     tcase_add_loop_test(tests, earlier_inputs_differ_as_the_case_says, 0, 3);
+    tcase_add_test(tests, moved_inputs_keep_their_elements);
+    tcase_add_test(tests, moved_documents_keep_their_number);
     tcase_add_loop_test(tests, each_of_many_launches_is_judged, 0, 3);
     tcase_add_test(tests, a_port_with_no_feature_is_spared_what_spec_1_0_allowed);
     tcase_add_test(tests, a_port_gets_two_threads);
