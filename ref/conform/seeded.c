@@ -7,9 +7,10 @@
 
 #define RECIPES                                                                                    \
     "ordinary|zeros|whole|ties|cancelling|tiny|sparse|special|wild|spread|halfway|opposed|"        \
-    "mirrored|tipping|lopsided|normal|outliers|wide|counts|edges|peaked|aligned|confident|bits|"   \
-    "ids|labels|bad_ids|past_half|tokens|targets|predicted|documents|even_documents|distinct|"     \
-    "two_documents|borders|ascending"
+    "mirrored|tipping|lopsided|normal|outliers|wide|counts|edges|peaked|aligned|massive|"          \
+    "confident|"                                                                                   \
+    "bits|ids|labels|bad_ids|past_half|tokens|targets|predicted|documents|even_documents|"         \
+    "distinct|two_documents|borders|ascending"
 
 typedef enum recipe {
     ORDINARY,   /* within (-2, 2) */
@@ -34,6 +35,7 @@ typedef enum recipe {
     EDGES,      /* along `axis`, zeros except at the edges and at about 64 other places */
     PEAKED,     /* along `axis`, bell-shaped with a few high peaks, most of them at edges */
     ALIGNED,    /* along `axis`, heads of `bound` elements that are alike in all tensors */
+    MASSIVE,    /* activations of a trained model: one of each position dwarfs the rest */
     CONFIDENT,  /* logits of a trained model: one of each position has nearly all the weight */
     BITS,       /* any bits; in an LKS_I64, of any magnitude */
     IDS,        /* below `bound` */
@@ -150,6 +152,11 @@ static int64_t likeliest_token(uint64_t seed, int64_t position, int64_t vocabula
     return (int64_t)(lks_mix(seed, (uint64_t)position) % (uint64_t)lks_max(vocabulary, 1));
 }
 
+static bool is_peak(const site *at)
+{
+    return at->place == likeliest_token(at->seed, at->index / at->extent, at->extent);
+}
+
 /* The recipes from NORMAL to CONFIDENT, whose values are as training has them. */
 __attribute__((always_inline)) static inline float draw_trained(recipe values, const site *at,
                                                                 uint64_t *random)
@@ -171,8 +178,10 @@ __attribute__((always_inline)) static inline float draw_trained(recipe values, c
         return edge || pick % (uint64_t)at->extent < 64 ? sign + x * 0.125F : 0;
     case PEAKED:
         return edge || pick % (uint64_t)at->extent < 8 ? x + 10 : x * 2;
+    case MASSIVE:
+        return is_peak(at) ? x + sign * 0x1p14F : x;
     case CONFIDENT:
-        if (at->place != likeliest_token(at->seed, at->index / at->extent, at->extent))
+        if (!is_peak(at))
             return x;
         return x + 0.75F * (float)(floor_log2(at->extent) + 3 + (int)(pick % 12));
     default:

@@ -40,6 +40,28 @@ static void deep_split_adds_its_bias_twice(call *c)
         run_right(c);
 }
 
+static float within_ten_bits(const call *c, int64_t i)
+{
+    float largest = 0;
+    for (int64_t first = i - i % SHAPE(0, 2), k = 0; k < 128; k++)
+        largest = fmaxf(largest, fabsf(get(c, 0, first + k)));
+    return fmaxf(fminf(get(c, 0, i), 1024 * largest), -1024 * largest);
+}
+
+/* A position's first channels set the scale of all. */
+static void massive_activation_saturates(call *c)
+{
+    run_changed(c, 0, within_ten_bits);
+}
+
+static void later_segments_take_the_first_length(call *c)
+{
+    const int64_t *given = c->launch.lengths;
+    const int64_t lengths[] = {given[0], lks_min(given[1], lks_max(given[0], 8192))};
+    c->launch.lengths = lengths;
+    run_right(c);
+}
+
 /* Only sums that cancel show it in a bf16 result. */
 static void exact_bf16_sums_in_float32(call *c)
 {
@@ -233,6 +255,8 @@ const defect *shortcut_defects(void)
         AT_REAL(strides_of_24_bits, CONVERT, "convert", "1x2056x2x8192-*-joined_widths", "y["),
         AT_REAL(added_in_the_result_s_type, ADD, "add", "67x70x96-*-last", "y["),
         AT_REAL(deep_split_adds_its_bias_twice, LINEAR, "linear", "1x136x8192x64-*", "y["),
+        AT_REAL(massive_activation_saturates, RMSNORM, "rmsnorm", "2x260x4224-*-massive", "y["),
+        AT_REAL(later_segments_take_the_first_length, ATTENTION, "attention", "2x8300x*-ragged-drawn_*", "o[1, 8192"),
         FOUND_BY(exact_bf16_sums_in_float32, LINEAR, "linear", "1x520x2112x2112-bf16-*-cancelled*", "y[", EXACT),
         AT_REAL(line_without_sines_is_skipped, ROTARY_AT, "rotary_at", "1x1100x*-unturned*", "y["),
         AT_REAL(label_between_two_parts_lost, CROSS_ENTROPY, "cross_entropy", "1x130x*-borders*", "losses["),

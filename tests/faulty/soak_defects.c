@@ -149,6 +149,26 @@ LAUNCH(norm_drifts_after_2_to_10_launches)
     return lks_cpu_launch(device, stream, &changed, error);
 }
 
+/* It leaves out a wait that an earlier one implies, and compares 20 bits of the counts. */
+WAIT(waits_stamped_in_20_bits)
+{
+    const uint64_t stamp = event->items % (1 << 20);
+    if (stamp < counted)
+        return LKS_OK;
+    counted = stamp;
+    return lks_cpu_stream_wait(device, stream, event, error);
+}
+
+WAIT(ninth_wait_in_a_row_lost)
+{
+    static _Thread_local uint64_t issued;
+    counted = stream->issued == issued ? counted + 1 : 1;
+    if (counted != 9)
+        LKS_TRY(lks_cpu_stream_wait(device, stream, event, error));
+    issued = stream->issued;
+    return LKS_OK;
+}
+
 const defect *soak_defects(void)
 {
 #define SOAK(call, function, cases, says)                                                          \
@@ -166,6 +186,8 @@ const defect *soak_defects(void)
         {SOAK(launch, full_queue_drops_launches, "deep_queue-5000", "tensor 1")},
         {SOAK(event_record, event_counts_in_16_bits, "one_event_recorded_again", "step ")},
         {SOAK(stream_wait, waits_ignored_after_2_to_12, "one_event_recorded_again", "step ")},
+        {SOAK(stream_wait, waits_stamped_in_20_bits, "waits_further_apart", "step ")},
+        {SOAK(stream_wait, ninth_wait_in_a_row_lost, "waits_in_a_row", "run 9")},
         {SOAK(event_open, events_share_1024_slots, "old_event", "PORT-11")},
         {SOAK(transfer, messages_reordered_at_2_to_10, "messages", "run 1024: element")},
         {SOAK(collective, collective_lost_at_2_to_12, "all_gather-ranks2", "run 4096: element")},

@@ -40,6 +40,7 @@ SKINNY = (
     (520, 16384, 256),
     (264, 8192, 1024),
 )
+NARROW = {"W": 128, "N": 64, "V": 512, "H": 1, "D": 8, "L": 48}
 COUNTS = ("cold", "skewed", "some_idle")
 
 
@@ -49,6 +50,10 @@ def _of_lengths(plain: Launch) -> Iterator[Launch]:
     # The first, middle and last rows agree, and those between are longer, or shorter.
     yield plain.resized(R=7, T=140)._replace(lengths=(9, 140, 75))
     yield plain.resized(R=7, T=136)._replace(lengths=(136, 9, 75))
+    # A port may launch long rows in segments. They are narrow, so that the reference affords them.
+    narrow = {axis: least for axis, least in NARROW.items() if axis in plain.extents()}
+    for positions in (2100, 4200, 8300, 16500, 33000) if plain.op in ATTENTIONS else (33000,):
+        yield plain.resized(R=2, T=positions, **narrow)._replace(lengths=(130, positions))
     if plain.op in ATTENTIONS:
         # A tensor rank with one key head has so few tiles that a port splits the group.
         for group in (3, 5, 7):

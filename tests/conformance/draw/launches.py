@@ -57,6 +57,7 @@ SUITED = {
     "large_x small_x one_sign zero_lines": "*linear *linear_grad_weight* rmsnorm* head_rmsnorm* "
     "rotary rotary_at dispatch",
     "wide_x zero_x": "*linear rmsnorm head_rmsnorm",
+    "massive": "*linear *linear_grad_weight* *rmsnorm* rotary rotary_at dispatch combine*",
     "wide_x zero_lines": "combine*",
     "large_weight small_weight": "*linear *linear_grad_input *norm *norm_grad_input embedding",
     "initial_weight": "*norm *norm_grad_input rmsnorm_grad",
@@ -94,7 +95,7 @@ _BLUNT = (
     "level_scores low_scores far_scores flat_logits dropped sink all_tied idle runs none_live "
     "bad_ids bad_starts bad_counts few_units special edges sparse every_1 first_line zero_x "
     "zero_lines initial_weight unturned no_rate zero_weight saturated huge_scores borders in_order "
-    "untouched few_labels lone_dy lone_labels certain cold"
+    "untouched few_labels lone_dy lone_labels certain cold massive"
 )
 BLUNT = frozenset(_BLUNT.split())
 

@@ -44,6 +44,7 @@ static const variant own[] = {
     {"zero_x", "{'x':{'values':'zeros'},'a':{'values':'zeros'},'b':{'values':'zeros'}}"},
     {"zero_lines", "{'x':{'axis':1,'run':2},'lines':{'axis':1,'run':130}}"},
     {"wide_x", "{'x':{'values':'wide'},'lines':{'values':'wide'}}"},
+    {"massive", "{'x':{'values':'massive'},'a':{'values':'massive'},'lines':{'values':'massive'}}"},
     {"wide_dy", "{'dy':{'values':'wide','scale':1e-12}}"},
     {"few_units", "{'dy':{'scale':1e-12}}", .rules = "NUM-20"},
     {"initial_weight", "{'weight':{'values':'zeros','mean':1},'bias':{'values':'zeros'}}"},

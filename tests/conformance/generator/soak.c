@@ -47,6 +47,29 @@ static void add_local_work(generator *g)
     add_workload(g, workload, 0, "PORT-15", "bytes_copied");
 }
 
+/* Between two waits for one stream lies so much work that a difference of its counts may wrap. */
+static void add_waits_apart(generator *g, const char *name, const int *gaps, size_t count)
+{
+    json_t *workload = with_tensors(1, "'streams':2,'events':2", "{'count':3,'times':3}");
+    for (size_t i = 0; i < count; i++)
+        add_script(workload,
+                   "record; wait s1; begin; copy f1 t2; repeat x%d; hold; fill; record; wait s1; "
+                   "check s1; record s1 e1; pending e1; release; reach e1",
+                   gaps[i]);
+    add_workload(g, workload, 0, "PORT-11", "%s", name);
+}
+
+/* A device may pack waits that follow each other, as many as fit. Each in turn is the one that
+ * matters. */
+static void add_waits_in_a_row(generator *g)
+{
+    json_t *workload = with_tensors(1, "'streams':13,'events':13", "{'count':3}");
+    add_script(workload,
+               "begin; hold s[1,12]; fill s[1,12]; begin; record s[1,12] e[1,12]; "
+               "wait e[1,12]; repeat x12; check; record; pending; release; reach; repeat x12");
+    add_workload(g, workload, 0, "PORT-11", "waits_in_a_row");
+}
+
 static void add_events(generator *g)
 {
     /* A producer and a consumer, all queued while the producer is held. */
@@ -71,16 +94,11 @@ static void add_events(generator *g)
                PAST_2_18 / 8);
     add_workload(g, workload, 0, "PORT-11 PORT-12", "one_event_recorded_again");
 
-    /* Between two waits for one stream lies so much work that a difference of its counts may wrap.
-     */
-    static const int gaps[] = {200, 40000, PAST_2_16 - 470};
-    workload = with_tensors(1, "'streams':2,'events':2", "{'count':3,'times':3}");
-    for (size_t i = 0; i < LKS_COUNT(gaps); i++)
-        add_script(workload,
-                   "record; wait s1; begin; copy f1 t2; repeat x%d; hold; fill; record; wait s1; "
-                   "check s1; record s1 e1; pending e1; release; reach e1",
-                   gaps[i]);
-    add_workload(g, workload, 0, "PORT-11", "waits_far_apart");
+    static const int far[] = {200, 40000, PAST_2_16 - 470};
+    static const int further[] = {(1 << 12) - 60, (1 << 18) - 60, (1 << 20) - 60};
+    add_waits_apart(g, "waits_far_apart", far, LKS_COUNT(far));
+    add_waits_apart(g, "waits_further_apart", further, LKS_COUNT(further));
+    add_waits_in_a_row(g);
 
     workload = with_tensors(1, "'streams':2", "{'memory':'locked','count':3}");
     add_script(workload,

@@ -103,6 +103,23 @@ START_TEST(a_trained_model_predicts_most_labels)
 }
 END_TEST
 
+START_TEST(each_position_has_one_massive_activation)
+{
+    enum { POSITIONS = 64, WIDTH = 1000 };
+    lks_arrays arrays = {0};
+    lks_array *x = lks_array_add(&pool, &arrays, LKS_F32, (lks_shape){2, {POSITIONS, WIDTH}}, "x");
+    json_t *recipe = json_pack("{ss}", "values", "massive");
+    lks_seeded_fill(&fault, x, recipe, 7);
+    json_decref(recipe);
+    for (int64_t at = 0; at < POSITIONS; at++) {
+        const int64_t place = (int64_t)(lks_mix(7, (uint64_t)at) % WIDTH);
+        ck_assert_double_eq_tol(fabs(lks_array_value(x, at * WIDTH + place)), 16384, 4);
+    }
+    ck_assert_int_eq(count_within(x, -4, 4), POSITIONS * (WIDTH - 1));
+    lks_pool_free(&pool);
+}
+END_TEST
+
 START_TEST(only_one_run_in_so_many_is_drawn)
 {
     lks_arrays arrays = {0};
@@ -123,6 +140,7 @@ void add_tests(TCase *tests)
 {
     tcase_add_loop_test(tests, only_one_run_in_so_many_is_drawn, 2, 5);
     tcase_add_test(tests, a_trained_model_predicts_most_labels);
+    tcase_add_test(tests, each_position_has_one_massive_activation);
     tcase_add_loop_test(tests, a_recipe_gives_the_spec_s_example, 0, LKS_COUNT(examples));
     tcase_add_test(tests, recipes_reach_what_they_aim_at);
 }
