@@ -221,6 +221,18 @@ static void packed_rows_ignore_a_long_window(call *c)
     run_right(c);
 }
 
+/* It counts the tiles before the window from the document's start, rounded up. */
+static int64_t whole_tiles_skipped(const call *c, const int32_t *starts, int64_t t)
+{
+    const int64_t before = t - WHOLE(1) + 1 - starts[t];
+    return before > 0 ? (before / 128 + lks_ceil_div(starts[t], 128)) * 128 : starts[t];
+}
+
+static void window_s_edge_lost_in_a_late_document(call *c)
+{
+    run_with_starts(c, whole_tiles_skipped);
+}
+
 /* It counts a long document's chunks by its length, but cuts them at the row's multiples. */
 static float without_the_last_chunk(const call *c, int64_t i)
 {
@@ -285,6 +297,7 @@ const defect *local_defects(void)
         AT_REAL(aligned_window_one_too_long, LOCAL_ATTENTION_GRAD, "local_attention_grad", "*-bf16-echo_1024", "["),
         AT_REAL(packed_rows_ignore_a_long_window, LOCAL_ATTENTION, "local_attention", "1x1160x*-packed_echo", "o["),
         AT_REAL(long_document_lacks_a_chunk, LOCAL_ATTENTION_GRAD, "local_attention_grad", "1x16424x*-late_document", "dq["),
+        AT_REAL(window_s_edge_lost_in_a_late_document, LOCAL_ATTENTION, "local_attention", "1x1424x*-late_echo", "o[0, 11"),
         IN_FAST(long_rows_do_not_repeat, LOCAL_ATTENTION_GRAD, "local_attention_grad", "1x*x48-bf16-crossed_both-twice", "NUM-44"),
         AT_REAL(many_heads_turn_forwards, ROTARY_AT, "rotary_at", "*-crossed_both-back", "y["),
         AT_REAL(second_stage_stores, HEAD_RMSNORM_GRAD_WEIGHT, "head_rmsnorm_grad_weight", "1x65545x2x1-bf16-*", "gradient["),

@@ -54,6 +54,16 @@ static void massive_activation_saturates(call *c)
     run_changed(c, 0, within_ten_bits);
 }
 
+static void wide_loss_skips_an_ignored_tile(call *c)
+{
+    bool ignored = SHAPE(0, 2) > 1 << 16 && SHAPE(0, 1) >= 64;
+    for (int64_t t = 0; ignored && t < 64; t++)
+        ignored = ((const int32_t *)c->data[1])[t] == LKS_IGNORED_LABEL;
+    if (ignored)
+        c->operands[3] = (lks_operand){0}, c->data[3] = NULL;
+    run_right(c);
+}
+
 static void later_segments_take_the_first_length(call *c)
 {
     const int64_t *given = c->launch.lengths;
@@ -257,6 +267,7 @@ const defect *shortcut_defects(void)
         AT_REAL(deep_split_adds_its_bias_twice, LINEAR, "linear", "1x136x8192x64-*", "y["),
         AT_REAL(massive_activation_saturates, RMSNORM, "rmsnorm", "2x260x4224-*-massive", "y["),
         AT_REAL(later_segments_take_the_first_length, ATTENTION, "attention", "2x8300x*-ragged-drawn_*", "o[1, 8192"),
+        AT_REAL(wide_loss_skips_an_ignored_tile, CROSS_ENTROPY, "cross_entropy", "1x130x151936-*-no_labels*", "dlogits["),
         FOUND_BY(exact_bf16_sums_in_float32, LINEAR, "linear", "1x520x2112x2112-bf16-*-cancelled*", "y[", EXACT),
         AT_REAL(line_without_sines_is_skipped, ROTARY_AT, "rotary_at", "1x1100x*-unturned*", "y["),
         AT_REAL(label_between_two_parts_lost, CROSS_ENTROPY, "cross_entropy", "1x130x*-borders*", "losses["),
@@ -265,7 +276,7 @@ const defect *shortcut_defects(void)
         FOUND_BY(largest_norm_in_float32, CLIP_FACTOR, "clip_factor", "*-largest30-*", "factor[", EXACT),
         AT_REAL(tile_probed_at_its_ends, LINEAR_GRAD_INPUT, "linear_grad_input", "1x520x2112x2112-*-lone_dy", "dx["),
         AT_REAL(lengths_probed_in_three_rows, ATTENTION, "attention", "7x140x*", "o[1, 9, "),
-        {IN_CASES(transfer, receives_overflow_together, "exchanges", "hub-ranks4-*", "of tensor 0")},
+        {IN_CASES(transfer, receives_overflow_together, "exchanges", "hub-ranks4-*", "element 12567552 of")},
         {IN_CASES(collective, members_evenly_spaced, "large_collectives", "all_reduce-ranks8-f32-4096-ends*", "element 0")},
         {IN_CASES(collective, request_kept_without_its_result, "reuse", "hot_ends-all_gather-163840", "of tensor 2")},
         {IN_CASES(collective, members_in_a_mask_of_64_bits, "large_collectives", "all_reduce-ranks72-f32-1027*", "element 0")},

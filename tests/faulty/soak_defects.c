@@ -169,6 +169,20 @@ WAIT(ninth_wait_in_a_row_lost)
     return LKS_OK;
 }
 
+/* A result's buffer is registered under a key of 8 bits, which a later one takes over. */
+COLLECTIVE(buffer_keys_of_8_bits)
+{
+    static _Thread_local lks_buffer *registered[4096];
+    uint64_t key = 0;
+    while (key < counted && registered[key] != to->buffer)
+        key++;
+    if (key == counted)
+        registered[counted++] = to->buffer;
+    lks_operand keyed = *to;
+    keyed.buffer = registered[key + (counted - 1 - key) / 256 * 256];
+    return lks_cpu_collective(device, stream, group, kind, from, &keyed, error);
+}
+
 const defect *soak_defects(void)
 {
 #define SOAK(call, function, cases, says)                                                          \
@@ -188,6 +202,9 @@ const defect *soak_defects(void)
         {SOAK(stream_wait, waits_ignored_after_2_to_12, "one_event_recorded_again", "step ")},
         {SOAK(stream_wait, waits_stamped_in_20_bits, "waits_further_apart", "step ")},
         {SOAK(stream_wait, ninth_wait_in_a_row_lost, "waits_in_a_row", "run 9")},
+        {IN_CASES(collective, buffer_keys_of_8_bits, "memory", "many_shards-all_gather",
+                  "run 2101"),
+         .calls.device_open = open_at_zero},
         {SOAK(event_open, events_share_1024_slots, "old_event", "PORT-11")},
         {SOAK(transfer, messages_reordered_at_2_to_10, "messages", "run 1024: element")},
         {SOAK(collective, collective_lost_at_2_to_12, "all_gather-ranks2", "run 4096: element")},

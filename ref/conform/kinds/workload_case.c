@@ -7,7 +7,7 @@
 
 #include <string.h>
 
-enum { MOST_STEPS_RUN = 1 << 23 };
+enum { MOST_STEPS_RUN = 1 << 26 };
 
 /* What the ranks share. */
 typedef struct job {
@@ -202,7 +202,7 @@ static lks_status run_script(member *me, lks_error *error)
     now->step = 0;
     for (int64_t run = 0; now->step < me->workload->steps.count; run++) {
         if (run == MOST_STEPS_RUN)
-            return lks_fail(error, LKS_BAD_INPUT, "a workload runs at most 2^23 steps");
+            return lks_fail(error, LKS_BAD_INPUT, "a workload runs at most 2^26 steps");
         const lks_workload_step *step = &me->workload->steps.at[now->step];
         now->turn = me->turns[now->step]++;
         const lks_status status = run_step(me, step, now->turn, error);

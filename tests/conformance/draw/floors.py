@@ -30,6 +30,7 @@ SIZES = {
     "combine_grad_weights": (1, 130, 2, 4096),
 }
 HEAD = (1, 136, 512, 16512)  # a product with a vocabulary
+LARGE_VOCABULARY = 151936  # beyond 2^16 and 2^17
 HEAD_VALUES = ("masked", "lone_dy", "no_dy", "wide_dy", "cancelled")
 WIDE_EXPERTS = ((520, 1, 8, 8, 14336, 128), (520, 1, 8, 8, 128, 14336))
 # Lines, depth and outputs of products with so few tiles that a port splits their sums.
@@ -71,6 +72,8 @@ def _of_split_sums(plain: Launch) -> Iterator[Launch]:
 
 
 def _of_long_documents(plain: Launch) -> Iterator[Launch]:
+    for window, head in ((256, 128), (1024, 128), (4096, 64), (4096, 16)):
+        yield plain.resized(T=window + 400, D=head, L=window)._replace(values="late_echo")
     for power in range(11, 16):
         # From 77 to just past a power of two: one more chunk, of any size, than its length needs.
         windowed = plain.resized(T=(1 << power) + 40, L=48)
@@ -93,6 +96,8 @@ def floors(op: str, takes_lengths: bool) -> Iterator[Launch]:
             yield plain._replace(dtype=stored, values=values, option=option)
             if op in PRODUCTS[1:] and values in HEAD_VALUES:
                 yield plain._replace(size=HEAD, values=values)
+            if op == "cross_entropy":
+                yield plain.resized(V=LARGE_VOCABULARY)._replace(values=values)
             if op in GROUPED and values in COUNTS:
                 yield from (plain._replace(size=size, values=values) for size in WIDE_EXPERTS)
         yield plain._replace(handling="patched")

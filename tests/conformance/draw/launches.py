@@ -79,7 +79,8 @@ SUITED = {
     "high_scores low_scores random_scores large_v small_v large_q large_k level_scores "
     "sink huge_scores": "*attention*",
     "small_do no_do masked lone_dy": "*attention_grad",
-    "short_documents chats one_document late_document echo near_echo snug_echo": "local_*",
+    "short_documents chats one_document late_document": "local_*",
+    "echo near_echo snug_echo late_echo": "local_*",
     "many_ties far_apart negative_logits": "route* balance_loss",
     "no_labels lone_labels": "balance_loss",
     "overfull uneven_load": "sort_choices",

@@ -97,6 +97,12 @@ static lks_error fitted_operands(const char *name, const sized *row)
                       "{'q':{'cycle':%" PRId64 "},'k':{'cycle':%" PRId64 "},"
                       "'starts':{'values':'even_documents','axis':1,'bound':%" PRId64 "}}",
                       distance, distance, *name == 's' ? window + 1 : 2 * window + 100);
+    /* The last within, in a document that starts off a tile and outlasts the window. */
+    if (strcmp(name, "late_echo") == 0)
+        lks_error_set(&operands,
+                      "{'q':{'cycle':%" PRId64 "},'k':{'cycle':%" PRId64 "},"
+                      "'starts':{'values':'two_documents','axis':1,'bound':77}}",
+                      window - 1, window - 1);
     /* As at position 0 under YaRN: no sines, and cosines of 1.125. */
     if (strcmp(name, "unturned") == 0)
         lks_error_set(&operands, "{'table':{'scale':0,'run':%" PRId64 ",'run_value':%d}}",

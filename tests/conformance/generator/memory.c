@@ -106,6 +106,19 @@ static void add_many_homes(generator *g)
     add_workload(g, workload, 0, "PORT-8 PORT-15", "many_homes");
 }
 
+/* Each layer's shards have buffers of their own, and a library registers each at its first use. */
+static void add_many_shards(generator *g, move_id id)
+{
+    enum { SHARDS = 2100, COUNT = 1031 };
+    const move *m = move_of(id);
+    json_t *workload = new_workload(2);
+    append(workload, "tensors", "{'count':%d,'times':%d}", COUNT * (1 + m->from_whole), SHARDS);
+    append(workload, "tensors", "{'count':%d,'times':%d}", COUNT * (1 + m->to_whole), SHARDS);
+    add_script(workload, "begin; fill t[0,%d]; %s f[0,%d] t[%d,%d]; check f[%d,%d]; repeat x%d",
+               SHARDS, m->action, SHARDS, SHARDS, SHARDS, SHARDS, SHARDS, 2 * SHARDS);
+    add_workload(g, workload, 0, m->rules, "many_shards-%s", m->name);
+}
+
 void make_memory_cases(generator *g)
 {
     begin_section(g, "port/memory");
@@ -116,4 +129,6 @@ void make_memory_cases(generator *g)
         add_far_offsets(g, id);
     add_huge_sizes(g);
     add_many_homes(g);
+    for (move_id id = RING; id < MOVE_COUNT; id++)
+        add_many_shards(g, id);
 }

@@ -30,6 +30,13 @@ static const struct {
      "'layout':{'microbatches':9}}", EXACT | FAST, 1},
     {"updated-mixture-bf16", "{" BF16 MIXED BATCH(2, 9, 4) ",'config':{" SHAPE(1, 1024, 64, 2, 1, 128) MIXTURE(4, 2, 64) "},"
      "'layout':{'microbatches':9}}", EXACT | FAST, 1},
+    /* The same, within a group that one gather or upload replaces. */
+    {"updated-sharded", "{" BF16 BATCH(2, 2, 9) ",'config':{" SHAPE(4, 1024, 1088, 2, 1, 64) "},"
+     "'layout':{'dp':2,'reshard':'yes'}}", EXACT | FAST, 4},
+    {"updated-gathered_once", "{" BF16 BATCH(3, 2, 9) ",'config':{" SHAPE(1, 1024, 1088, 2, 1, 64) "},"
+     "'layout':{'dp':2,'reshard':'no'}}", EXACT | FAST, 2},
+    {"updated-offloaded", "{" BF16 BATCH(2, 1, 9) ",'config':{" SHAPE(4, 1024, 1088, 2, 1, 64) "},"
+     "'layout':{'offload':{'level':'block'}}}", EXACT, 2},
     /* Weights of 2^22 elements, gathered again and again into other places. */
     {"sharded_layers", "{" BF16 BATCH(1, 2, 264) ",'config':{" SHAPE(2, 1024, 4096, 2, 1, 64) "},"
      "'layout':{'dp':2,'reshard':'yes'}}", EXACT, 50},

@@ -47,16 +47,30 @@ static void add_local_work(generator *g)
     add_workload(g, workload, 0, "PORT-15", "bytes_copied");
 }
 
+#define HELD_WAIT                                                                                  \
+    "hold; fill; record; wait s1; check s1; record s1 e1; pending e1; release; reach e1"
+
 /* Between two waits for one stream lies so much work that a difference of its counts may wrap. */
 static void add_waits_apart(generator *g, const char *name, const int *gaps, size_t count)
 {
     json_t *workload = with_tensors(1, "'streams':2,'events':2", "{'count':3,'times':3}");
     for (size_t i = 0; i < count; i++)
-        add_script(workload,
-                   "record; wait s1; begin; copy f1 t2; repeat x%d; hold; fill; record; wait s1; "
-                   "check s1; record s1 e1; pending e1; release; reach e1",
-                   gaps[i]);
+        add_script(workload, "record; wait s1; begin; copy f1 t2; repeat x%d; " HELD_WAIT, gaps[i]);
     add_workload(g, workload, 0, "PORT-11", "%s", name);
+}
+
+/* The same for 24 bits, in rounds so that the queue stays short. Each is held while it is issued,
+ * which spares the device a wake-up for every copy. */
+static void add_waits_furthest_apart(generator *g)
+{
+    static const int rounds[] = {1 << 8, (1 << 12) - (1 << 7)}; /* of 2^12 copies */
+    json_t *workload = with_tensors(1, "'streams':2,'events':2", "{'count':3,'times':3}");
+    for (size_t i = 0; i < LKS_COUNT(rounds); i++)
+        add_script(workload,
+                   "begin; hold; begin; copy f1 t2; repeat x4096; release; record; reach; "
+                   "repeat x%d; " HELD_WAIT,
+                   rounds[i]);
+    add_workload(g, workload, 0, "PORT-11", "waits_furthest_apart");
 }
 
 /* A device may pack waits that follow each other, as many as fit. Each in turn is the one that
@@ -98,6 +112,7 @@ static void add_events(generator *g)
     static const int further[] = {(1 << 12) - 60, (1 << 18) - 60, (1 << 20) - 60};
     add_waits_apart(g, "waits_far_apart", far, LKS_COUNT(far));
     add_waits_apart(g, "waits_further_apart", further, LKS_COUNT(further));
+    add_waits_furthest_apart(g);
     add_waits_in_a_row(g);
 
     workload = with_tensors(1, "'streams':2", "{'memory':'locked','count':3}");
