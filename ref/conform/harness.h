@@ -72,7 +72,8 @@ typedef struct lks_harness {
     lks_device *device;
     lks_stream *stream;
     lks_event *done;
-    lks_communicator *alone; /* of this device only; NULL until a kernel case opens it */
+    lks_stream *second_stream; /* NULL until a kernel case opens it */
+    lks_communicator *alone;   /* of this device only; NULL until a kernel case opens it */
     lks_gate gate;
     lks_area areas[LKS_HARNESS_AREAS]; /* by lks_memory */
     lks_area staging;                  /* locked memory, for the way to the device and back */

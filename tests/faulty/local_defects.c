@@ -167,6 +167,16 @@ static void only_32_heads_summed(call *c)
     run_changed(c, 0, without_late_heads);
 }
 
+static float late_heads_of_the_first_block(const call *c, int64_t i)
+{
+    return get(c, 2, i % SHAPE(2, 2) < 32 ? i : i % (LKS_BLOCK_POSITIONS * SHAPE(2, 2)));
+}
+
+static void second_pass_forgets_its_block(call *c)
+{
+    run_changed(c, 2, late_heads_of_the_first_block);
+}
+
 static void mean_over_all_heads(call *c)
 {
     run_right(c);
@@ -300,6 +310,7 @@ const defect *local_defects(void)
         AT_REAL(window_s_edge_lost_in_a_late_document, LOCAL_ATTENTION, "local_attention", "1x1424x*-late_echo", "o[0, 11"),
         IN_FAST(long_rows_do_not_repeat, LOCAL_ATTENTION_GRAD, "local_attention_grad", "1x*x48-bf16-crossed_both-twice", "NUM-44"),
         AT_REAL(many_heads_turn_forwards, ROTARY_AT, "rotary_at", "*-crossed_both-back", "y["),
+        AT_REAL(second_pass_forgets_its_block, HEAD_RMSNORM_GRAD_WEIGHT, "head_rmsnorm_grad_weight", "1x1100x40x128-*", "gradient["),
         AT_REAL(second_stage_stores, HEAD_RMSNORM_GRAD_WEIGHT, "head_rmsnorm_grad_weight", "1x65545x2x1-bf16-*", "gradient["),
         {0}};
     /* clang-format on */

@@ -4,6 +4,7 @@
 #include "runtime_defects.h"
 #include "sizes.h"
 
+#include <stdatomic.h>
 #include <stdlib.h>
 
 /* ---- Kernels ---- */
@@ -62,6 +63,30 @@ static void wide_loss_skips_an_ignored_tile(call *c)
     if (ignored)
         c->operands[3] = (lks_operand){0}, c->data[3] = NULL;
     run_right(c);
+}
+
+/* The device has one workspace, and a stream that finds it another's reads what that one left. */
+static void streams_share_a_workspace(call *c)
+{
+    static _Atomic(const void *) owner;
+    static _Thread_local char stream;
+    const void *nobody = NULL;
+    run_right(c);
+    if (!atomic_compare_exchange_strong(&owner, &nobody, &stream) && nobody != &stream)
+        put(c, 1, 0, get(c, 1, count_of(c, 1) / 2));
+}
+
+/* It skips an id whose stamp is the block's number, in 16 bits. Each row here is a block. */
+static float unless_stamped(const call *c, int64_t i)
+{
+    const int32_t *ids = c->data[1];
+    const int64_t row = i / SHAPE(0, 2);
+    return row >= 1 << 16 && ids[row] == ids[row - (1 << 16)] ? 0 : get(c, 0, i);
+}
+
+static void stamps_of_16_bits(call *c)
+{
+    run_changed(c, 0, unless_stamped);
 }
 
 static void later_segments_take_the_first_length(call *c)
@@ -268,6 +293,8 @@ const defect *shortcut_defects(void)
         AT_REAL(massive_activation_saturates, RMSNORM, "rmsnorm", "2x260x4224-*-massive", "y["),
         AT_REAL(later_segments_take_the_first_length, ATTENTION, "attention", "2x8300x*-ragged-drawn_*", "o[1, 8192"),
         AT_REAL(wide_loss_skips_an_ignored_tile, CROSS_ENTROPY, "cross_entropy", "1x130x151936-*-no_labels*", "dlogits["),
+        AT_REAL(streams_share_a_workspace, CONVERT, "convert", "16411-*-two_streams", "y["),
+        AT_REAL(stamps_of_16_bits, EMBEDDING_GRAD_WEIGHT, "embedding_grad_weight", "66000x1x*-recurring", "gradient["),
         FOUND_BY(exact_bf16_sums_in_float32, LINEAR, "linear", "1x520x2112x2112-bf16-*-cancelled*", "y[", EXACT),
         AT_REAL(line_without_sines_is_skipped, ROTARY_AT, "rotary_at", "1x1100x*-unturned*", "y["),
         AT_REAL(label_between_two_parts_lost, CROSS_ENTROPY, "cross_entropy", "1x130x*-borders*", "losses["),

@@ -59,10 +59,12 @@ lks_status lks_issuer_allocate(lks_issuer *self, lks_error *error)
         const lks_launch launch = conversion(self, one, one->last, ends);
         LKS_TRY(raise_to_scratch(self, &launch, &most, error));
     }
-    const lks_operand *scratch = most ? lks_harness_scratch(self->harness, most) : NULL;
+    const uint64_t apart = self->two_streams ? (most + 255) / 256 * 256 : 0;
+    const lks_operand *scratch = most ? lks_harness_scratch(self->harness, apart + most) : NULL;
     LKS_TRY(lks_harness_allocate(self->harness, error));
     if (scratch)
-        self->scratch = *scratch;
+        self->scratch = self->second_scratch = *scratch;
+    self->second_scratch.offset += apart;
     for (uint32_t i = 0; i < self->core->launch.operand_count; i++) {
         const lks_operand *placed = self->tensors[i].placed;
         self->launched->operands[i].buffer = placed ? placed->buffer : NULL;
@@ -73,15 +75,21 @@ lks_status lks_issuer_allocate(lks_issuer *self, lks_error *error)
 
 /* ---- Issuing ---- */
 
-static lks_status issue(lks_issuer *self, lks_launch launch, lks_error *error)
+static lks_status issue_on(lks_issuer *self, lks_stream *stream, lks_operand scratch,
+                           lks_launch launch, lks_error *error)
 {
     uint64_t bytes = 0;
     LKS_TRY(ask_scratch(self, &launch, &bytes, error));
     if (bytes > 0) {
-        launch.scratch = self->scratch;
-        launch.scratch.shape[0] = lks_min((int64_t)bytes, self->scratch.shape[0]);
+        launch.scratch = scratch;
+        launch.scratch.shape[0] = lks_min((int64_t)bytes, scratch.shape[0]);
     }
-    return LKS_HARNESS_CALL(self->harness, launch, error, self->harness->stream, &launch);
+    return LKS_HARNESS_CALL(self->harness, launch, error, stream, &launch);
+}
+
+static lks_status issue(lks_issuer *self, lks_launch launch, lks_error *error)
+{
+    return issue_on(self, self->harness->stream, self->scratch, launch, error);
 }
 
 static lks_status send_to_itself(lks_issuer *self, const lks_operand ends[2], lks_error *error)
@@ -155,7 +163,11 @@ static lks_status issue_often(lks_issuer *self, lks_error *error)
     lks_launch launch = self->launched->launch;
     launch.operands = memcpy(operands, launch.operands, launch.operand_count * sizeof *operands);
     for (int64_t n = 0; n < self->times; n++) {
-        LKS_TRY(issue(self, launch, error));
+        if (self->two_streams && n % 2)
+            LKS_TRY(
+                issue_on(self, self->harness->second_stream, self->second_scratch, launch, error));
+        else
+            LKS_TRY(issue(self, launch, error));
         for (uint32_t i = 0; i < launch.operand_count; i++) {
             if (self->tensors[i].placed && operands[i].access != LKS_READ)
                 operands[i].offset += lks_operand_span_bytes(&operands[i]);
@@ -164,11 +176,22 @@ static lks_status issue_often(lks_issuer *self, lks_error *error)
     return LKS_OK;
 }
 
+/* CNF-66. The inputs arrive, and the results leave, on the first stream. */
+static lks_status issue_on_two_streams(lks_issuer *self, lks_error *error)
+{
+    lks_harness *harness = self->harness;
+    if (!harness->second_stream)
+        LKS_TRY(LKS_HARNESS_CALL(harness, stream_open, error, "second", &harness->second_stream));
+    LKS_TRY(lks_harness_finish(harness, harness->stream, error));
+    LKS_TRY(issue_often(self, error));
+    return lks_harness_finish(harness, harness->second_stream, error);
+}
+
 lks_status lks_issuer_issue(lks_issuer *self, lks_error *error)
 {
     if (self->reuse != LKS_NO_REUSE)
         LKS_TRY(issue_earlier(self, error));
     if (self->queued > 0)
         return issue_before_others(self, error);
-    return issue_often(self, error);
+    return self->two_streams ? issue_on_two_streams(self, error) : issue_often(self, error);
 }

@@ -1,5 +1,5 @@
 /* Issuing a kernel case's launch on operands that are laid out, with the work that the case puts
- * before and behind it (CNF-38, CNF-51, CNF-61, CNF-65). */
+ * before and behind it (CNF-38, CNF-51, CNF-61, CNF-65, CNF-66). */
 #ifndef LKS_CONFORM_KERNEL_ISSUE_H
 #define LKS_CONFORM_KERNEL_ISSUE_H
 
@@ -39,11 +39,12 @@ typedef struct lks_issuer {
     lks_harness *harness;
     lks_rewrite reuse;
     int64_t sizes, first_times, queued, times;
+    bool two_streams;
     const char *changed;       /* the one thing in which an earlier launch differs, or NULL */
     const lks_operand *option; /* an operand that only that launch has */
     lks_issued_tensor tensors[LKS_MAX_OPERANDS];
-    lks_fault wrong; /* what the host calls find */
-    lks_operand scratch;
+    lks_fault wrong;                     /* what the host calls find */
+    lks_operand scratch, second_scratch; /* the latter is the second stream's */
 } lks_issuer;
 
 /* Adds the scratch, allocates, and gives the launch's operands their places. */

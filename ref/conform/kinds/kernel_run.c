@@ -229,6 +229,9 @@ static void read_issuing(lks_issuer *self)
         (self->times == 0 || self->core->repeats || self->reuse || self->queued))
         lks_fault_set(&trial->fault, LKS_BAD_INPUT,
                       "times is at least 1, and goes with no period, reuse or queued");
+    self->two_streams = lks_field_flag(description, "two_streams");
+    if (self->two_streams && self->times < 2)
+        lks_fault_set(&trial->fault, LKS_BAD_INPUT, "two_streams needs times of at least 2");
     if (self->first_times == 0)
         lks_fault_set(&trial->fault, LKS_BAD_INPUT, "first_times is at least 1");
     if ((self->changed || self->sizes || self->first_times > 1) && !self->reuse)

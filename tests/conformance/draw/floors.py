@@ -103,6 +103,8 @@ def floors(op: str, takes_lengths: bool) -> Iterator[Launch]:
         yield plain._replace(handling="patched")
         yield plain._replace(handling="rescaled", dtype="f32" if profile == "fast" else dtype)
         yield plain._replace(handling="moved")
+        if AXES[op].startswith("RTHD"):  # more heads than a warp has lanes, beyond one block
+            yield from (plain.resized(H=heads) for heads in (40, 64))
         if op in PRODUCTS:
             yield from _of_split_sums(plain)
         if op.startswith("local_"):

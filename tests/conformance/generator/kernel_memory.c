@@ -32,6 +32,20 @@ static const sized kept[] = {
     {LKS_OP_CONVERT, "4096x4104", BF16}, {LKS_OP_ROTARY, "1x8192x1x128", BF16},
     {LKS_OP_ATTENTION, "1x1030x1x1x64", BF16}, {LKS_OP_ATTENTION_GRAD, "1x1030x1x1x32", BF16}};
 
+/* What the engine launches on several streams at once. Each result is judged whole. */
+#define WHOLE "{'period':null}"
+#define TWO_STREAMS(times) "{'two_streams':true,'times':" #times "}", "PORT-10 CNF-66"
+static const variant on_two = {"two_streams", "{'x':" WHOLE ",'a':" WHOLE ",'b':" WHOLE ",'y':" WHOLE "}", TWO_STREAMS(12)};
+static const variant often_on_two = {"two_streams", NULL, TWO_STREAMS(600)};
+static const variant joined_on_two = {"joined_widths-two_streams",
+    "{'x':{'type':'bf16','period':null,'strides':[266240,1024,532480,1]},'y':" WHOLE "}", TWO_STREAMS(12)};
+static const sized concurrent[] = {
+    {LKS_OP_FILL, "2100003", F32, ALL_LIVE, &on_two}, {LKS_OP_FILL, "16411", F32, ALL_LIVE, &often_on_two},
+    {LKS_OP_CONVERT, "2100003", BF16 | WIDENED, ALL_LIVE, &on_two}, {LKS_OP_CONVERT, "16411", BF16, ALL_LIVE, &often_on_two},
+    {LKS_OP_CONVERT, "2x260x2x1024", BF16, ALL_LIVE, &joined_on_two},
+    {LKS_OP_ACCUMULATE, "2100003", F32 | I64, ALL_LIVE, &on_two}, {LKS_OP_ACCUMULATE, "16411", F32, ALL_LIVE, &often_on_two},
+    {LKS_OP_ADD, "1x520x4096", BOTH_TYPES, ALL_LIVE, &on_two}, {LKS_OP_ADD, "1x4x4096", BF16, ALL_LIVE, &often_on_two}};
+
 static const variant sampled = {"sampled", .fields = "{'sampled':true}", .rules = "CNF-36"};
 static const variant sampled_exact = {"sampled", .fields = "{'sampled':true}", .rules = "CNF-36", EXACT};
 static const variant sampled_fast = {"sampled", .fields = "{'sampled':true}", .rules = "CNF-36", FAST};
@@ -190,6 +204,7 @@ void add_memory_cases(generator *g)
         }
     }
     add_queues(g, small_size(op));
+    add_sized_rows(g, concurrent, LKS_COUNT(concurrent));
 }
 
 /* They run one after another, so that a host whose fresh pages are dear pays for them once. */

@@ -128,6 +128,10 @@ static const variant idle_queries = {"runs", OPERAND("do", "{'axis':1,'run':260}
 /* Contributions of a few units (NUM-20). */
 static const variant few_units = {"few_units", OPERAND("dy", "{'scale':1e-12}"), NULL, "NUM-20", EXACT};
 
+/* Each id comes again when a count of rows, blocks or positions wraps. */
+#define RECURRING(count) {"recurring", OPERAND("ids", "{'values':'ascending','bound':1,'cycle':" #count "}")}
+static const variant after_2_to_8 = RECURRING(256), after_2_to_16 = RECURRING(65536);
+
 static const variant halfway = {"halfway", OPERAND("x", "{'values':'halfway'}"), .rules = "NUM-3"};
 
 static const sized particular[] = {
@@ -164,6 +168,9 @@ static const sized particular[] = {
     {LKS_OP_EMBEDDING, "2x67x2x128256", BOTH_TYPES, ALL_LIVE, &bad_ids},
     {LKS_OP_CROSS_ENTROPY, "1x7x65545", BOTH_TYPES, ALL_LIVE, &bad_ids},
     {LKS_OP_CROSS_ENTROPY, "2x3x128256", BOTH_TYPES, RAGGED, &others},
+    {LKS_OP_EMBEDDING_GRAD_WEIGHT, "300x1x64x32000", BF16, ALL_LIVE, &after_2_to_8},
+    {LKS_OP_EMBEDDING_GRAD_WEIGHT, "66000x1x8x128256", BF16, ALL_LIVE, &after_2_to_16},
+    {LKS_OP_EMBEDDING_GRAD_WEIGHT, "1x66000x8x128256", BF16, ALL_LIVE, &after_2_to_16},
     /* What only a trained model has. */
     {LKS_OP_CROSS_ENTROPY, "2x33x1027", BOTH_TYPES, RAGGED, &confident},
     {LKS_OP_CROSS_ENTROPY, "1x11x32000", BOTH_TYPES, ALL_LIVE, &confident},

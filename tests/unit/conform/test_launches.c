@@ -167,6 +167,35 @@ START_TEST(other_sizes_and_lengths_come_before_the_launch)
 }
 END_TEST
 
+static lks_status ask_for_scratch(const lks_port_state *state, const lks_launch *given,
+                                  uint64_t *bytes, lks_error *error)
+{
+    LKS_TRY(lks_cpu_port()->scratch_bytes(state, given, bytes, error));
+    *bytes = 300;
+    return LKS_OK;
+}
+
+static lks_status note_stream(lks_device *device, lks_stream *stream, const lks_launch *given,
+                              lks_error *error)
+{
+    static uint64_t first;
+    first = first ? first : given->scratch.offset;
+    lks_error_append(&seen, " %s:%d", stream->name, (int)(given->scratch.offset - first));
+    return lks_cpu_port()->launch(device, stream, given, error);
+}
+
+/* CNF-66 */
+START_TEST(two_streams_take_turns_with_scratch_of_their_own)
+{
+    lks_port_table table = *lks_cpu_port();
+    table.scratch_bytes = ask_for_scratch;
+    table.launch = note_stream;
+    expect_profiles(options_with(&table, FILL("'times':3,'two_streams':true,", "'shape':[5]")),
+                    NULL, NULL);
+    assert_holds(seen.message, " case:0 second:512 case:0 case:0 second:512 case:0");
+}
+END_TEST
+
 /* clang-format off */
 #define PRODUCT(fields, bias) CASE("linear", "'dtype':'bf16'," fields, \
     OPERAND("x", "read", "bf16", "'shape':[1,16,999]") "," OPERAND("weight", "read", "bf16", "'shape':[3,999]") "," \
@@ -354,6 +383,7 @@ void add_tests(TCase *tests)
     tcase_add_loop_test(tests, the_first_launch_differs_in_one_thing, 0, 8);
     tcase_add_test(tests, a_nan_is_shown_beside_the_true_tolerance);
     tcase_add_loop_test(tests, earlier_inputs_differ_as_the_case_says, 0, 3);
+    tcase_add_test(tests, two_streams_take_turns_with_scratch_of_their_own);
     tcase_add_test(tests, moved_inputs_keep_their_elements);
     tcase_add_test(tests, moved_documents_keep_their_number);
     tcase_add_loop_test(tests, each_of_many_launches_is_judged, 0, 3);
