@@ -8,9 +8,8 @@
 #define RECIPES                                                                                    \
     "ordinary|zeros|whole|ties|cancelling|tiny|sparse|special|wild|spread|halfway|opposed|"        \
     "mirrored|tipping|lopsided|normal|outliers|wide|counts|edges|peaked|aligned|massive|"          \
-    "confident|"                                                                                   \
-    "bits|ids|labels|bad_ids|past_half|tokens|targets|predicted|documents|even_documents|"         \
-    "distinct|two_documents|borders|ascending"
+    "confident|bits|ids|labels|bad_ids|past_half|tokens|targets|predicted|documents|"              \
+    "even_documents|distinct|two_documents|borders|ascending"
 
 typedef enum recipe {
     ORDINARY,   /* within (-2, 2) */
