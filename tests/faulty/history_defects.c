@@ -3,6 +3,7 @@
 #include "kernel_defects.h"
 #include "sizes.h"
 
+#include <lockstep/visible.h>
 #include <stdlib.h>
 
 static _Thread_local uint32_t launches;
@@ -125,12 +126,12 @@ static int64_t documents_in(const int32_t *starts, int64_t positions)
 
 static void mask_kept_for_as_many_documents(call *c)
 {
-    enum { STARTS = 5 };
+    const int starts = lks_starts_operand(&c->launch);
     const int64_t positions = SHAPE(0, 1);
-    if (!is_kept(c, STARTS) ||
-        documents_in(kept.copy, positions) != documents_in(c->data[STARTS], positions))
-        keep(c, STARTS);
-    c->data[STARTS] = kept.copy;
+    if (!is_kept(c, starts) ||
+        documents_in(kept.copy, positions) != documents_in(c->data[starts], positions))
+        keep(c, starts);
+    c->data[starts] = kept.copy;
     run_right(c);
 }
 

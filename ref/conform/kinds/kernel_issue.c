@@ -59,7 +59,7 @@ lks_status lks_issuer_allocate(lks_issuer *self, lks_error *error)
         const lks_launch launch = conversion(self, one, one->last, ends);
         LKS_TRY(raise_to_scratch(self, &launch, &most, error));
     }
-    const uint64_t apart = self->two_streams ? (most + 255) / 256 * 256 : 0;
+    const uint64_t apart = self->two_streams ? (uint64_t)lks_round_up((int64_t)most, 256) : 0;
     const lks_operand *scratch = most ? lks_harness_scratch(self->harness, apart + most) : NULL;
     LKS_TRY(lks_harness_allocate(self->harness, error));
     if (scratch)

@@ -3,6 +3,7 @@ one size that is past the thresholds at which ports usually turn to their tuned 
 
 from collections.abc import Iterator
 
+from costs import LEAST_EXTENTS
 from launches import ATTENTIONS, AXES, GROUPED, OPTIONS, PRODUCTS, Launch, values_of
 
 SIZES = {
@@ -41,7 +42,7 @@ SKINNY = (
     (520, 16384, 256),
     (264, 8192, 1024),
 )
-NARROW = {"W": 128, "N": 64, "V": 512, "H": 1, "D": 8, "L": 48}
+NARROW = {axis: LEAST_EXTENTS[axis] for axis in "WNV"} | {"H": 1, "D": 8, "L": 48}
 COUNTS = ("cold", "skewed", "some_idle")
 
 
