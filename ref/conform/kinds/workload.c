@@ -64,6 +64,8 @@ static void read_tensors(lks_trial *trial, const json_t *object, lks_workload *w
                           "tensor %zu must follow a tensor of its memory, by at least %d bytes",
                           workload->tensors.count, LEAST_GAP);
         (void)LKS_PUSH(&trial->pool, &workload->tensors, &tensor);
+        workload->smallest = lks_min(workload->smallest, lks_max(tensor.bytes, 1));
+        workload->largest = lks_max(workload->largest, tensor.bytes);
     }
 }
 
@@ -155,6 +157,7 @@ lks_status lks_workload_read(lks_trial *trial, lks_workload *read, lks_error *er
         .seed = trial->what->seed,
         .sampled = lks_field_flag(description, "sampled"),
         .usual_bound = LKS_PATTERN_FLOAT_LIMIT / 2 / trial->what->ranks,
+        .smallest = INT64_MAX,
         .streams = (size_t)lks_field_count(fault, description, "streams", MOST_STREAMS, 1),
         .events = (size_t)lks_field_count(fault, description, "events", MOST_EVENTS, 1)};
     read_communicators(trial, json_object_get(description, "communicators"), read);

@@ -77,6 +77,7 @@ typedef struct lks_workload {
     uint64_t seed;
     bool sampled;
     int64_t usual_bound;
+    int64_t smallest, largest; /* bytes of a tensor, the first at least 1 */
     size_t streams, events, communicators;
     lks_rank_group *groups; /* by communicator, then by rank */
     LKS_LIST(lks_workload_tensor) tensors;

@@ -45,6 +45,18 @@ static lks_status check_sizes(const lks_expected *expected, size_t a, size_t b, 
     return LKS_OK;
 }
 
+/* CNF-42: only then do the windows of a part lie on those of its whole. */
+static lks_status check_windows(const lks_workload *workload, const lks_workload_step *step,
+                                size_t smaller, lks_error *error)
+{
+    if (workload->sampled &&
+        (step->part > 1 || workload->tensors.at[smaller].bytes > workload->smallest))
+        return lks_fail(error, LKS_BAD_INPUT,
+                        "in a sampled case, tensor %zu must be the smallest, and move whole",
+                        smaller);
+    return LKS_OK;
+}
+
 /* Only multiples of one stretch of one sequence have a pattern as their sum. */
 static lks_status add_up(const lks_patterned *terms, int32_t count, lks_type type,
                          lks_patterned *sum, lks_error *error)
@@ -126,6 +138,9 @@ static lks_status follow_collective(lks_expected *expected, const lks_workload_s
     lks_patterned terms[LKS_CASE_MOST_RANKS] = {0}, whole;
     for (int32_t place = 0; place < group->count; place++)
         terms[place] = *lks_expected_of(expected, from, group->ranks[place]);
+    if (action != LKS_DO_ALL_REDUCE)
+        LKS_TRY(check_windows(expected->workload, step, action == LKS_DO_ALL_GATHER ? from : to,
+                              error));
     if (action == LKS_DO_ALL_GATHER) {
         LKS_TRY(check_sizes(expected, to, from, group->count, error));
         LKS_TRY(gather(expected->pool, terms, group->count, &whole, error));

@@ -28,21 +28,15 @@ typedef struct lks_workload_task {
 
 lks_status lks_tensors_start(lks_workload_tensors *all, lks_error *error)
 {
-    const lks_workload *workload = all->workload;
-    all->smallest = INT64_MAX;
-    for (size_t i = 0; i < workload->tensors.count; i++) {
-        all->smallest = lks_min(all->smallest, lks_max(workload->tensors.at[i].bytes, 1));
-        all->largest = lks_max(all->largest, workload->tensors.at[i].bytes);
-    }
     /* NOLINTNEXTLINE(bugprone-sizeof-expression): the items are pointers */
-    all->buffers = LKS_NEW(all->pool, lks_buffer *, workload->tensors.count);
+    all->buffers = LKS_NEW(all->pool, lks_buffer *, all->workload->tensors.count);
     return all->buffers ? LKS_OK : lks_fail_memory(error);
 }
 
 lks_status lks_tensors_allocate_staging(lks_workload_tensors *all, lks_workload_stream *stream,
                                         lks_error *error)
 {
-    const int64_t bytes = lks_min(GUARD + all->largest + GUARD, CHUNK_BYTES);
+    const int64_t bytes = lks_min(GUARD + all->workload->largest + GUARD, CHUNK_BYTES);
     return LKS_HARNESS_CALL(all->harness, allocate, error, LKS_MEMORY_LOCKED, (uint64_t)bytes,
                             &stream->staging);
 }
@@ -257,9 +251,9 @@ lks_status lks_tensors_visit(lks_workload_tensors *all, const lks_workload_strea
     if (!all->workload->sampled || bytes == 0)
         return visit_range(all, stream, task, 0, bytes, access, error);
     /* Each part of a collective's whole has the windows of the tensor that holds one part. */
-    const bool has_parts =
-        bytes % all->smallest == 0 && bytes / all->smallest <= all->workload->ranks;
-    const int64_t part = has_parts ? all->smallest : bytes;
+    const int64_t smallest = all->workload->smallest;
+    const bool has_parts = bytes % smallest == 0 && bytes / smallest <= all->workload->ranks;
+    const int64_t part = has_parts ? smallest : bytes;
     for (int64_t first = bytes - part; first >= 0; first -= part) {
         for (int64_t middle = part; middle >= 0; middle = window_before(middle)) {
             LKS_TRY(visit_range(all, stream, task, first + lks_max(middle - WINDOW_BYTES, 0),

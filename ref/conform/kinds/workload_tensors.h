@@ -19,8 +19,7 @@ typedef struct lks_workload_tensors {
     lks_harness *harness;
     lks_pool *pool;
     int32_t rank;
-    lks_buffer **buffers; /* by tensor */
-    int64_t smallest, largest;
+    lks_buffer **buffers;            /* by tensor */
     struct lks_workload_task *tasks; /* all that were queued, the latest first */
     size_t step;                     /* the step being issued and its run, for messages */
     int64_t turn;

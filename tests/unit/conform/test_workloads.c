@@ -58,6 +58,7 @@ static lks_status run_case(const char *kind, const char *keys)
 }
 
 #define TWO_TENSORS "'tensors':[{'count':4,'times':2}],"
+#define SAMPLED "'ranks':2,'sampled':true,'tensors':[{'count':400000},{'count':200000}"
 #define ON_TWO_RANKS                                                                               \
     "'ranks':2,'tensors':[{'count':6},{'count':3},{'count':6}],'steps':["                          \
     "{'do':'reduce_scatter','to':1},{'do':'all_gather','from':1,'to':2},"                          \
@@ -116,7 +117,12 @@ static const char *const bad_workloads[][2] = {
     {TWO_TENSORS "'steps':[{'do':'copy','to':1,'part':2},{'do':'repeat','last':1,'times':2}]",
      "hold one pattern"},
     {TWO_TENSORS "'steps':[{'do':'copy','to':1,'part':2},{'do':'copy','from':1,'part':2}]",
-     "only of one pattern"}};
+     "only of one pattern"},
+    {SAMPLED ",{'count':5}],'steps':[{'do':'reduce_scatter','to':1}]",
+     "tensor 1 must be the smallest"},
+    {SAMPLED ",{'count':5}],'steps':[{'do':'all_gather','from':1}]",
+     "tensor 1 must be the smallest"},
+    {SAMPLED "],'steps':[{'do':'all_gather','from':1,'part':2}]", "and move whole"}};
 
 START_TEST(a_bad_workload_is_refused)
 {
