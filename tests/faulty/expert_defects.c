@@ -186,6 +186,30 @@ static void run_cut_at_a_block(call *c)
     run_recounted(c, 2, within_a_block);
 }
 
+/* An expert gets no more than whole[3] lines, from all ranks together. */
+static int32_t within_its_room(const call *c, const int32_t *counts, int64_t i)
+{
+    const int64_t runs = SHAPE(2, 2), experts = SHAPE(2, 1);
+    int64_t room = WHOLE(3);
+    for (int64_t first = i / runs % experts * runs; first < i; first += experts * runs) {
+        for (int64_t earlier = first; earlier < lks_min(first + runs, i); earlier++)
+            room -= counts[earlier];
+    }
+    return (int32_t)lks_min(counts[i], lks_max(room, 0));
+}
+
+static void an_expert_s_lines_in_16_bits(call *c)
+{
+    WHOLE(3) = UINT16_MAX;
+    run_recounted(c, 2, within_its_room);
+}
+
+static void an_expert_s_lines_in_20_bits(call *c)
+{
+    WHOLE(3) = (1 << 20) - 1;
+    run_recounted(c, 2, within_its_room);
+}
+
 static int32_t last_to_the_end(const call *c, const int32_t *counts, int64_t i)
 {
     return i + 1 == count_of(c, 2) ? INT32_MAX : counts[i];
@@ -235,6 +259,9 @@ const defect *expert_defects(void)
         AT_REAL(all_lines_from_one_rank, GROUPED_LINEAR, "grouped_linear", "40x2x3x2x19x11-bf16", "y["),
         AT_REAL(stops_at_an_empty_expert, GROUPED_LINEAR_GRAD_INPUT, "grouped_linear_grad_input", "*-most_empty", "dx["),
         AT_REAL(run_cut_at_a_block, GROUPED_LINEAR, "grouped_linear", "*-bf16-long_runs", "y["),
+        AT_REAL(an_expert_s_lines_in_16_bits, GROUPED_LINEAR, "grouped_linear", "76000x*-favoured", "y["),
+        ALIAS(gathered_lines_in_16_bits, an_expert_s_lines_in_16_bits, GROUPED_LINEAR_GRAD_WEIGHT, "grouped_linear_grad_weight", "150000x8x1x*-bf16", "gradient[", BOTH),
+        AT_REAL(an_expert_s_lines_in_20_bits, GROUPED_LINEAR_GRAD_INPUT, "grouped_linear_grad_input", "1300000x8x1x*", "dx["),
         AT_REAL(tail_given_to_the_last_expert, GROUPED_LINEAR_GRAD_WEIGHT, "grouped_linear_grad_weight", "*-bf16-tail", "gradient[2, "),
         FOUND_BY(runs_in_one_contribution, GROUPED_LINEAR_GRAD_WEIGHT, "grouped_linear_grad_weight", "40x2x3x2x19x11-f32", "gradient[", ROUNDING),
         {0}};

@@ -82,6 +82,7 @@ static const variant most_empty = {"most_empty", "{'counts':{'axis':1,'run':100,
 static const variant overfull = {"overfull", "{'counts':{'axis':1,'run':127,'bound':2049}}"};
 /* One expert gets nine tenths of the lines. */
 static const variant favoured = {"favoured", "{'counts':{'values':'ascending','bound':21,'axis':1,'run':1,'every':1000,'run_value':1}}"};
+static const variant most_favoured = {"favoured", "{'counts':{'values':'ascending','bound':45,'axis':1,'run':1,'every':1000,'run_value':1}}"};
 static const variant long_runs = {"long_runs", "{'counts':{'bound':3000}}", NULL, "NUM-20"};
 static const variant few_units = {"few_units", "{'dy':{'scale':1e-14}}", NULL, "NUM-20", EXACT};
 static const variant limited = {"limit", "{'dy':{'values':'ordinary'}}", "{'whole':[422212465065984]}", "NUM-20", EXACT};
@@ -98,6 +99,9 @@ static const sized multiplying[] = {
     {0, "1030x1x128x2x16x16", BF16, ALL_LIVE, &most_empty},
     {0, "4100x1x128x4x16x16", BF16, ALL_LIVE, &overfull},
     {0, "40000x1x128x32x16x16", BF16, ALL_LIVE, &favoured},
+    /* Over 2^16 and 2^20 lines for one expert, from one rank or from eight. */
+    {0, "76000x1x128x32x16x16", BF16, ALL_LIVE, &most_favoured},
+    {0, "150000x8x1x17x64x64", BOTH_TYPES}, {0, "1300000x8x1x160x8x8", BF16},
     {0, "4100x1x2x2x8x8", BOTH_TYPES, ALL_LIVE, &long_runs},
     {0, "70000x8x16x9x8x8", BF16},
     /* Many ranks, over 2^12 and 2^16 runs, and the widths of larger models. */
