@@ -5,7 +5,7 @@
 
 /* What a defect remembers of the device that this thread opened last. */
 static _Thread_local struct {
-    lks_buffer *large, *released;
+    lks_buffer *large, *released, *packed;
     const void *source;
     uint64_t kept_bytes, registered_bytes;
 } remembered;
@@ -139,6 +139,39 @@ COLLECTIVE(large_gather_is_cached)
     return cached ? LKS_OK : RIGHT_COLLECTIVE;
 }
 
+/* A gather drops a packed weight that starts where its result does, but none further in. */
+COLLECTIVE(gather_drops_only_its_first_weight)
+{
+    if (kind == LKS_ALL_GATHER) {
+        remembered.large = to->buffer;
+        if (remembered.source == lks_cpu_address(to))
+            remembered.source = NULL;
+    }
+    return RIGHT_COLLECTIVE;
+}
+
+static lks_status pack_a_gathered_weight(lks_device *device, lks_stream *stream,
+                                         const lks_launch *launch, lks_error *error)
+{
+    const lks_operand *weight = launch->op == LKS_OP_LINEAR ? &launch->operands[1] : NULL;
+    if (!weight || weight->buffer != remembered.large || bytes_of(weight) < 2 * MIB ||
+        (remembered.source && remembered.source != lks_cpu_address(weight)))
+        return lks_cpu_launch(device, stream, launch, error);
+    if (!remembered.source)
+        LKS_TRY(lks_cpu_allocate(device, LKS_MEMORY_DEVICE, bytes_of(weight), &remembered.packed,
+                                 error));
+    lks_operand operands[LKS_MAX_OPERANDS];
+    memcpy(operands, launch->operands, launch->operand_count * sizeof *operands);
+    operands[1].buffer = remembered.packed;
+    operands[1].offset = 0;
+    if (!remembered.source)
+        LKS_TRY(lks_cpu_copy(device, stream, weight, &operands[1], error));
+    remembered.source = lks_cpu_address(weight);
+    lks_launch changed = *launch;
+    changed.operands = operands;
+    return lks_cpu_launch(device, stream, &changed, error);
+}
+
 /* Closing the device frees it. */
 static void keep_registered_pages(lks_device *device, lks_buffer *buffer)
 {
@@ -202,6 +235,10 @@ const defect *memory_defects(void)
         {IN_CASES(collective, large_gather_is_cached, "reuse", "rewritten-all_gather-5*",
                   "tensor 1"),
          .calls.copy = forget_the_source, REMEMBERS},
+        {"gather_drops_only_its_first_weight", "training/real_sizes", "step2/", EXACT,
+         .filter = "training/real_sizes/updated-gathered_once", .slow = true,
+         .calls.collective = gather_drops_only_its_first_weight,
+         .calls.launch = pack_a_gathered_weight, REMEMBERS},
         {IN_CASES(transfer, registration_outlives_its_buffer, "reuse", "rewritten-ring-5*",
                   "tensor 1"),
          .calls.release = keep_registered_pages, REMEMBERS},

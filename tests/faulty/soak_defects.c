@@ -159,6 +159,15 @@ WAIT(waits_stamped_in_20_bits)
     return lks_cpu_stream_wait(device, stream, event, error);
 }
 
+/* The same by the sign of a difference of 24 bits, which survives a wrap but not a long gap. */
+WAIT(waits_compared_in_24_bits)
+{
+    if ((event->items - counted) % (1 << 24) >= 1 << 23)
+        return LKS_OK;
+    counted = event->items;
+    return lks_cpu_stream_wait(device, stream, event, error);
+}
+
 WAIT(ninth_wait_in_a_row_lost)
 {
     static _Thread_local uint64_t issued;
@@ -201,6 +210,8 @@ const defect *soak_defects(void)
         {SOAK(event_record, event_counts_in_16_bits, "one_event_recorded_again", "step ")},
         {SOAK(stream_wait, waits_ignored_after_2_to_12, "one_event_recorded_again", "step ")},
         {SOAK(stream_wait, waits_stamped_in_20_bits, "waits_further_apart", "step ")},
+        {SOAK(stream_wait, waits_compared_in_24_bits, "waits_furthest_apart", "step "),
+         .slow = true},
         {SOAK(stream_wait, ninth_wait_in_a_row_lost, "waits_in_a_row", "run 9")},
         {IN_CASES(collective, buffer_keys_of_8_bits, "memory", "many_shards-all_gather",
                   "run 2101"),
