@@ -19,7 +19,7 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { MOST_FLAG_GROUPS = 16, USUAL_PROCESSES = 8, CPU_WORKERS = 2 };
+enum { MOST_FLAG_GROUPS = 16, USUAL_PROCESSES = 8, CPU_WORKERS = 3 };
 
 typedef struct conform_flags {
     lks_options training; /* first, since train's flags fill it */
@@ -82,7 +82,7 @@ static const lks_flag splitting[] = {
     {"part", LKS_FLAG_INTEGERS, AT(part), "K,N",
      "deal the selected cases to N parts, and take part K", 1, 1e6},
     {"workers", LKS_FLAG_INTEGER, AT(workers), "N",
-     "run N sections at once, on a device that N processes can share (1, or 2 on cpu)", 1, 16},
+     "run N sections at once, on a device that N processes can share (1, or 3 on cpu)", 1, 16},
     {0}};
 
 static const lks_flag one_job[] = {
@@ -243,7 +243,9 @@ static lks_status make_report(const conform_flags *flags, lks_conform_options *o
     return status;
 }
 
-/* Only the CPU port is known to serve several processes, and a job's cases may fill the memory. */
+/* Only the CPU port is known to serve several processes, and a job's cases may fill the memory.
+ * Three keep two cores busy while a case waits, and together need less than one case that is alone.
+ */
 static int32_t workers_of(const conform_flags *flags)
 {
     const bool on_cpu = !flags->port || strcmp(flags->port, "cpu") == 0;
