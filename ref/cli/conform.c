@@ -244,8 +244,7 @@ static lks_status make_report(const conform_flags *flags, lks_conform_options *o
 }
 
 /* Only the CPU port is known to serve several processes, and a job's cases may fill the memory.
- * Three keep two cores busy while a case waits, and together need less than one case that is alone.
- */
+ * A third worker keeps two cores busy while a case waits. */
 static int32_t workers_of(const conform_flags *flags)
 {
     const bool on_cpu = !flags->port || strcmp(flags->port, "cpu") == 0;

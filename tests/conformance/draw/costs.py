@@ -5,7 +5,7 @@ from math import inf, prod
 
 from launches import ATTENTIONS, AXES, GROUPED, ONLY_EXACT, PRODUCTS, REUSES, Launch
 
-MOST_BYTES = 1.5e9  # two sections run at once, in 8 GiB
+MOST_BYTES = 1.5e9  # three sections run at once, in 8 GiB
 MOST_SECONDS = 2.5
 LEAST_SECONDS = 0.012  # stands for the case's line in the fixtures too
 SAMPLED_BYTES = 1 << 26
