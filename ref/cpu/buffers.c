@@ -5,28 +5,20 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 
-enum { ALIGNMENT = 256, HUGE_PAGE = 2 << 20, NAN_BYTE = 0xFF };
+enum { ALIGNMENT = 256, NAN_BYTE = 0xFF };
 
-static bool take_memory(lks_buffer *buffer)
+static bool take_memory(lks_port_state *port, lks_buffer *buffer)
 {
     const uint64_t bytes = buffer->extent.bytes;
-    if (bytes < HUGE_PAGE) {
+    if (bytes < LKS_HUGE_PAGE) {
         void *data = NULL;
         const bool taken = posix_memalign(&data, ALIGNMENT, bytes > 0 ? bytes : 1) == 0;
         buffer->data = data;
         return taken;
     }
-    /* Huge pages must be aligned. The slack is never touched, so it costs only addresses. */
-    unsigned char *mapping =
-        mmap(NULL, bytes + HUGE_PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (mapping == MAP_FAILED)
-        return false;
-    buffer->mapping = mapping;
-    buffer->data = mapping + (HUGE_PAGE - (uintptr_t)mapping % HUGE_PAGE) % HUGE_PAGE;
-    (void)madvise(buffer->data, bytes, MADV_HUGEPAGE);
-    return true;
+    buffer->data = lks_pages_take(&port->spare, bytes);
+    return buffer->data != NULL;
 }
 
 lks_status lks_cpu_allocate(lks_device *device, lks_memory memory, uint64_t bytes,
@@ -40,7 +32,7 @@ lks_status lks_cpu_allocate(lks_device *device, lks_memory memory, uint64_t byte
     if (!made)
         return lks_fail_memory(error);
     made->extent = (lks_extent){memory, bytes};
-    if (over_limit || !take_memory(made)) {
+    if (over_limit || !take_memory(device->port, made)) {
         free(made);
         return lks_fail(error, LKS_NO_MEMORY,
                         "out of %s memory: %" PRIu64 " bytes are needed beside the %" PRIu64
@@ -66,8 +58,8 @@ void lks_cpu_release(lks_device *device, lks_buffer *buffer)
     if (buffer->next)
         buffer->next->link = buffer->link;
     device->used[buffer->extent.memory] -= buffer->extent.bytes;
-    if (buffer->mapping)
-        (void)munmap(buffer->mapping, buffer->extent.bytes + HUGE_PAGE);
+    if (buffer->extent.bytes >= LKS_HUGE_PAGE)
+        lks_pages_give_back(&device->port->spare, buffer->data, buffer->extent.bytes);
     else
         free(buffer->data);
     free(buffer);

@@ -4,6 +4,7 @@
 #define LKS_CPU_DEVICE_H
 
 #include "call_checks.h"
+#include "pages.h"
 #include "pool.h"
 #include "worker_pool.h"
 
@@ -21,12 +22,12 @@ struct lks_port_state {
     int32_t threads;
     lks_cpu_settings settings;
     _Atomic uint32_t lanes; /* given to communicators so far */
+    lks_spare_pages spare;
 };
 
 struct lks_buffer {
     lks_extent extent;
     unsigned char *data;
-    void *mapping; /* around `data`, if that is not from the heap */
     lks_buffer *next, **link;
 };
 

@@ -60,11 +60,14 @@ static lks_status open_port(const lks_port_options *options, lks_port_state **po
         return lks_fail_memory(error);
     (*port)->threads = given.threads > 0 ? given.threads : 1;
     (*port)->settings = settings;
+    pthread_mutex_init(&(*port)->spare.lock, NULL);
     return LKS_OK;
 }
 
 static void close_port(lks_port_state *port)
 {
+    lks_spare_pages_free(&port->spare);
+    pthread_mutex_destroy(&port->spare.lock);
     free(port);
 }
 
