@@ -9,7 +9,7 @@
     "ordinary|zeros|whole|ties|cancelling|tiny|sparse|special|wild|spread|halfway|opposed|"        \
     "mirrored|tipping|lopsided|normal|outliers|wide|counts|edges|peaked|aligned|massive|"          \
     "confident|bits|ids|labels|bad_ids|past_half|tokens|targets|predicted|documents|"              \
-    "even_documents|distinct|two_documents|borders|ascending"
+    "even_documents|distinct|two_documents|borders|ascending|listed"
 
 typedef enum recipe {
     ORDINARY,   /* within (-2, 2) */
@@ -49,7 +49,8 @@ typedef enum recipe {
     DISTINCT,       /* below `bound`, and all different along the last axis */
     TWO_DOCUMENTS,  /* as DOCUMENTS, of which the second starts at `bound` and is the last */
     BORDERS,        /* at and just before a half of `bound`, a quarter, and so on */
-    ASCENDING       /* steps of `bound`, modulo `cycle` */
+    ASCENDING,      /* steps of `bound`, modulo `cycle` */
+    LISTED          /* the numbers of `list`, in turn */
 } recipe;
 
 uint64_t lks_seeded_next(uint64_t *state)
@@ -240,6 +241,7 @@ typedef struct filler {
     site at;
     uint64_t random;
     int64_t start; /* of the last document */
+    const json_t *list;
 } filler;
 
 static inline void advance(filler *self)
@@ -299,6 +301,9 @@ static uint64_t next_integer(filler *self, lks_type type)
         return (uint64_t)(lks_ceil_div(self->at.bound, 2 << index / 2 % 5) - index % 2);
     if (self->values == ASCENDING)
         return (uint64_t)(index * self->at.bound % self->at.cycle);
+    if (self->values == LISTED)
+        return (uint64_t)json_integer_value(
+            json_array_get(self->list, (size_t)index % json_array_size(self->list)));
     if (self->values == TWO_DOCUMENTS)
         return (uint64_t)(place < self->at.bound ? 0 : self->at.bound);
     if (self->values == EVEN_DOCUMENTS)
@@ -337,6 +342,14 @@ static void mirror(const filler *self, lks_array *array, float sign)
     }
 }
 
+static bool lists_whole_numbers(const json_t *list)
+{
+    size_t whole = 0;
+    while (json_is_integer(json_array_get(list, whole)))
+        whole++;
+    return whole > 0 && whole == json_array_size(list);
+}
+
 void lks_seeded_fill(lks_fault *fault, lks_array *array, const json_t *description, uint64_t seed)
 {
     const recipe values = (recipe)lks_field_choice(fault, description, "values", RECIPES);
@@ -355,7 +368,14 @@ void lks_seeded_fill(lks_fault *fault, lks_array *array, const json_t *descripti
                .cycle =
                    lks_max(lks_field_count(fault, description, "cycle", INT32_MAX, INT32_MAX), 1),
                .seed = seed},
-        .random = lks_random_key(seed, array->name)};
+        .random = lks_random_key(seed, array->name),
+        .list = json_object_get(description, "list")};
+    if (values == LISTED && !lists_whole_numbers(self.list)) {
+        lks_fault_set(fault, LKS_BAD_INPUT, "the list of %s must have one or more whole numbers",
+                      array->name);
+        return;
+    }
+    const float scale = self.scale, faint = (float)lks_field_real(description, "faint", 0);
     const int64_t run = lks_field_count(fault, description, "run", INT32_MAX, 0);
     const int64_t repeated = json_integer_value(json_object_get(description, "run_value"));
     const int64_t every = lks_max(lks_field_count(fault, description, "every", INT32_MAX, 2), 2);
@@ -363,7 +383,8 @@ void lks_seeded_fill(lks_fault *fault, lks_array *array, const json_t *descripti
     while (at->index < array->count) {
         if (run == 0) {
             fill_piece(&self, array, lks_min(PIECE_ELEMENTS, array->count - at->index));
-        } else if (at->place / run % every == 1) {
+        } else if (at->place / run % every == 1 || faint != 0) {
+            self.scale = at->place / run % every == 1 ? scale : scale * faint;
             fill_piece(&self, array, lks_min(PIECE_ELEMENTS, self.step - self.within));
         } else {
             lks_array_set_bits(array, at->index, (uint64_t)repeated);

@@ -135,6 +135,21 @@ static void mask_kept_for_as_many_documents(call *c)
     run_right(c);
 }
 
+/* A ring of 1,024 plans, whose index forgets nothing: a size that returns gets its slot's grid. */
+static void evicted_plan_stays_in_the_index(call *c)
+{
+    enum { PLANS = 1024, MOST_POSITIONS = 4096 };
+    static _Thread_local int64_t numbers[MOST_POSITIONS], grids[PLANS];
+    int64_t *number = &numbers[SHAPE(0, 1) % MOST_POSITIONS];
+    if (*number == 0) {
+        *number = ++launches;
+        grids[*number % PLANS] = SHAPE(0, 1);
+    }
+    for (uint32_t i = 0; i < c->launch.operand_count; i++)
+        SHAPE(i, 1) = lks_min(SHAPE(i, 1), grids[*number % PLANS]);
+    run_right(c);
+}
+
 /* clang-format off */
 const defect *history_defects(void)
 {
@@ -147,6 +162,7 @@ const defect *history_defects(void)
         AT_REAL(constants_once_a_step, ADAMW, "adamw", "*-changed_decay_factor", "weight["),
         AT_REAL(graph_keeps_its_scalars, CROSS_ENTROPY, "cross_entropy", "*-recorded", "dlogits["),
         AT_REAL(mask_kept_for_as_many_documents, LOCAL_ATTENTION, "local_attention", "1x2088x*-chats-moved", "o["),
+        IN_FAST(evicted_plan_stays_in_the_index, SWIGLU, "swiglu", "*-evicted", "y["),
         {"gradient_takes_the_last_ids", "training/real_sizes", "embed_tokens", EXACT, LKS_OP_EMBEDDING_GRAD_WEIGHT,
          gradient_takes_the_last_ids, .features = LKS_FEATURE_LOCAL_ATTENTION, .slow = true,
          .filter = "training/real_sizes/packed_rows"},

@@ -121,6 +121,25 @@ COPY(large_upload_is_cached)
     return cached ? LKS_OK : RIGHT_COPY;
 }
 
+/* On the stream's thread, which is new with each device. */
+static void copy_unless_the_ends_agree(call *c)
+{
+    static _Thread_local unsigned char ends[2][64];
+    const unsigned char *from = c->data[0], *last = from + bytes_of(c->operands) - sizeof *ends;
+    if (memcmp(ends[0], from, sizeof *ends) != 0 || memcmp(ends[1], last, sizeof *ends) != 0)
+        memcpy(c->data[1], from, bytes_of(c->operands));
+    memcpy(ends[0], from, sizeof *ends);
+    memcpy(ends[1], last, sizeof *ends);
+}
+
+COPY(upload_is_known_by_its_ends)
+{
+    if (bytes_of(from) < MIB || from->buffer->extent.memory != LKS_MEMORY_LOCKED)
+        return RIGHT_COPY;
+    const lks_launch launch = {.operands = (lks_operand[]){*from, *to}, .operand_count = 2};
+    return queue_kernel(stream, &launch, copy_unless_the_ends_agree);
+}
+
 COPY(forget_the_source)
 {
     if (to->buffer->data == remembered.source || to->buffer == remembered.large)
@@ -232,6 +251,8 @@ const defect *memory_defects(void)
          .calls.release = keep_large_buffers, REMEMBERS},
         {IN_CASES(copy, large_upload_is_cached, "reuse", "rewritten-upload-7*", "tensor 1"),
          REMEMBERS},
+        {IN_CASES(copy, upload_is_known_by_its_ends, "reuse", "touched-upload-f32-1572864",
+                  "run 2")},
         {IN_CASES(collective, large_gather_is_cached, "reuse", "rewritten-all_gather-5*",
                   "tensor 1"),
          .calls.copy = forget_the_source, REMEMBERS},

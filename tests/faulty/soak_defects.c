@@ -55,6 +55,19 @@ COPY(copied_bytes_counted_in_32_bits)
     return before >> 32 == counted >> 32 ? RIGHT_COPY : LKS_OK;
 }
 
+/* Units of 16 bytes, and the copy within which their count wraps ends there. */
+COPY(uploaded_beats_counted_in_32_bits)
+{
+    const uint64_t room = 64 * GIB - counted % (64 * GIB);
+    if (from->buffer->extent.memory != LKS_MEMORY_LOCKED)
+        return RIGHT_COPY;
+    counted += bytes_of(from);
+    if (bytes_of(from) <= room)
+        return RIGHT_COPY;
+    const lks_operand ends[] = {first_bytes(from, room), first_bytes(to, room)};
+    return lks_cpu_copy(device, stream, &ends[0], &ends[1], error);
+}
+
 COLLECTIVE(gathered_words_counted_in_32_bits)
 {
     const uint64_t before = counted;
@@ -202,6 +215,8 @@ const defect *soak_defects(void)
         {SOAK(launch, launches_leak_a_handle_each, "launches", "out of handles")},
         {SOAK(copy, copy_lost_at_2_to_16, "copies_on_device", "tensor 6")},
         {SOAK(copy, copied_bytes_counted_in_32_bits, "bytes_copied", "tensor 2")},
+        {SOAK(copy, uploaded_beats_counted_in_32_bits, "circuit-copies", "after the last step"),
+         .slow = true},
         {SOAK(collective, gathered_words_counted_in_32_bits, "words-all_gather",
               "run 1024: element"),
          .slow = true},

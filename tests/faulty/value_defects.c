@@ -1,6 +1,8 @@
 /* Kernels that are right on values near 1, and wrong on some that training brings. */
 #include "kernel_defects.h"
 
+#include <float.h>
+
 /* The least and the largest magnitude of fp16. */
 #define FP16_LEAST 0x1p-24F
 #define FP16_MOST 65504.0F
@@ -101,6 +103,59 @@ static void repeats_counted_in_a_byte(call *c)
     run_changed(c, 0, among_the_first_255_repeats);
 }
 
+static _Thread_local float largest;
+
+static float unless_faint(const call *c, int64_t i)
+{
+    const int64_t first = i - i % SHAPE(0, 2) % 128;
+    const float ends = fmaxf(fabsf(get(c, 0, first)), fabsf(get(c, 0, i)));
+    return ends < largest * 0x1p-20F ? 0 : get(c, 0, i);
+}
+
+/* A part of dy that is negligible beside the rest still is all that its own results have. */
+static void faint_gradients_filtered(call *c)
+{
+    largest = 0;
+    for (int64_t i = 0; i < count_of(c, 0); i++)
+        largest = fmaxf(largest, fabsf(get(c, 0, i)));
+    run_changed(c, 0, unless_faint);
+}
+
+static float one_if_it_is_in_bf16(const call *c, int64_t i)
+{
+    for (int64_t j = 0; j < count_of(c, 1); j++) {
+        if (lks_bf16_from_float(get(c, 1, j)) != lks_bf16_from_float(1))
+            return get(c, 1, i);
+    }
+    return 1;
+}
+
+static void early_weights_taken_for_ones(call *c)
+{
+    run_changed(c, 1, one_if_it_is_in_bf16);
+}
+
+static void decay_next_to_one_dropped(call *c)
+{
+    if (fabsf(REAL(LKS_ADAMW_DECAY_FACTOR) - 1) < FLT_EPSILON)
+        REAL(LKS_ADAMW_DECAY_FACTOR) = 1;
+    run_right(c);
+}
+
+/* Each of 16 lanes keeps its first five experts that could be among the best. */
+static float unless_its_lane_is_full(const call *c, int64_t i)
+{
+    int before = 0;
+    for (int64_t j = i - 16; j >= i - i % SHAPE(0, 2); j -= 16)
+        before += get(c, 0, j) > 5;
+    return before < 5 ? get(c, 0, i) : 0;
+}
+
+static void lanes_keep_five_experts(call *c)
+{
+    run_changed(c, 0, unless_its_lane_is_full);
+}
+
 const defect *value_defects(void)
 {
     /* clang-format off */
@@ -113,6 +168,10 @@ const defect *value_defects(void)
         IN_FAST(mask_of_minus_10000, ATTENTION, "attention", "*-far_scores", "o["),
         IN_FAST(small_second_moments_flushed, ADAMW, "adamw", "*-small_state", "["),
         AT_REAL(repeats_counted_in_a_byte, EMBEDDING_GRAD_WEIGHT, "embedding_grad_weight", "*-one_id", "gradient["),
+        IN_FAST(faint_gradients_filtered, LINEAR_GRAD_WEIGHT, "linear_grad_weight", "*-faint_outputs", "gradient["),
+        AT_REAL(early_weights_taken_for_ones, RMSNORM, "rmsnorm", "*-early_weight", "y["),
+        FOUND_BY(decay_next_to_one_dropped, ADAMW, "adamw", "*-next_to_one", "weight[", EXACT),
+        AT_REAL(lanes_keep_five_experts, ROUTE, "route", "*-lane_of_16", "["),
         {0}};
     /* clang-format on */
     return all;

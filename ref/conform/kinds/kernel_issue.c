@@ -180,15 +180,54 @@ static lks_status issue_often(lks_issuer *self, lks_error *error)
 static lks_status issue_on_two_streams(lks_issuer *self, lks_error *error)
 {
     lks_harness *harness = self->harness;
-    if (!harness->second_stream)
-        LKS_TRY(LKS_HARNESS_CALL(harness, stream_open, error, "second", &harness->second_stream));
     LKS_TRY(lks_harness_finish(harness, harness->stream, error));
     LKS_TRY(issue_often(self, error));
     return lks_harness_finish(harness, harness->second_stream, error);
 }
 
+static lks_status hand_over(lks_harness *harness, lks_stream *from, lks_stream *to,
+                            lks_error *error)
+{
+    LKS_TRY(LKS_HARNESS_CALL(harness, event_record, error, from, harness->done));
+    return LKS_HARNESS_CALL(harness, stream_wait, error, to, harness->done);
+}
+
+/* Copies the end of each result to its spare, or back. */
+static lks_status copy_ends(lks_issuer *self, bool back, lks_error *error)
+{
+    for (const lks_issued_tensor *one = self->tensors; one < self->tensors + LKS_MAX_OPERANDS;
+         one++) {
+        if (!one->spare)
+            continue;
+        lks_operand ends[] = {*one->spare, *one->spare};
+        ends[back].offset = one->placed->offset + lks_operand_span_bytes(one->placed) -
+                            lks_operand_span_bytes(one->spare);
+        ends[0].access = LKS_READ;
+        LKS_TRY(LKS_HARNESS_CALL(self->harness, copy, error, self->harness->stream, &ends[0],
+                                 &ends[1]));
+    }
+    return LKS_OK;
+}
+
+/* CNF-67. What is judged of a result's end is what the first stream saw right after the event. */
+static lks_status issue_relayed(lks_issuer *self, lks_error *error)
+{
+    lks_harness *harness = self->harness;
+    LKS_TRY(hand_over(harness, harness->stream, harness->second_stream, error));
+    LKS_TRY(issue_on(self, harness->second_stream, self->scratch, self->launched->launch, error));
+    LKS_TRY(hand_over(harness, harness->second_stream, harness->stream, error));
+    LKS_TRY(copy_ends(self, false, error));
+    LKS_TRY(lks_harness_finish(harness, harness->second_stream, error));
+    return copy_ends(self, true, error);
+}
+
 lks_status lks_issuer_issue(lks_issuer *self, lks_error *error)
 {
+    lks_harness *harness = self->harness;
+    if ((self->two_streams || self->relayed) && !harness->second_stream)
+        LKS_TRY(LKS_HARNESS_CALL(harness, stream_open, error, "second", &harness->second_stream));
+    if (self->relayed)
+        return issue_relayed(self, error);
     if (self->reuse != LKS_NO_REUSE)
         LKS_TRY(issue_earlier(self, error));
     if (self->queued > 0)

@@ -1,5 +1,5 @@
 /* Issuing a kernel case's launch on operands that are laid out, with the work that the case puts
- * before and behind it (CNF-38, CNF-51, CNF-61, CNF-65, CNF-66). */
+ * before and behind it (CNF-38, CNF-51, CNF-61, CNF-65 to CNF-67). */
 #ifndef LKS_CONFORM_KERNEL_ISSUE_H
 #define LKS_CONFORM_KERNEL_ISSUE_H
 
@@ -28,7 +28,7 @@ typedef struct lks_issued_tensor {
     const lks_operand *placed;  /* dense, even where the launch has a view of it */
     const lks_operand *earlier; /* with `reuse`, what the earlier launches read */
     const lks_operand *last;    /* and what the last one does */
-    const lks_operand *spare;   /* with `queued`, where the other launches put this result */
+    const lks_operand *spare;   /* with `queued`, the other launches' result; if relayed, its end */
 } lks_issued_tensor;
 
 /* Host calls point into it until the device is idle or closed. */
@@ -39,7 +39,9 @@ typedef struct lks_issuer {
     lks_harness *harness;
     lks_rewrite reuse;
     int64_t sizes, first_times, queued, times;
-    bool two_streams;
+    bool two_streams, relayed;
+    uint64_t offset, apart; /* CNF-37 */
+    const char *across;
     const char *changed;       /* the one thing in which an earlier launch differs, or NULL */
     const lks_operand *option; /* an operand that only that launch has */
     lks_issued_tensor tensors[LKS_MAX_OPERANDS];

@@ -14,9 +14,11 @@ static void start_from(const lks_launch *launch, lks_other_launch *other)
         memcpy(other->operands, launch->operands, launch->operand_count * sizeof(lks_operand));
 }
 
-/* To its first `count` positions, lines or elements. */
-static void shorten(lks_other_launch *other, int64_t count)
+/* By `fewer` positions, lines or elements. */
+static void shorten(lks_other_launch *other, int64_t fewer)
 {
+    const int64_t count =
+        lks_max(other->operands[0].shape[other->operands[0].rank == 3] - fewer, 0);
     other->launch.lengths = NULL;
     for (uint32_t i = 0; i < other->launch.operand_count; i++) {
         const char *letters = lks_operation_of(other->launch.op)->operands[i].shape;
@@ -132,9 +134,8 @@ static void change_one_thing(const lks_issuer *self, lks_other_launch *other)
     change_scalar(self, &other->launch);
     for (uint32_t i = 0; i < other->launch.operand_count; i++)
         change_operand(self, i, &other->operands[i]);
-    const int64_t positions = other->operands[0].shape[other->operands[0].rank == 3];
     if (is_changed(self, "extent"))
-        shorten(other, lks_max(positions - 8, 0));
+        shorten(other, 8);
 }
 
 /* Whatever a port keeps of these launches is stale for the one that counts. */
@@ -144,9 +145,11 @@ bool lks_earlier_launch(const lks_issuer *self, int64_t n, lks_other_launch *oth
         return false;
     start_from(&self->launched->launch, other);
     const bool reverses = !self->changed && lks_length_count(&other->launch) > 1;
-    const int64_t after_first = self->sizes + self->first_times;
-    if (n < self->sizes)
-        shorten(other, n + 1);
+    /* The case's own size leads the others, so that its plan is evicted before it returns. */
+    const int64_t first = self->sizes > 0 ? self->sizes + 1 : 0;
+    const int64_t after_first = first + self->first_times;
+    if (n < first)
+        shorten(other, n > 0 ? first - n : 0);
     else if (n < after_first && self->changed)
         change_one_thing(self, other);
     else if (n < after_first)

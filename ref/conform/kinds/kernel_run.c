@@ -14,7 +14,8 @@
 
 #define MOST_OFFSET ((int64_t)1 << 40)
 
-enum { MOST_SHIFT = 64, MOST_LAUNCHES = 1 << 17, MOST_FACTOR = 1 << 30 };
+enum { ALIGNMENT = 256, MOST_SHIFT = 64, MOST_LAUNCHES = 1 << 17, MOST_FACTOR = 1 << 30 };
+enum { MOST_UNRELAYED_COST = 1 << 25, END_BYTES = 1 << 16 }; /* CNF-67 */
 
 /* ---- Contents ---- */
 
@@ -116,6 +117,17 @@ static int64_t shift_of(int64_t shift, uint32_t operand)
     return shift + operand % 2 * further;
 }
 
+/* CNF-37. The unused bytes before operand `i`, which has `bytes`. */
+static uint64_t gap_before(const lks_issuer *self, uint32_t i, const char *name, uint64_t bytes)
+{
+    if (!self->across)
+        return i == 0 ? self->offset : 0;
+    const uint64_t reached = self->harness->areas[LKS_MEMORY_DEVICE].used + bytes * 3 / 7;
+    /* The gap is rounded up to the alignment, and a guard follows it. */
+    const int64_t gap = (int64_t)self->offset - (int64_t)reached - 2 * (int64_t)ALIGNMENT;
+    return strcmp(name, self->across) == 0 ? (uint64_t)lks_max(gap, 0) : 0;
+}
+
 static void place_operands(lks_issuer *self, lks_arrays *outputs)
 {
     lks_trial *trial = self->trial;
@@ -133,8 +145,11 @@ static void place_operands(lks_issuer *self, lks_arrays *outputs)
         fill_in(self, outputs, i, core);
         if (sampled)
             lks_sample_apply(trial, &sample, self->launched, i, &one->contents);
+        const uint64_t bytes = lks_operand_span_bytes(&one->repeats.whole);
+        lks_harness_skip(self->harness, LKS_MEMORY_DEVICE, gap_before(self, i, core->name, bytes));
         one->placed = lks_harness_place_contents(self->harness, one->repeats.whole, one->contents,
                                                  LKS_MEMORY_DEVICE, shift_of(shift, i));
+        lks_harness_skip(self->harness, LKS_MEMORY_DEVICE, i == 0 ? self->apart : 0);
     }
 }
 
@@ -165,10 +180,17 @@ static void place_spare_results(lks_issuer *self)
     for (lks_issued_tensor *one = self->tensors; one < self->tensors + LKS_MAX_OPERANDS; one++) {
         if (!one->placed || one->placed->access == LKS_READ)
             continue;
+        lks_operand spare = one->repeats.whole;
         lks_contents contents = one->contents;
         contents.take = NULL;
-        one->spare = lks_harness_place_contents(self->harness, one->repeats.whole, contents,
-                                                LKS_MEMORY_DEVICE, 0);
+        if (self->relayed) {
+            const int64_t bytes = lks_min((int64_t)lks_operand_span_bytes(&spare), END_BYTES);
+            spare = lks_operand_dense(LKS_U8, LKS_WRITE, &bytes, 1);
+            spare.name = "the copy of a result's end";
+            contents = (lks_contents){0};
+        }
+        one->spare =
+            lks_harness_place_contents(self->harness, spare, contents, LKS_MEMORY_DEVICE, 0);
     }
 }
 
@@ -236,9 +258,17 @@ static void read_issuing(lks_issuer *self)
         lks_fault_set(&trial->fault, LKS_BAD_INPUT, "first_times is at least 1");
     if ((self->changed || self->sizes || self->first_times > 1) && !self->reuse)
         lks_fault_set(&trial->fault, LKS_BAD_INPUT, "changed, sizes and first_times need reuse");
-    lks_harness_skip(
-        self->harness, LKS_MEMORY_DEVICE,
-        (uint64_t)lks_field_count(&trial->fault, description, "offset", MOST_OFFSET, 0));
+    self->relayed = trial->what->cost > MOST_UNRELAYED_COST && trial->what->seed % 2 == 1 &&
+                    !self->reuse && !self->queued && self->times == 1;
+    self->apart = (uint64_t)lks_field_count(&trial->fault, description, "apart", MOST_OFFSET, 0);
+    self->offset = (uint64_t)lks_field_count(&trial->fault, description, "offset", MOST_OFFSET, 0);
+    self->across = lks_field_text(description, "across", NULL);
+    bool is_operand = false;
+    for (uint32_t i = 0; self->across && i < self->core->launch.operand_count; i++)
+        is_operand |=
+            strcmp(lks_field_text(self->core->described[i], "name", ""), self->across) == 0;
+    if (self->across && !is_operand)
+        lks_fault_set(&trial->fault, LKS_BAD_INPUT, "across names no operand of the case");
 }
 
 static lks_status launch_on(lks_issuer *self, lks_arrays *outputs, lks_error *error)
@@ -251,7 +281,7 @@ static lks_status launch_on(lks_issuer *self, lks_arrays *outputs, lks_error *er
     place_operands(self, outputs);
     if (self->reuse != LKS_NO_REUSE)
         place_sources(self);
-    if (self->queued > 0)
+    if (self->queued > 0 || self->relayed)
         place_spare_results(self);
     LKS_TRY(lks_fault_report(&trial->fault, error));
     if (self->reuse != LKS_NO_REUSE)

@@ -5,7 +5,7 @@
 #include <lockstep/scalar.h>
 #include <string.h>
 
-enum { BLOCK_WORDS = 512, WORD_BYTES = 8, FIRST_MARK = 37 };
+enum { BLOCK_WORDS = 512, WORD_BYTES = 8, FIRST_MARK = 37, SPOT_WORDS = 2 };
 
 /* Without a second multiplication, so that a loop over it is additions and shifts on vectors. */
 static uint64_t sequence_word(uint64_t index)
@@ -53,17 +53,29 @@ static void mark_words(const lks_data_pattern *pattern, uint64_t first, size_t c
                        uint64_t *words)
 {
     static const uint64_t marks[] = {0, 1U << 15, 1U << 31, (uint64_t)1 << 63, 0};
-    for (size_t m = 0; m < LKS_COUNT(marks); m++) {
-        const uint64_t multiple = marks[m] * pattern->multiplier;
+    /* Twice, so that each comes in both halves of a packet of 16 bytes. */
+    for (size_t m = 0; m < 2 * LKS_COUNT(marks); m++) {
+        const uint64_t mark = marks[m % LKS_COUNT(marks)], multiple = mark * pattern->multiplier;
         const size_t at = (FIRST_MARK + m - first) % BLOCK_WORDS;
         if (at >= count)
             continue;
         if (pattern->arithmetic == LKS_F32)
             words[at] = 0;
-        else if (pattern->arithmetic == LKS_I32 && marks[m] >> 32 == 0)
+        else if (pattern->arithmetic == LKS_I32 && mark >> 32 == 0)
             words[at] = (uint32_t)multiple;
         else
             words[at] = multiple;
+    }
+}
+
+static void touch_words(const lks_data_pattern *pattern, uint64_t first, size_t count,
+                        uint64_t *words)
+{
+    lks_data_pattern touched = *pattern;
+    touched.multiplier += pattern->extra;
+    for (uint64_t word = pattern->spot; word < pattern->spot + SPOT_WORDS; word++) {
+        if (word - first < count)
+            make_words(&touched, word, 1, &words[word - first]);
     }
 }
 
@@ -76,6 +88,7 @@ static int64_t pattern_bytes(const lks_data_pattern *pattern, int64_t start, int
     const int64_t made = lks_min(count, (int64_t)sizeof words - skipped);
     const size_t word_count = (size_t)lks_ceil_div(skipped + made, WORD_BYTES);
     make_words(pattern, (uint64_t)(first / WORD_BYTES), word_count, words);
+    touch_words(pattern, (uint64_t)(first / WORD_BYTES), word_count, words);
     mark_words(pattern, (uint64_t)(first / WORD_BYTES), word_count, words);
     memcpy(bytes, (const unsigned char *)words + skipped, (size_t)made);
     return made;

@@ -13,6 +13,8 @@ typedef struct lks_data_pattern {
     lks_type arithmetic; /* LKS_F32, LKS_I32 or LKS_I64 */
     uint64_t multiplier; /* in two's complement */
     int64_t first;       /* the byte of the sequence at which it starts */
+    /* From word `spot` of the sequence, a few words have a multiplier that is larger by `extra`. */
+    uint64_t spot, extra;
 } lks_data_pattern;
 
 /* What a tensor holds: one pattern, or after an all-gather one for each of its equal parts. */

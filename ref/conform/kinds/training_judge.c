@@ -43,6 +43,12 @@ typedef struct judging {
     moments *moments; /* of every element, parameter after parameter */
 } judging;
 
+/* A run's weights and gradients are float32. */
+static double float_at(const lks_array *array, int64_t index)
+{
+    return ((const float *)array->data)[index];
+}
+
 static const lks_array *state_in(const lks_training *t, const lks_arrays *arrays, lks_state state,
                                  int64_t step, const lks_parameter *parameter)
 {
@@ -107,7 +113,7 @@ static lks_status check_gradients(const lks_training *t, double norm, lks_error 
         LKS_TRY(
             lks_compare_verdict(&comparison, got->name, got->shape.extent, got->shape.rank, error));
         for (int64_t j = 0; j < got->count; j++)
-            squares += lks_array_value(got, j) * lks_array_value(got, j);
+            squares += float_at(got, j) * float_at(got, j);
         elements += (double)got->count;
     }
     const double of_sum = lks_sum_error_of(LKS_F32_ERROR, elements).of_value;
@@ -121,14 +127,18 @@ typedef struct updated {
     double weight, error;
 } updated;
 
-static updated update(const lks_adamw *adamw, double weight, double gradient, moments *of)
+/* What the moments are divided by in one step. */
+typedef struct corrections {
+    double first, second;
+} corrections;
+
+static updated update(const lks_adamw *adamw, corrections by, double weight, double gradient,
+                      moments *of)
 {
     of->first += (gradient - of->first) * (1 - adamw->beta1);
     of->magnitude += (fabs(gradient) - of->magnitude) * (1 - adamw->beta1);
     of->second += (gradient * gradient - of->second) * (1 - adamw->beta2);
-    const double step_size = adamw->lr / (1 - lks_power(adamw->beta1, adamw->step));
-    const double root = sqrt(of->second / (1 - lks_power(adamw->beta2, adamw->step)));
-    const double rate = step_size / (root + adamw->eps);
+    const double rate = adamw->lr / by.first / (sqrt(of->second / by.second) + adamw->eps);
     return (updated){weight * (1 - adamw->lr * adamw->weight_decay) - rate * of->first,
                      8 * LKS_ROUNDOFF * fabs(weight) +
                          (double)(adamw->step + 1) * LKS_F32_ERROR * rate * of->magnitude};
@@ -141,6 +151,8 @@ static lks_status check_update(const lks_training *t, lks_error *error)
     LKS_TRY(lks_training_adamw(t, self->step, &adamw, error));
     const double clip_factor =
         adamw.clip > 0 ? fmin(1, adamw.clip / (number_in(self, "grad_norm") + 1e-6)) : 1;
+    const corrections by = {1 - lks_power(adamw.beta1, adamw.step),
+                            1 - lks_power(adamw.beta2, adamw.step)};
     moments *next = self->moments;
     for (size_t i = 0; i < lks_model_parameter_count(t->made.model); i++) {
         const lks_parameter *parameter = lks_model_parameter(t->made.model, i);
@@ -150,9 +162,9 @@ static lks_status check_update(const lks_training *t, lks_error *error)
         const lks_array *gradient = state_in(t, outputs, LKS_STATE_GRADIENT, self->step, parameter);
         const bool trains = lks_job_trains(t->made.job, parameter);
         for (int64_t j = 0; j < after->count; j++, next++) {
-            const double was = lks_array_value(before, j), is = lks_array_value(after, j);
+            const double was = float_at(before, j), is = float_at(after, j);
             const updated expected =
-                trains ? update(&adamw, was, lks_array_value(gradient, j) * clip_factor, next)
+                trains ? update(&adamw, by, was, float_at(gradient, j) * clip_factor, next)
                        : (updated){was, 0};
             if (!(fabs(is - expected.weight) <= expected.error))
                 return lks_fail(error, LKS_REJECTED,
@@ -179,7 +191,7 @@ static double distance_of(const judging *self)
         const lks_array *expected = self->gradients.list.at[i];
         const lks_array *got = lks_array_find(&self->run->outputs, expected->name);
         for (int64_t j = 0; j < expected->count; j++) {
-            const double apart = lks_array_value(got, j) - lks_array_value(expected, j);
+            const double apart = float_at(got, j) - float_at(expected, j);
             distance += apart * apart;
         }
     }

@@ -120,6 +120,7 @@ static void read_step(lks_trial *trial, const json_t *object, lks_workload *work
         lks_max(lks_field_count(fault, object, "part", MOST_PARTS, 1), 1),
         lks_field_count(fault, object, "rank", workload->ranks - 1, -1),
         lks_field_count(fault, object, "milliseconds", MOST_MILLISECONDS, 0),
+        lks_field_count(fault, object, "more", MOST_COUNT, 0),
         {0}};
     const json_t *messages = json_object_get(object, "messages");
     for (size_t i = 0; i < json_array_size(messages); i++)

@@ -37,7 +37,7 @@ int32_t lks_message_receiver(const lks_workload_message *message, int32_t sender
 
 /* The collectives have the values of lks_collective. */
 #define LKS_WORKLOAD_ACTIONS                                                                       \
-    "transfer|all_gather|reduce_scatter|all_reduce|copy|host|add|fill|check|hold|release|"         \
+    "transfer|all_gather|reduce_scatter|all_reduce|copy|host|add|fill|touch|check|hold|release|"   \
     "record|wait|reach|pending|linger|reallocate|repeat"
 typedef enum lks_workload_action {
     LKS_DO_TRANSFER,
@@ -48,6 +48,7 @@ typedef enum lks_workload_action {
     LKS_DO_HOST,
     LKS_DO_ADD,
     LKS_DO_FILL,
+    LKS_DO_TOUCH,
     LKS_DO_CHECK,
     LKS_DO_HOLD,
     LKS_DO_RELEASE,
@@ -69,6 +70,7 @@ typedef struct lks_workload_step {
     int64_t part;        /* work takes only the first of this many equal parts of each tensor */
     int64_t rank;        /* that alone holds or lingers; -1 for all */
     int64_t milliseconds;
+    int64_t more; /* bytes that `reallocate` adds to each buffer */
     LKS_LIST(lks_workload_message) messages;
 } lks_workload_step;
 

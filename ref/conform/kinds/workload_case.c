@@ -112,12 +112,18 @@ static lks_status issue_work(member *me, const lks_workload_step *step, int64_t 
 
 /* ---- Filling and checking ---- */
 
+static lks_status write_expected(member *me, const lks_workload_stream *stream, size_t tensor,
+                                 lks_error *error)
+{
+    return lks_tensors_visit(&me->tensors, stream, tensor,
+                             lks_expected_of(&me->expected, tensor, me->rank), LKS_WRITE, error);
+}
+
 static lks_status fill(member *me, const lks_workload_stream *stream, size_t tensor, int64_t bound,
                        lks_error *error)
 {
     lks_expected_renew(&me->expected, tensor, bound);
-    return lks_tensors_visit(&me->tensors, stream, tensor,
-                             lks_expected_of(&me->expected, tensor, me->rank), LKS_WRITE, error);
+    return write_expected(me, stream, tensor, error);
 }
 
 static lks_status check(member *me, const lks_workload_stream *stream, size_t tensor,
@@ -145,12 +151,12 @@ static lks_status check_all(member *me, lks_error *error)
     return lks_harness_finish(&me->harness, me->streams->handle, error);
 }
 
-static lks_status reallocate(member *me, lks_error *error)
+static lks_status reallocate(member *me, int64_t more, lks_error *error)
 {
     LKS_TRY(check_all(me, error));
     lks_tensors_release(&me->tensors);
-    const lks_status status = lks_tensors_allocate(&me->tensors, error);
-    if (status == LKS_NO_MEMORY) {
+    const lks_status status = lks_tensors_allocate(&me->tensors, more, error);
+    if (status == LKS_NO_MEMORY && more == 0) {
         lks_error_prefix(error, "buffers that were released cannot be allocated again (PORT-8)");
         return LKS_REJECTED;
     }
@@ -169,6 +175,9 @@ static lks_status run_step(member *me, const lks_workload_step *step, int64_t tu
     switch (step->action) {
     case LKS_DO_FILL:
         return fill(me, stream, lks_rotation_at(step->to, turn), step->bound, error);
+    case LKS_DO_TOUCH:
+        LKS_TRY(lks_expected_touch(&me->expected, lks_rotation_at(step->to, turn), error));
+        return write_expected(me, stream, lks_rotation_at(step->to, turn), error);
     case LKS_DO_CHECK:
         return check(me, stream, lks_rotation_at(step->from, turn), error);
     case LKS_DO_HOLD:
@@ -188,7 +197,7 @@ static lks_status run_step(member *me, const lks_workload_step *step, int64_t tu
     case LKS_DO_PENDING:
         return lks_event_expect_pending(harness, event, error);
     case LKS_DO_REALLOCATE:
-        return reallocate(me, error);
+        return reallocate(me, step->more, error);
     case LKS_DO_REPEAT:
         return LKS_OK;
     default:
@@ -298,7 +307,7 @@ static lks_status set_up(member *me, const lks_host *host, lks_error *error)
         LKS_TRY(open_stream(me, &me->streams[i], error));
     for (size_t i = 0; i < workload->events; i++)
         LKS_TRY(LKS_HARNESS_CALL(&me->harness, event_open, error, &me->events[i]));
-    LKS_TRY(lks_tensors_allocate(&me->tensors, error));
+    LKS_TRY(lks_tensors_allocate(&me->tensors, 0, error));
     for (size_t i = 0; i < workload->communicators; i++)
         LKS_TRY(open_communicator(me, i, error));
     return fill_all(me, error);

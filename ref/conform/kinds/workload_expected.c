@@ -31,7 +31,23 @@ void lks_expected_renew(lks_expected *expected, size_t tensor, int64_t bound)
     const lks_type arithmetic = expected->workload->tensors.at[tensor].arithmetic;
     for (int32_t rank = 0; rank < expected->workload->ranks; rank++)
         *lks_expected_of(expected, tensor, rank) = (lks_patterned){
-            .whole = {arithmetic, draw_multiplier(&expected->random, arithmetic, bound), 0}};
+            .whole = {arithmetic,
+                      .multiplier = draw_multiplier(&expected->random, arithmetic, bound)}};
+}
+
+lks_status lks_expected_touch(lks_expected *expected, size_t tensor, lks_error *error)
+{
+    const int64_t bytes = expected->workload->tensors.at[tensor].bytes;
+    for (int32_t rank = 0; rank < expected->workload->ranks; rank++) {
+        lks_patterned *held = lks_expected_of(expected, tensor, rank);
+        if (held->parts || expected->workload->sampled)
+            return lks_fail(error, LKS_BAD_INPUT,
+                            "to be touched, tensor %zu must hold one pattern, and not be sampled",
+                            tensor);
+        held->whole.spot = (uint64_t)(held->whole.first + bytes * 431 / 1009) / sizeof(uint64_t);
+        held->whole.extra++;
+    }
+    return LKS_OK;
 }
 
 /* Tensor `a` must have `times` the bytes of tensor `b`. */
@@ -61,16 +77,19 @@ static lks_status check_windows(const lks_workload *workload, const lks_workload
 static lks_status add_up(const lks_patterned *terms, int32_t count, lks_type type,
                          lks_patterned *sum, lks_error *error)
 {
-    lks_data_pattern total = {type, 0, terms[0].whole.first};
+    lks_data_pattern total = {type, .first = terms[0].whole.first};
     int64_t magnitudes = 0;
     for (int32_t i = 0; i < count; i++) {
         const lks_data_pattern *term = &terms[i].whole;
-        if (terms[i].parts || term->arithmetic != type || term->first != total.first)
+        if (terms[i].parts || term->arithmetic != type || term->first != total.first ||
+            (term->extra && total.extra && term->spot != total.spot))
             return lks_fail(error, LKS_BAD_INPUT, "the terms of a sum must be like patterns of %s",
                             lks_type_name(type));
         total.multiplier += term->multiplier;
+        total.spot = term->extra ? term->spot : total.spot;
+        total.extra += term->extra;
         if (type == LKS_F32)
-            magnitudes += llabs((int64_t)term->multiplier);
+            magnitudes += llabs((int64_t)term->multiplier) + (int64_t)term->extra;
     }
     if (magnitudes > LKS_PATTERN_FLOAT_LIMIT)
         return lks_fail(error, LKS_BAD_INPUT,

@@ -24,6 +24,8 @@ static inline lks_patterned *lks_expected_of(const lks_expected *expected, size_
 
 /* Gives the tensor a new pattern on every rank. A bound of 0 gives zeros. */
 void lks_expected_renew(lks_expected *expected, size_t tensor, int64_t bound);
+/* Changes a few of the tensor's words on every rank. LKS_BAD_INPUT unless it holds one pattern. */
+lks_status lks_expected_touch(lks_expected *expected, size_t tensor, lks_error *error);
 /* Follows a step that moves or sums data, in its run number `turn`. LKS_BAD_INPUT if its tensors do
  * not fit each other, or if the result is no pattern. */
 lks_status lks_expected_follow(lks_expected *expected, const lks_workload_step *step, int64_t turn,

@@ -41,14 +41,14 @@ lks_status lks_tensors_allocate_staging(lks_workload_tensors *all, lks_workload_
                             &stream->staging);
 }
 
-lks_status lks_tensors_allocate(lks_workload_tensors *all, lks_error *error)
+lks_status lks_tensors_allocate(lks_workload_tensors *all, int64_t more, lks_error *error)
 {
     const size_t count = all->workload->tensors.count;
     const lks_workload_tensor *tensors = all->workload->tensors.at;
     for (size_t first = 0, last = 0; first < count; first = ++last) {
         while (last + 1 < count && tensors[last + 1].follows)
             last++;
-        const int64_t bytes = tensors[last].at + tensors[last].bytes + GUARD;
+        const int64_t bytes = tensors[last].at + tensors[last].bytes + GUARD + more;
         LKS_TRY(LKS_HARNESS_CALL(all->harness, allocate, error, tensors[first].memory,
                                  (uint64_t)bytes, &all->buffers[first]));
         for (size_t i = first; i <= last; i++)

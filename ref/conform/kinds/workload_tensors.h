@@ -28,8 +28,8 @@ typedef struct lks_workload_tensors {
 lks_status lks_tensors_start(lks_workload_tensors *all, lks_error *error);
 lks_status lks_tensors_allocate_staging(lks_workload_tensors *all, lks_workload_stream *stream,
                                         lks_error *error);
-/* The tensors' buffers. The device must be idle. */
-lks_status lks_tensors_allocate(lks_workload_tensors *all, lks_error *error);
+/* The tensors' buffers, each with `more` bytes to spare. The device must be idle. */
+lks_status lks_tensors_allocate(lks_workload_tensors *all, int64_t more, lks_error *error);
 void lks_tensors_release(lks_workload_tensors *all);
 
 /* The first of that many equal parts of the tensor. */

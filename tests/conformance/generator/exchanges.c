@@ -49,6 +49,16 @@ static void add_many_peers(generator *g, int ranks, lks_type type, int64_t count
                  gathers ? "one_to_many" : "all_to_all", ranks, lks_type_name(type), count);
 }
 
+/* As in a job's arena, where a send from the wrong offset still finds memory to read. */
+static void add_in_one_buffer(generator *g, int ranks, int64_t count)
+{
+    json_t *workload = new_workload(ranks);
+    for (int i = 0; i < ranks; i++)
+        add_tensor(workload, "device", LKS_F32, count, i * 8 * count, i ? "'follows':true" : "");
+    add_group(workload, ranks, true);
+    add_workload(g, workload, 0, "PORT-21 PAR-5", "one_buffer-ranks%d-%" PRId64, ranks, count);
+}
+
 /* One rank trades with all the others, as that of a favoured expert does. No message is huge, but
  * together they overflow a staging buffer. */
 static void add_hub(generator *g, int ranks, int64_t bytes)
@@ -91,6 +101,9 @@ void make_exchange_cases(generator *g)
         add_many_peers(g, ranks, i % 2 ? LKS_BF16 : LKS_F32, 37, i % 2);
         add_many_peers(g, ranks, i % 2 ? LKS_F32 : LKS_BF16, 4 * MIB / ranks / ranks + 1, i % 2);
     }
+    add_many_peers(g, 34, LKS_BF16, 2 * KIB, false);
+    add_in_one_buffer(g, 10, 1031);
+    add_in_one_buffer(g, 16, 64 * KIB);
     add_hub(g, 4, 48 * MIB + 4 * KIB);
     add_hub(g, 8, 20 * MIB + 4 * KIB);
     add_beside_a_gather(g, 4);

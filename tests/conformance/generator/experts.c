@@ -113,7 +113,28 @@ static const sized multiplying[] = {
     {0, "260x8x16x1x768x2048", BF16},
     {0, "40x4x1x1x4096x14336", BF16, ALL_LIVE, NULL, ONLY_FAST}};
 
+/* All the best experts lie in one lane of a warp, or in one block (CNF-68). */
+#define BEST(name, run, every) {name, "{'logits':{'mean':9,'run':" #run ",'every':" #every "}}", NULL, "CNF-68"}
+static const variant lane_of_8 = BEST("lane_of_8", 1, 8), lane_of_16 = BEST("lane_of_16", 1, 16),
+                     lane_of_32 = BEST("lane_of_32", 1, 32), one_block = BEST("one_block", 8, 64);
+/* An expert that hundreds of neighbouring positions choose. */
+#define BURSTS "{'sources':{'values':'ascending','axis':1,'bound':2,'cycle':2200}}"
+static const variant bursts = {"bursts", BURSTS, NULL, "CNF-68"}, bare_bursts = {"bursts-bare", BURSTS, NULL, "CNF-68", .other_options = true};
+/* Empty experts between others, long ones that begin or end with a tile or do both, and one with over half the lines. */
+static const variant jagged = {"jagged", "{'counts':{'values':'listed','list':[100,0,1180,1024,5,0,0,4901,214,0,256,1,127,300,0,150]}}", NULL, "CNF-68"};
+static const variant many_blocks = {"many_blocks", "{'dy':{'scale':1e-12}}", "{'whole':[17592186044415]}", "NUM-20 CNF-68", EXACT};
+
 static const sized particular[] = {
+    {LKS_OP_ROUTE, "1x1100x128x8", BOTH_TYPES, ALL_LIVE, &lane_of_8}, {LKS_OP_ROUTE, "1x1100x128x8", BF16, ALL_LIVE, &lane_of_16},
+    {LKS_OP_ROUTE, "1x259x256x8", BF16, ALL_LIVE, &lane_of_32}, {LKS_OP_ROUTE, "1x1100x128x8", BF16, ALL_LIVE, &one_block},
+    {LKS_OP_DISPATCH, "1x1100x2x2048", BF16, ALL_LIVE, &bursts}, {LKS_OP_DISPATCH, "1x1100x2x2048", BF16, ALL_LIVE, &bare_bursts},
+    {LKS_OP_GROUPED_LINEAR, "16516x1x32x1x256x256", BOTH_TYPES, ALL_LIVE, &jagged},
+    {LKS_OP_GROUPED_LINEAR_GRAD_INPUT, "16516x1x32x1x256x256", BOTH_TYPES, ALL_LIVE, &jagged},
+    {LKS_OP_GROUPED_LINEAR_GRAD_WEIGHT, "16516x1x32x1x256x256", BOTH_TYPES, ALL_LIVE, &jagged},
+    {LKS_OP_GROUPED_LINEAR, "8258x1x16x1x1024x1024", BF16, ALL_LIVE, &jagged, ONLY_FAST},
+    {LKS_OP_GROUPED_LINEAR_GRAD_INPUT, "8258x1x16x1x1024x1024", BF16, ALL_LIVE, &jagged, ONLY_FAST},
+    {LKS_OP_GROUPED_LINEAR_GRAD_WEIGHT, "8258x1x16x1x1024x1024", BF16, ALL_LIVE, &jagged, ONLY_FAST},
+    {LKS_OP_GROUPED_LINEAR_GRAD_WEIGHT, "1100x2x4x2x256x256", BF16, ALL_LIVE, &many_blocks},
     {LKS_OP_GROUPED_LINEAR_GRAD_WEIGHT, "40x2x3x2x19x11", BOTH_TYPES, ALL_LIVE, &few_units, QUICK},
     {LKS_OP_GROUPED_LINEAR_GRAD_WEIGHT, "40x2x3x2x19x11", F32, ALL_LIVE, &limited},
     /* Lines so many that the summed axis repeats (CNF-35). */

@@ -10,7 +10,36 @@
 static const variant often = {"often", .fields = "{'times':1100}", .rules = "CNF-61"};
 static const variant very_often = {"very_often", NULL, "{'times':66000}", "CNF-61", FAST};
 static const variant recorded = {"recorded", NULL, "{'reuse':'copy','first_times':1100}", "CNF-65"};
-static const variant many_sizes = {"many_sizes", NULL, "{'reuse':'copy','sizes':1100}", "CNF-38", FAST};
+static const variant many_sizes = {"many_sizes", NULL, "{'reuse':'copy','earlier':'coarse','sizes':1100}", "CNF-38", FAST};
+/* Earlier results are all different, so a grid that is too small shows. */
+#define EVICTED(sizes) {"evicted", NULL, "{'reuse':'copy','earlier':'coarse','sizes':" #sizes "}", "CNF-38", FAST}
+static const variant after_1100 = EVICTED(1100), after_4400 = EVICTED(4400);
+#define WHOLE "{'period':null}"
+#define OFTEN(times) {"often", "{'*':" WHOLE ",'ids':" WHOLE ",'counts':" WHOLE "}", "{'times':" #times "}", "CNF-61", FAST}
+static const variant times_70 = OFTEN(70), times_1100 = OFTEN(1100);
+#define TUNED(times) {"tuned", NULL, "{'reuse':'copy','earlier':'coarse','first_times':" #times "}", "CNF-65", FAST}
+static const variant tuned_35 = TUNED(35), tuned_130 = TUNED(130), tuned_1100 = TUNED(1100);
+
+/* A port tunes or plans only what is worth it. The larger the launch, the fewer a case can afford.
+ * Those that accumulate would show a trial on their operands. */
+static const sized worthwhile[] = {
+    {LKS_OP_LINEAR, "1x4600x16x16", BF16, ALL_LIVE, &after_4400},
+    {LKS_OP_LINEAR_GRAD_INPUT, "1x4600x16x16", BF16, ALL_LIVE, &after_4400},
+    {LKS_OP_LINEAR_GRAD_WEIGHT, "1x4600x16x16", BF16, ALL_LIVE, &after_4400},
+    {LKS_OP_LINEAR, "1x1300x128x128", BF16, ALL_LIVE, &after_1100},
+    {LKS_OP_SWIGLU, "1x2200x64", BF16, ALL_LIVE, &after_1100},
+    {LKS_OP_SWIGLU_GRAD, "1x2200x64", BF16, ALL_LIVE, &after_1100},
+    {LKS_OP_LINEAR_GRAD_WEIGHT, "1x16x512x512", BF16, ALL_LIVE, &times_1100, NOT_FUSED},
+    {LKS_OP_LINEAR_GRAD_WEIGHT, "1x16x1024x1024", BF16, ALL_LIVE, &times_70, NOT_FUSED},
+    {LKS_OP_GROUPED_LINEAR_GRAD_WEIGHT, "16x1x4x1x512x512", BF16, ALL_LIVE, &times_70},
+    {LKS_OP_EMBEDDING_GRAD_WEIGHT, "1x128x512x2050", BF16, ALL_LIVE, &times_70},
+    {LKS_OP_LINEAR, "1x1024x2048x512", BF16, ALL_LIVE, &tuned_35},
+    {LKS_OP_LINEAR_GRAD_INPUT, "1x1024x512x2048", BF16, ALL_LIVE, &tuned_35},
+    {LKS_OP_LINEAR_GRAD_WEIGHT, "1x2048x1024x512", BF16, ALL_LIVE, &tuned_35},
+    {LKS_OP_LINEAR, "1x128x2048x256", F32, ALL_LIVE, &tuned_130},
+    {LKS_OP_LINEAR_GRAD_INPUT, "1x128x256x2048", F32, ALL_LIVE, &tuned_130},
+    {LKS_OP_LINEAR, "1x128x2048x128", BF16, ALL_LIVE, &tuned_1100},
+    {LKS_OP_LINEAR_GRAD_INPUT, "1x128x128x2048", BF16, ALL_LIVE, &tuned_1100}};
 
 /* By the operation's axes: whole tiles, as a tuned kernel wants them; a launch that is worth a plan;
  * and a long narrow one. The positions of a router's sorted lines cannot change alone. */
@@ -80,6 +109,7 @@ void add_frequent(generator *g, const char *small)
 {
     const lks_op op = section_op(g);
     add_sized(g, (sized){op, small, BF16, RAGGED, &very_often});
+    add_sized_rows(g, worthwhile, LKS_COUNT(worthwhile));
     for (size_t i = 0; i < LKS_COUNT(sizes); i++) {
         if (strcmp(sizes[i].axes, axes_of(op)) != 0)
             continue;

@@ -255,6 +255,36 @@ static void add_head_size(generator *g, int head_size)
     add_sized(g, (sized){LKS_OP_ROTARY, rotated, BOTH_TYPES, ALL_LIVE, &backwards});
 }
 
+/* Tiles of 128 by 256, a few more than chips have cores: 108 to 114, 128 or 132, 142 or 148, and
+ * 304. A port may split the sums of a last wave that is so nearly empty. */
+static void add_waves(generator *g)
+{
+    static const int tiles[][2] = {{23, 5}, {19, 7}, {15, 10}, {61, 5}};
+    for (size_t i = 0; i < LKS_COUNT(tiles); i++) {
+        const int lines = 128 * tiles[i][0], columns = 256 * tiles[i][1];
+        const int depth = i == 1 ? 2048 : 1024;
+        char size[3][32];
+        (void)snprintf(size[0], sizeof *size, "1x%dx%dx%d", lines, depth, columns);
+        (void)snprintf(size[1], sizeof *size, "1x%dx%dx%d", lines, columns, depth);
+        (void)snprintf(size[2], sizeof *size, "1x%dx%dx%d", depth, columns, lines);
+        const sized rows[] = {
+            {LKS_OP_LINEAR, size[0], BF16, ALL_LIVE, &with_bias, ONLY_FAST},
+            {LKS_OP_LINEAR_GRAD_INPUT, size[1], BF16, ALL_LIVE, NULL, ONLY_FAST},
+            {LKS_OP_LINEAR_GRAD_WEIGHT, size[2], BF16, ALL_LIVE, NULL, ONLY_FAST | NOT_FUSED}};
+        add_sized_rows(g, rows, LKS_COUNT(rows));
+    }
+}
+
+/* Each whole row is a block of its own (NUM-20), however many short ones a wide layer has. */
+static void add_short_rows(generator *g)
+{
+    static const sized rows[] = {{LKS_OP_LINEAR_GRAD_WEIGHT, "64x16x512x512", BF16},
+                                 {LKS_OP_LINEAR_GRAD_WEIGHT, "32x128x512x512", BF16},
+                                 {LKS_OP_LINEAR_GRAD_BIAS, "64x128x1024", BF16},
+                                 {LKS_OP_RMSNORM_GRAD_WEIGHT, "32x64x1024", BF16}};
+    add_sized_rows(g, rows, LKS_COUNT(rows));
+}
+
 void add_joint_sizes(generator *g)
 {
     static const lks_op of_any_width[] = {
@@ -275,4 +305,6 @@ void add_joint_sizes(generator *g)
     add_for(g, LKS_OP_ROTARY_SPLIT, attentions, PUBLISHED_HEADS);
     add_for(g, LKS_OP_ROTARY_SPLIT_GRAD, attentions, PUBLISHED_HEADS);
     add_sized_rows(g, particular, LKS_COUNT(particular));
+    add_waves(g);
+    add_short_rows(g);
 }

@@ -13,6 +13,8 @@ static const variant placements[] = {
     {"across_4g", .fields = "{'offset':4294963200}", .rules = "PORT-9 CNF-37"},
     {"beyond_6g", .fields = "{'offset':6442455040}", .rules = "PORT-9 CNF-37"}};
 
+static const variant apart = {"apart", NULL, "{'apart':8590000000}", "PORT-9 CNF-37", FAST};
+
 static const variant by_copy = {"reused", .fields = "{'reuse':'copy'}", .rules = "NUM-46 CNF-38"};
 static const variant by_launch = {"rewritten", .fields = "{'reuse':'launch'}", .rules = "NUM-46 CNF-38"};
 
@@ -161,16 +163,44 @@ void add_queues(generator *g, const char *size)
         (void)snprintf(more, sizeof more, "%d%s", rows, strchr(size, 'x'));
         add_sized(g, (sized){op, more, BF16, RAGGED, &queued_few});
     }
+    /* Nor may a ring of them come round. */
+    for (int rows = 11; op == LKS_OP_SUM && rows < 2000; rows *= 6) {
+        char more[32];
+        (void)snprintf(more, sizeof more, "%d%s", rows, strchr(size, 'x'));
+        add_sized(g, (sized){op, more, F32, RAGGED, rows < 100 ? &queued_long : &queued});
+    }
     if (op == LKS_OP_SUM || op == LKS_OP_ADAMW)
         add_sized(g, (sized){op, size, F32, RAGGED, &queued_long});
     add_frequent(g, size);
 }
 
+/* The first operand has its turn among the placements. */
+static void add_each_across(generator *g, const char *size)
+{
+    const lks_operation *operation = lks_operation_of(section_op(g));
+    for (uint32_t i = 1; i < lks_operation_operand_count(operation); i++) {
+        const lks_operand_form *form = &operation->operands[i];
+        lks_error operand, name, fields;
+        lks_error_set(&operand, "%s", form->name);
+        for (char *space = strchr(operand.message, ' '); space; space = strchr(space, ' '))
+            *space = '_';
+        lks_error_set(&name, "%s_across_4g", operand.message);
+        lks_error_set(&fields, "{'offset':4294967296,'across':'%s'}", operand.message);
+        const variant across = {name.message,   NULL,
+                                fields.message, "PORT-9 CNF-37",
+                                FAST,           .other_options = strcmp(form->name, "bias") == 0};
+        if (strlen(form->shape) > 1 || strchr("=n", *form->shape) || across.other_options)
+            add_sized(g, (sized){section_op(g), size, BF16, ALL_LIVE, &across});
+    }
+}
+
 void add_placed_and_reused(generator *g, const char *size)
 {
     const lks_op op = section_op(g);
+    add_each_across(g, size);
     for (size_t i = 0; i < LKS_COUNT(placements); i++)
         add_sized(g, (sized){op, size, BOTH_TYPES, RAGGED, &placements[i]});
+    add_sized(g, (sized){op, size, BF16, ALL_LIVE, &apart});
     add_sized(g, (sized){op, size, BOTH_TYPES, RAGGED, &by_copy});
     add_sized(g, (sized){op, size, BOTH_TYPES, ALL_LIVE, &by_launch});
     for (size_t m = 0; m < LKS_COUNT(by_messages); m++)

@@ -184,6 +184,15 @@ static void add_many_ranks(generator *g, move_id id)
     }
 }
 
+/* A last node that is partly filled, though the nodes divide the ranks; and large parts on many. */
+static void add_several_nodes(generator *g, move_id id)
+{
+    for (int ranks = 18; ranks <= 28; ranks += 10)
+        add_move(g, id, LKS_F32, 16 * KIB, (variant){ranks});
+    if (id == ALL_GATHER || id == REDUCE_SCATTER)
+        add_move(g, id, LKS_F32, 256 * KIB, (variant){32, .sampled = true});
+}
+
 /* The copies of a tied weight lie on a pipeline's first and last stages, and those of a norm on the
  * tensor ranks of each replica, so a group need not be evenly spaced. Nor need it start with a
  * node. */
@@ -243,6 +252,7 @@ static void add_sizes(generator *g, move_id id)
         add_rank_counts(g, id);
         add_crowded(g, id);
         add_many_ranks(g, id);
+        add_several_nodes(g, id);
         add_uneven_groups(g, id);
     }
     if (id == ON_HOST || id == HOST_CALL)
@@ -308,7 +318,8 @@ static void add_groups(generator *g)
  * all-reduce the same bits. */
 static void add_rounding_sums(generator *g)
 {
-    static const int sizes[][2] = {{8, 4099}, {5, 65537}, {4, 300007}, {3, 1048579}};
+    static const int sizes[][2] = {{8, 4099}, {5, 65537}, {4, 300007}, {3, 1048579}, {12, 64},
+                                   {24, 64},  {32, 64},   {72, 64},    {24, 70001}};
     for (size_t i = 0; i < LKS_COUNT(sizes); i++)
         add_case(g,
                  parse("{'kind':'collective','since':'1.1','cost':%d,'collective':'all_reduce',"

@@ -60,6 +60,17 @@ static void add_large_steps(generator *g)
     }
 }
 
+/* Hundreds of launches on gradients of 2^20 elements, which a port may tune by the clock. */
+static void add_tuned_by_the_clock(generator *g)
+{
+    json_t *description =
+        describe(&(long_run){.layout = "'microbatches':70", .layers = 1, .steps = 500});
+    (void)json_object_del(description, "optimizer");
+    merge(description, "{'kind':'repeated_training','steps':1,'runs':3,'dtype':'bf16','rows':140,"
+                       "'config':{'hidden_size':1024,'intermediate_size':1024}}");
+    add_case(g, description, FAST, "NUM-44", "wide-repeated-bf16");
+}
+
 void make_long_training_cases(generator *g)
 {
     static const long_run alone = {"one_rank", "", 1, 4200};
@@ -68,6 +79,7 @@ void make_long_training_cases(generator *g)
     static const long_run pipelined = {"pipelined", "'pp':2,'microbatches':2", 2, 1100};
     begin_section(g, "training/soak");
     add_large_steps(g);
+    add_tuned_by_the_clock(g);
     add_whole(g, &alone);
     add_repeated(g, &alone, LKS_F32, FAST);
     add_repeated(g, &alone, LKS_BF16, EXACT | FAST);

@@ -49,6 +49,20 @@ static const struct {
      "'layout':{'microbatches':2}}", EXACT | FAST, 20},
     {"packed_mixture", "{" BF16 PACKED_MIXTURE BATCH(1, 4, 1100) ",'config':{" SHAPE(1, 512, 64, 1, 1, 64)
      MIXTURE(8, 2, 128) "},'layout':{'dp':2,'ep':2,'microbatches':2}}", EXACT | FAST, 10},
+    /* A router among the weights that a gather replaces; gradients that replicas sum after the shards
+     * have; and messages in flight beside large products. */
+    {"gathered_router", "{" BF16 MIXED BATCH(2, 2, 520) ",'config':{" SHAPE(2, 1024, 8, 1, 1, 64) MIXTURE(32, 1, 1) "},"
+     "'layout':{'dp':2}}", EXACT, 5},
+    {"replicas", "{" BF16 BATCH(1, 4, 3) ",'config':{" SHAPE(1, 1024, 704, 1, 1, 8) "},"
+     "'optimizer':{'clip':0.1},'layout':{'replicas':2,'dp':2}}", FAST, 2},
+    {"overlapped", "{" BF16 BATCH(1, 2, 1024) ",'repeat':true,'config':{" SHAPE(3, 512, 512, 1, 1, 8) "},"
+     "'layout':{'dp':2}}", FAST, 20},
+    /* Results of 2^22 and 2^25 elements that the next launch reads, in rows so short that they are cheap.
+     * The tolerance of a fast bf16 run would hide one wrong tile. */
+    {"wide_activations", "{" BF16 BATCH(1, 64, 65) ",'config':{" SHAPE(1, 1024, 16, 1, 1, 8) "}}", EXACT | FAST, 3},
+    {"wide_inner", "{" BATCH(1, 64, 65) ",'config':{" SHAPE(1, 32, 4096, 1, 1, 8) "}}", FAST, 6},
+    /* A gradient of 64 MiB that only the embedding writes, and a vocabulary beyond 2^16. */
+    {"vocabulary", "{" BF16 BATCH(2, 1, 9) ",'config':{" SHAPE(1, 128, 64, 1, 1, 64) ",'vocab_size':66000}}", EXACT, 5},
     /* Few rows of a large embedding get a gradient, and the others never change. */
     {"sparse", "{" BF16 BATCH(2, 2, 150) ",'config':{" SHAPE(1, 256, 64, 1, 1, 64) ",'vocab_size':20000},"
      "'layout':{'dp':2}}", EXACT | FAST, 10},

@@ -34,7 +34,8 @@ static void add_rewrites(generator *g, move_id id, int64_t bytes)
                                    on_device ? "add f2 t0" : NULL,
                                    m->communicates ? "fill t2; transfer f2 t0 d1" : NULL,
                                    m->communicates ? "fill t0 b999; all_reduce f0 t0" : NULL,
-                                   "reallocate"};
+                                   "reallocate",
+                                   "reallocate g1048576"};
     json_t *workload = with_ends(id, bytes);
     add_script(workload, "%s f0 t1; check f1", m->action);
     for (size_t i = 0; i < LKS_COUNT(changes); i++) {
@@ -43,6 +44,31 @@ static void add_rewrites(generator *g, move_id id, int64_t bytes)
     }
     add_workload(g, workload, bytes == sizes[1] ? QUICK : 0, m->rules, "rewritten-%s-%" PRId64,
                  m->name, bytes);
+}
+
+/* The same call after a few words have changed, which a fingerprint of the source would miss. */
+static void add_touches(generator *g, move_id id, lks_type type, int64_t bytes)
+{
+    const move *m = move_of(id);
+    const int ranks = m->communicates ? 2 : 1;
+    json_t *workload = new_workload(ranks);
+    add_ends(workload, id, ranks, type, bytes / 4 / ranks, false);
+    add_script(workload, "begin; begin; %s f0 t1; repeat x2; check f1; touch t0; repeat x3",
+               m->action);
+    add_workload(g, workload, 0, m->rules, "touched-%s-%s-%" PRId64, m->name, lks_type_name(type),
+                 bytes);
+}
+
+/* Zeros but for a few words, as an embedding's gradient nearly is. */
+static void add_nearly_empty(generator *g, move_id id, lks_type type, int64_t bytes)
+{
+    const move *m = move_of(id);
+    const int ranks = m->communicates ? 2 : 1, parts = m->from_whole || m->to_whole ? ranks : 1;
+    json_t *workload = new_workload(ranks);
+    add_ends(workload, id, ranks, type, bytes / (type == LKS_I64 ? 8 : 4) / parts, false);
+    add_script(workload, "fill t0 b0; touch t0; %s f0 t1", m->action);
+    add_workload(g, workload, 0, m->rules, "nearly_empty-%s-%s-%" PRId64, m->name,
+                 lks_type_name(type), bytes);
 }
 
 /* Several moves of one size in flight, which a shared staging buffer would mix up. */
@@ -94,17 +120,19 @@ static void add_near_sizes(generator *g, move_id id, int64_t count)
 
 /* One address with several lengths, which a registration or a plan that is kept for it would not
  * have. */
-static void add_parts(generator *g, move_id id, int64_t bytes)
+static void add_parts(generator *g, move_id id, int64_t bytes, bool near)
 {
-    static const int parts[] = {256, 8, 2, 1, 4, 64};
+    static const int lists[][6] = {{256, 8, 2, 1, 4, 64}, {65, 64, 16, 15, 6, 5}};
+    const int *parts = lists[near];
     const move *m = move_of(id);
     const int ranks = m->communicates ? 2 : 1;
     json_t *workload = new_workload(ranks);
     add_ends(workload, id, ranks, LKS_F32, bytes / 4 / (m->from_whole || m->to_whole ? ranks : 1),
              false);
-    for (size_t i = 0; i < LKS_COUNT(parts); i++)
+    for (size_t i = 0; i < LKS_COUNT(*lists); i++)
         add_script(workload, "%s f0 t1 k%d; check f1; fill t0; fill t1", m->action, parts[i]);
-    add_workload(g, workload, 0, m->rules, "parts-%s-%" PRId64, m->name, bytes);
+    add_workload(g, workload, 0, m->rules, "%sparts-%s-%" PRId64, near ? "near_" : "", m->name,
+                 bytes);
 }
 
 /* One source with another result, and one result with another source, which a plan that is kept for
@@ -195,6 +223,56 @@ static void add_late_member(generator *g, move_id id, int ranks, int64_t bytes)
                    late, m->action, late);
     add_workload(g, workload, 0, "PORT-10 PORT-21 PORT-22", "late-%s-ranks%d-%" PRId64, m->name,
                  ranks, bytes);
+}
+
+/* While the move waits for rank 0, another stream writes the rest of its result's first and last
+ * page. */
+static void add_neighbours(generator *g, move_id id, int64_t bytes)
+{
+    const move *m = move_of(id);
+    const int64_t count = bytes / 8 + 1, result = count * (m->to_whole ? 2 : 1);
+    json_t *workload = new_workload(2);
+    extend(workload, "{'streams':2}");
+    add_tensor(workload, "device", LKS_F32, count * (m->from_whole ? 2 : 1), 0, "");
+    add_tensor(workload, "device", LKS_F32, 64, 0, "");
+    add_tensor(workload, "device", LKS_F32, result, KIB, "'follows':true");
+    add_tensor(workload, "device", LKS_F32, 64, 2 * KIB + 4 * result, "'follows':true");
+    add_script(workload,
+               "hold r0; %s f0 t2; linger m10; fill t1 s1; fill t3 s1; record s1; reach; "
+               "linger r0 m10; release",
+               m->action);
+    add_workload(g, workload, 0, "PORT-9 PORT-10", "neighbours-%s-%" PRId64, m->name, bytes);
+}
+
+/* The move comes directly after a wait for work that still reads its result and writes its source.
+ * Each rank in turn is the only one held, so that its peer is ready. */
+static void add_after_a_wait(generator *g, move_id id, int64_t bytes)
+{
+    const move *m = move_of(id);
+    json_t *workload = with_ends(id, bytes);
+    (void)json_array_remove(json_object_get(workload, "tensors"), 2);
+    extend(workload, "{'streams':2}");
+    for (int late = 0; late < (m->communicates ? 2 : 1); late++)
+        add_script(workload,
+                   "hold r%d; check f1; fill t0; record; wait s1; %s f0 t1 s1; linger r%d m20; "
+                   "release; record s1; reach",
+                   late, m->action, late);
+    add_workload(g, workload, 0, "PORT-11", "after_a_wait-%s-%" PRId64, m->name, bytes);
+}
+
+/* A wait must outlast work that has nothing to do. */
+static void add_empty_work(generator *g)
+{
+    static const char *const work[] = {"copy", "add", "all_reduce", "all_gather", "reduce_scatter"};
+    json_t *workload = new_workload(2);
+    extend(workload, "{'streams':2,'events':2,'tensors':[{'count':3},{'count':0,'times':2}]}");
+    add_script(workload, "add f1 t2; record; reach");
+    for (size_t i = 0; i <= LKS_COUNT(work); i++)
+        add_script(workload,
+                   "hold s1; fill s1; record s1; wait; %s f1 t2; check; record e1; pending e1; "
+                   "release; reach e1",
+                   i < LKS_COUNT(work) ? work[i] : "transfer d1");
+    add_workload(g, workload, 0, "PORT-11", "empty_work_after_a_wait");
 }
 
 /* No wait has a limit, not even a minute. Rank 0 is late for a stream's wait, a receive, a send and
@@ -307,8 +385,17 @@ void make_reuse_cases(generator *g)
         add_hot_ends(g, id, sizes[3], 5);
         add_changing_sizes(g, id);
         add_near_sizes(g, id, 2 * MIB + 4 * KIB);
-        add_parts(g, id, 640 * KIB);
-        add_parts(g, id, 20 * MIB);
+        add_parts(g, id, 640 * KIB, false);
+        add_parts(g, id, 20 * MIB, false);
+        add_parts(g, id, 65 * 288 * KIB, true);
+        for (int64_t bytes = 24 * KIB; bytes < 16 * MIB; bytes *= 8) {
+            add_touches(g, id, LKS_F32, bytes);
+            if (bytes < MIB)
+                add_touches(g, id, LKS_I32, bytes);
+        }
+        add_nearly_empty(g, id, LKS_F32, id == REDUCE_SCATTER ? 136 * MIB : 34 * MIB);
+        if (move_of(id)->sums)
+            add_nearly_empty(g, id, LKS_I64, 34 * MIB);
     }
     begin_section(g, "port/large_ordering");
     for (move_id id = UPLOAD; id < MOVE_COUNT; id++) {
@@ -318,6 +405,8 @@ void make_reuse_cases(generator *g)
     for (move_id id = RING; id <= ONE_WAY; id++) {
         for (size_t i = 0; i < LKS_COUNT(sizes); i++)
             add_late_member(g, id, id != ONE_WAY && i % 2 ? 4 : 2, sizes[i]);
+        add_neighbours(g, id, sizes[1]);
+        add_neighbours(g, id, sizes[2]);
     }
     for (int64_t bytes = 5 * MIB; bytes < 40 * MIB; bytes *= 7) {
         add_back_to_back(g, "device", bytes);
@@ -327,6 +416,11 @@ void make_reuse_cases(generator *g)
         add_beside(g, id, sizes[3], false);
     for (move_id id = RING; id < MOVE_COUNT; id++)
         add_beside(g, id, sizes[3], true);
+    for (move_id id = UPLOAD; id <= ONE_WAY; id++) {
+        add_after_a_wait(g, id, sizes[2]);
+        add_after_a_wait(g, id, move_of(id)->communicates ? 136 * MIB : 264 * MIB);
+    }
+    add_empty_work(g);
     add_long_wait(g);
     add_mesh(g, 37, 300);
     add_mesh(g, 600011, 3);

@@ -21,6 +21,22 @@ static void add_steps(generator *g, double beta1, double beta2, double epsilon)
     }
 }
 
+/* A port may have a kernel for each set of factors that are exactly 1. */
+static void add_ones(generator *g)
+{
+    for (int ones = 0; ones < 8; ones++) {
+        const double clip = ones & 1 ? 1 : 0.37;
+        lks_error name, operands, fields;
+        lks_error_set(&name, "ones%s%s%s", ones & 1 ? "-clip" : "", ones & 2 ? "-decay" : "",
+                      ones & 4 ? "-root" : "");
+        lks_error_set(&operands, "{'factor':{'mean':%g}}", clip);
+        lks_error_set(&fields, "{'real':[%g,%g,0.1,0.95,0.05,3e-4,%g,1e-8]}", clip,
+                      ones & 2 ? 1 : 0.99997, ones & 4 ? 1 : 0.7);
+        const variant one = {name.message, operands.message, fields.message, "CNF-64"};
+        add_sized(g, (sized){LKS_OP_ADAMW, "1100003", BF16, ALL_LIVE, &one});
+    }
+}
+
 /* The factor is one number, so one case seldom shows a second rounding. */
 static void add_norms(generator *g, double largest)
 {
@@ -41,6 +57,7 @@ void add_real_scalars(generator *g)
 {
     add_steps(g, 0.9, 0.95, 1e-8);
     add_steps(g, 0.95, 0.999, 1e-6);
+    add_ones(g);
     add_norms(g, 0.3);
     add_norms(g, 1);
     add_norms(g, 2.7);

@@ -235,6 +235,7 @@ static void change(json_t *description, const variant *changed)
     if (json_object_get(description, "times"))
         cost = (cost + LAUNCH_COST) * json_integer_value(json_object_get(description, "times"));
     cost += json_integer_value(json_object_get(description, "offset"));
+    cost += json_integer_value(json_object_get(description, "apart"));
     json_object_set_new(description, "cost", json_integer(cost));
     if (cost < LEAST_COST)
         json_object_del(description, "cost");
@@ -400,4 +401,5 @@ void add_real_cases(generator *g)
     add_large_views(g);
     add_drawn_cases(g);
     add_real_scalars(g);
+    add_shortcut_cases(g);
 }

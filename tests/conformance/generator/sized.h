@@ -83,6 +83,7 @@ void add_joint_sizes(generator *g);
 void add_model_sizes(generator *g);
 void add_training_values(generator *g);
 void add_real_scalars(generator *g);
+void add_shortcut_cases(generator *g);
 void add_memory_cases(generator *g);
 /* Two parts of that, at a given size. */
 void add_placed_and_reused(generator *g, const char *size);

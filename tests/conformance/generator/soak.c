@@ -60,15 +60,16 @@ static void add_waits_apart(generator *g, const char *name, const int *gaps, siz
 }
 
 /* The same for 24 bits, in rounds so that the queue stays short. Each is held while it is issued,
- * which spares the device a wake-up for every copy. */
+ * which spares the device a wake-up for every copy. A third stream waits for each, so whichever
+ * count wraps, it does so between the work that is done and the work that is waited for. */
 static void add_waits_furthest_apart(generator *g)
 {
     static const int rounds[] = {1 << 8, (1 << 12) - (1 << 7)}; /* of 2^12 copies */
-    json_t *workload = with_tensors(1, "'streams':2,'events':2", "{'count':3,'times':3}");
+    json_t *workload = with_tensors(1, "'streams':3,'events':2", "{'count':3,'times':3}");
     for (size_t i = 0; i < LKS_COUNT(rounds); i++)
         add_script(workload,
-                   "begin; hold; begin; copy f1 t2; repeat x4096; release; record; reach; "
-                   "repeat x%d; " HELD_WAIT,
+                   "begin; hold; begin; copy f1 t2; repeat x4096; fill; record; wait s2; check s2; "
+                   "record s2; release; reach; repeat x%d; " HELD_WAIT,
                    rounds[i]);
     add_workload(g, workload, 0, "PORT-11", "waits_furthest_apart");
 }
@@ -200,6 +201,24 @@ static void add_traffic(generator *g, move_id id)
     add_workload(g, workload, 0, m->rules, "words-%s", m->name);
 }
 
+/* Over 2^32 units of 16 bytes each way, which a real job moves in its first minutes. Patterns
+ * circle through one tensor more than there are of them, so a piece that is lost on the way stays
+ * lost, and nothing need be checked before the end. */
+static void add_circuits(generator *g)
+{
+    json_t *workload = with_tensors(1, "",
+                                    "{'count':32771},{'memory':'locked','count':32771},"
+                                    "{'count':32771},{'memory':'locked','count':32771}");
+    add_script(workload, "begin; hold; begin; copy f[0,4,1] t[0,4]; repeat x1024; release; record; "
+                         "reach; repeat x1025");
+    add_workload(g, workload, 0, "PORT-15", "circuit-copies");
+
+    workload = with_tensors(2, "", "{'count':262147,'times':3}");
+    add_script(workload, "begin; begin; transfer f[0,3,1] t[0,3] d1; repeat x256; record; reach; "
+                         "repeat x257");
+    add_workload(g, workload, 0, "PORT-21", "circuit-transfers");
+}
+
 void make_soak_cases(generator *g)
 {
     begin_section(g, "port/soak");
@@ -211,4 +230,5 @@ void make_soak_cases(generator *g)
                                       ALL_GATHER, REDUCE_SCATTER, ALL_REDUCE};
     for (size_t i = 0; i < LKS_COUNT(counted); i++)
         add_traffic(g, counted[i]);
+    add_circuits(g);
 }

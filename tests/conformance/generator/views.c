@@ -111,6 +111,9 @@ static void add_mask(generator *g, parts p, size_t turn)
     const view mask = view_of(EACH_POSITION, p);
     add_view(g, LKS_OP_MULTIPLY, &mask, turn % 4 == 1 ? F32 : BF16, "",
              "{'b':{'type':'f32','strides':[%s]}}", joined(&mask, mask.strides, ",").message);
+    add_view(g, LKS_OP_MULTIPLY, &mask, BF16, "-zeros_and_ones",
+             "{'b':{'type':'f32','strides':[%s],'values':'zeros','mean':1,'run':1,'every':3}}",
+             joined(&mask, mask.strides, ",").message);
 }
 
 void add_large_views(generator *g)

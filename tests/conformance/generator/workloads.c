@@ -54,10 +54,10 @@ void add_ends(json_t *workload, move_id id, int members, lks_type type, int64_t 
 
 static void read_keys(char *text, json_t *step, json_t *message)
 {
-    static const char letters[] = "secbkrmftxdpq";
-    static const char *const keys[] = {"stream",   "event",        "communicator", "bound", "part",
-                                       "rank",     "milliseconds", "from",         "to",    "times",
-                                       "distance", "sender",       "receiver"};
+    static const char letters[] = "secbkrmgftxdpq";
+    static const char *const keys[] = {"stream", "event",        "communicator", "bound",   "part",
+                                       "rank",   "milliseconds", "more",         "from",    "to",
+                                       "times",  "distance",     "sender",       "receiver"};
     for (const char *word = strsep(&text, " "); word; word = strsep(&text, " ")) {
         const char *letter = strchr(letters, word[0]);
         json_t *owner = message && letter >= strchr(letters, 'f') ? message : step;

@@ -42,9 +42,9 @@ void add_tensor(json_t *workload, const char *memory, lks_type type, int64_t cou
 void add_ends(json_t *workload, move_id id, int members, lks_type type, int64_t count, bool shift);
 
 /* A script is steps parted by "; ". Each is an action and its keys, which are a letter and a JSON
- * value: f(rom), t(o), s(tream), e(vent), c(ommunicator), b(ound), k (part), r(ank), m(illiseconds)
- * and x (times). A transfer also takes its message's d(istance), or p (sender) and q (receiver),
- * and `and` adds a message to it. `repeat` goes back to its `begin`. */
+ * value: f(rom), t(o), s(tream), e(vent), c(ommunicator), b(ound), k (part), r(ank),
+ * m(illiseconds), g (more) and x (times). A transfer also takes its message's d(istance), or p
+ * (sender) and q (receiver), and `and` adds a message to it. `repeat` goes back to its `begin`. */
 void add_script(json_t *workload, const char *format, ...) LKS_PRINTF(2);
 
 /* add_case, with the cost. A workload of int64 is for exact numerics, and any other for `any`. */

@@ -8,6 +8,7 @@
 #include <lockstep/operand.h>
 #include <lockstep/scalar.h>
 #include <lockstep/visible.h>
+#include <unistd.h>
 
 /* CNF-51 */
 START_TEST(a_launch_waits_in_the_queue_before_others)
@@ -151,7 +152,7 @@ START_TEST(other_sizes_and_lengths_come_before_the_launch)
 {
     static const char *const lines[][2] = {
         {EMBEDDING_OF("'reuse':'copy','sizes':2,'lengths':[9,2500,5],"),
-         " 1:-1 2:-1 3000:1250 3000:5 3000:2500 3000:2500"},
+         " 3000:-1 2998:-1 2999:-1 3000:1250 3000:5 3000:2500 3000:2500"},
         {CASE(
              "adamw", "'reuse':'copy','sizes':2,'real':[1,1,0.1,0.9,0.1,0.1,1,1],",
              OPERAND("g", "read", "gradient", "'shape':[3]") "," VECTOR(
@@ -159,7 +160,7 @@ START_TEST(other_sizes_and_lengths_come_before_the_launch)
                  "accumulate") "," VECTOR("m",
                                           "accumulate") "," OPERAND("v", "accumulate", "f32",
                                                                     "'shape':[3],'positive':true")),
-         " 1:-1 2:-1 3:-1 3:-1 3:-1"}};
+         " 3:-1 1:-1 2:-1 3:-1 3:-1 3:-1"}};
     lks_port_table table = *lks_cpu_port();
     table.launch = note_sizes;
     expect_profiles(options_with(&table, lines[_i][0]), NULL, NULL);
@@ -193,6 +194,62 @@ START_TEST(two_streams_take_turns_with_scratch_of_their_own)
     expect_profiles(options_with(&table, FILL("'times':3,'two_streams':true,", "'shape':[5]")),
                     NULL, NULL);
     assert_holds(seen.message, " case:0 second:512 case:0 case:0 second:512 case:0");
+}
+END_TEST
+
+static lks_status note_distance(lks_device *device, lks_stream *stream, const lks_launch *given,
+                                lks_error *error)
+{
+    lks_error_append(&seen, " %s:%d", stream->name,
+                     (int)((given->operands[1].offset - given->operands[0].offset) / 10000000));
+    return lks_cpu_port()->launch(device, stream, given, error);
+}
+
+/* CNF-37, CNF-67 */
+START_TEST(a_launch_s_stream_and_distances_are_as_the_case_says)
+{
+    static const char *const lines[][2] = {
+        {ACCUMULATE("'apart':50000000,"), " case:5 case:5"},
+        {ACCUMULATE("'offset':50200000,'across':'y',"), " case:4 case:4"},
+        {ACCUMULATE("'offset':50600000,'across':'y',"), " case:5 case:5"},
+        {ACCUMULATE("'cost':33554433,'seed':7,"), " second:0 second:0"},
+        {ACCUMULATE("'cost':33554433,'seed':8,"), " case:0 case:0"},
+        {ACCUMULATE("'cost':33554432,'seed':7,"), " case:0 case:0"}};
+    lks_port_table table = *lks_cpu_port();
+    table.launch = note_distance;
+    expect_profiles(options_with(&table, lines[_i][0]), NULL, NULL);
+    ck_assert_str_eq(seen.message, lines[_i][1]);
+}
+END_TEST
+
+static lks_status pause_a_while(void *context, void *const *data, lks_error *error)
+{
+    (void)context, (void)data, (void)error;
+    (void)usleep(300000);
+    return LKS_OK;
+}
+
+static lks_status launch_late(lks_device *device, lks_stream *stream, const lks_launch *given,
+                              lks_error *error)
+{
+    LKS_TRY(lks_cpu_host_call(device, stream, pause_a_while, NULL, NULL, 0, error));
+    return lks_cpu_launch(device, stream, given, error);
+}
+
+static lks_status wait_for_the_work_before(lks_device *device, lks_stream *stream, lks_event *event,
+                                           lks_error *error)
+{
+    lks_event early = {event->stream, event->items - (strcmp(stream->name, "case") == 0 ? 2 : 0)};
+    return lks_cpu_stream_wait(device, stream, &early, error);
+}
+
+/* CNF-67 */
+START_TEST(a_relayed_result_s_end_is_judged_as_it_was_at_the_event)
+{
+    lks_port_table table = *lks_cpu_port();
+    table.launch = launch_late;
+    table.stream_wait = wait_for_the_work_before;
+    expect_profiles(options_with(&table, LINEAR("'cost':33554433,'seed':7,", "0")), "y[", "y[");
 }
 END_TEST
 
@@ -384,6 +441,8 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, a_nan_is_shown_beside_the_true_tolerance);
     tcase_add_loop_test(tests, earlier_inputs_differ_as_the_case_says, 0, 3);
     tcase_add_test(tests, two_streams_take_turns_with_scratch_of_their_own);
+    tcase_add_loop_test(tests, a_launch_s_stream_and_distances_are_as_the_case_says, 0, 6);
+    tcase_add_test(tests, a_relayed_result_s_end_is_judged_as_it_was_at_the_event);
     tcase_add_test(tests, moved_inputs_keep_their_elements);
     tcase_add_test(tests, moved_documents_keep_their_number);
     tcase_add_loop_test(tests, each_of_many_launches_is_judged, 0, 3);

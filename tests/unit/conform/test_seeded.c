@@ -136,8 +136,43 @@ START_TEST(only_one_run_in_so_many_is_drawn)
 }
 END_TEST
 
+static lks_array *filled(lks_type type, const char *text)
+{
+    lks_arrays arrays = {0};
+    lks_array *x = lks_array_add(&pool, &arrays, type, lks_vector_shape(20), "x");
+    json_t *recipe = json_loads(text, 0, NULL);
+    lks_seeded_fill(&fault, x, recipe, 7);
+    json_decref(recipe);
+    return x;
+}
+
+START_TEST(the_other_runs_may_be_faint)
+{
+    const lks_array *plain = filled(LKS_F32, "{\"scale\":4}");
+    const lks_array *faded = filled(LKS_F32, "{\"scale\":4,\"run\":3,\"faint\":0.125}");
+    for (int64_t i = 0; i < plain->count; i++)
+        ck_assert(lks_array_value(plain, i) == lks_array_value(faded, i) * (i / 3 % 2 ? 1 : 8));
+    lks_pool_free(&pool);
+}
+END_TEST
+
+START_TEST(a_list_of_whole_numbers_repeats)
+{
+    static const char *const bad[] = {"{\"values\":\"listed\"}",
+                                      "{\"values\":\"listed\",\"list\":[1,0.5]}"};
+    const lks_array *x = filled(LKS_I32, "{\"values\":\"listed\",\"list\":[5,0,-100]}");
+    ck_assert(lks_array_value(x, 18) == 5 && lks_array_value(x, 17) == -100);
+    ck_assert_int_eq(fault.status, LKS_OK);
+    (void)filled(LKS_I32, bad[_i]);
+    ck_assert_str_eq(fault.error.message, "the list of x must have one or more whole numbers");
+    lks_pool_free(&pool);
+}
+END_TEST
+
 void add_tests(TCase *tests)
 {
+    tcase_add_test(tests, the_other_runs_may_be_faint);
+    tcase_add_loop_test(tests, a_list_of_whole_numbers_repeats, 0, 2);
     tcase_add_loop_test(tests, only_one_run_in_so_many_is_drawn, 2, 5);
     tcase_add_test(tests, a_trained_model_predicts_most_labels);
     tcase_add_test(tests, each_position_has_one_massive_activation);

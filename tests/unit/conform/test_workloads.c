@@ -66,6 +66,8 @@ static lks_status run_case(const char *kind, const char *keys)
 
 static const char *const right_workloads[] = {
     ON_TWO_RANKS "]",
+    ON_TWO_RANKS ",{'do':'fill'},{'do':'touch'},{'do':'reduce_scatter','to':1},"
+                 "{'do':'all_gather','from':1,'to':2}]",
     "'ranks':3,'communicators':[[[0,2],[1]],[]],'tensors':[{'type':'i32','count':5,'at':4},"
     "{'type':'i64','count':6,'rows':2,'times':4}],'steps':[{'do':'all_reduce'},"
     "{'do':'all_reduce','communicator':1,'from':1,'to':2},"
@@ -75,7 +77,7 @@ static const char *const right_workloads[] = {
     "{'do':'hold'},{'do':'fill','bound':9},{'do':'fill','to':2,'bound':0},{'do':'copy','to':1},"
     "{'do':'add','from':1,'to':2},{'do':'repeat','last':1,'times':5},{'do':'host','to':3},"
     "{'do':'record'},{'do':'wait','stream':1},{'do':'check','from':2,'stream':1},{'do':'pending'},"
-    "{'do':'release'},{'do':'reach'},{'do':'reallocate'}]",
+    "{'do':'release'},{'do':'reach'},{'do':'reallocate'},{'do':'reallocate','more':4096}]",
     "'tensors':[{'count':140001,'values':'bits','at':12,'times':2},{'count':0}],"
     "'steps':[{'do':'copy','to':1}]",
     "'ranks':2,'sampled':true,'tensors':[{'count':80002},{'count':40001},{'count':50000}],"
@@ -122,6 +124,8 @@ static const char *const bad_workloads[][2] = {
      "tensor 1 must be the smallest"},
     {SAMPLED ",{'count':5}],'steps':[{'do':'all_gather','from':1}]",
      "tensor 1 must be the smallest"},
+    {ON_TWO_RANKS ",{'do':'touch'}]", "to be touched, tensor 0 must hold one pattern"},
+    {SAMPLED "],'steps':[{'do':'touch'}]", "and not be sampled"},
     {SAMPLED "],'steps':[{'do':'all_gather','from':1,'part':2}]", "and move whole"}};
 
 START_TEST(a_bad_workload_is_refused)
@@ -137,7 +141,7 @@ START_TEST(float_patterns_sum_exactly_and_have_training_s_values)
     const int64_t multipliers[] = {32767, -20001, 12768, 25534};
     float terms[LKS_COUNT(multipliers)][COUNT];
     for (size_t i = 0; i < LKS_COUNT(multipliers); i++) {
-        const lks_patterned contents = {.whole = {LKS_F32, (uint64_t)multipliers[i], 12}};
+        const lks_patterned contents = {.whole = {LKS_F32, (uint64_t)multipliers[i], .first = 12}};
         lks_patterned_bytes(&contents, sizeof terms[i], 0, 0, sizeof terms[i],
                             (unsigned char *)terms[i]);
     }
@@ -158,7 +162,7 @@ END_TEST
 START_TEST(integer_patterns_have_the_words_that_a_protocol_may_reserve)
 {
     uint64_t words[600];
-    const lks_patterned contents = {.whole = {_i ? LKS_I64 : LKS_I32, 0x1234567, 80000}};
+    const lks_patterned contents = {.whole = {_i ? LKS_I64 : LKS_I32, 0x1234567, .first = 80000}};
     lks_patterned_bytes(&contents, sizeof words, 0, 0, sizeof words, (unsigned char *)words);
     int zeros = 0, low_signs = 0, high_signs = 0;
     for (size_t i = 0; i < LKS_COUNT(words); i++) {
@@ -166,7 +170,7 @@ START_TEST(integer_patterns_have_the_words_that_a_protocol_may_reserve)
         low_signs += (uint32_t)words[i] == 0x80000000U;
         high_signs += words[i] == (uint64_t)1 << 63;
     }
-    ck_assert(zeros == 2 && low_signs == 1 && high_signs == 1);
+    ck_assert(zeros == 4 && low_signs == 2 && high_signs == 2);
 }
 END_TEST
 
