@@ -58,6 +58,8 @@ static const lks_flag subject[] = {
     {"port", LKS_FLAG_TEXT, AT(port), "cpu|cuda|FILE.so", "the port to test (cpu)", 0, 0},
     {"port-option", LKS_FLAG_TEXTS, AT(port_options), "K=V", "a setting of the port; repeatable", 0,
      0},
+    {"threads", LKS_FLAG_INTEGER, AT(training.threads), "T",
+     "compute threads that the port gets for each rank (2)", 1, 1024},
     {"results", LKS_FLAG_TEXT, AT(results), "DIR",
      "in place of a port, judge what another program made of `lockstep fixtures export`", 0, 0},
     {"transport", LKS_FLAG_CHOICE, AT(transport), LKS_TRANSPORTS, LKS_TRANSPORTS_HELP, 0, 0},
@@ -164,9 +166,9 @@ static bool can_write(const char *path)
 static int prepare(void *context)
 {
     conform_flags *flags = context;
-    if (flags->results && (flags->port || flags->port_options.count > 0))
+    if (flags->results && (flags->port || flags->port_options.count > 0 || flags->training.threads))
         return lks_complain(LKS_EXIT_BAD_INPUT, "--results judges files and opens no port: leave "
-                                                "out --port and --port-option");
+                                                "out --port, --port-option and --threads");
     const lks_flag_numbers *part = &flags->part;
     if (part->count > 0 && (part->count != 2 || part->at[0] > part->at[1]))
         return lks_complain(LKS_EXIT_BAD_INPUT,
@@ -266,6 +268,7 @@ static int run_suite(const conform_flags *flags)
     options.port = flags->port;
     options.settings = flags->port_options.at;
     options.setting_count = flags->port_options.count;
+    options.threads = (int32_t)flags->training.threads;
     options.min_cost = (int64_t)flags->min_cost;
     options.part = (int32_t)flags->part.at[0] - 1;
     options.parts = (int32_t)flags->part.at[1];

@@ -18,44 +18,50 @@ static bool have_the_same_bits(lks_trial *first, lks_trial *second)
            strcmp(digests[0], digests[1]) == 0;
 }
 
-/* For a run in which the shadow found each launch and message right. */
-static const char *what_is_left(lks_trial *failed, lks_trial *again)
+void lks_shadow_run(lks_worker *worker, lks_trial *first, lks_process_group *processes,
+                    lks_shadowed_run *run)
 {
-    if (!have_the_same_bits(failed, again))
+    lks_port *shadowed = NULL;
+    run->made = true;
+    run->status =
+        lks_layer_shadow(worker->helped, worker->references.plain, &shadowed, &run->cause);
+    if (run->status != LKS_OK)
+        return;
+    lks_target target = {.port = shadowed, .processes = processes};
+    lks_trial again;
+    lks_trial_start(&again, first->what, first->profile);
+    run->status = lks_trial_run(&again, &target, lks_reference_for(&worker->references, again.what),
+                                &run->cause);
+    run->same_bits = run->status == LKS_OK && have_the_same_bits(first, &again);
+    int32_t rank = 0;
+    run->found = lks_shadow_finding(shadowed, &rank, &run->cause);
+    if (run->found && again.step > 0)
+        lks_error_prefix(&run->cause, "step %" PRId64, again.step);
+    if (run->found && again.what->ranks > 1)
+        lks_error_prefix(&run->cause, "rank %d", rank);
+    lks_trial_free(&again);
+    lks_port_close(shadowed);
+}
+
+/* For a run in which the shadow found each launch and message right. */
+static const char *what_is_left(const lks_shadowed_run *run, lks_profile profile)
+{
+    if (!run->same_bits)
         return "A second run, under the shadow layer, gives other bits and shows nothing wrong, so "
                "look at the order of streams and events";
-    if (failed->profile == LKS_FAST)
+    if (profile == LKS_FAST)
         return "Under the shadow layer each result is within its tolerance, and the bits repeat, "
-               "so "
-               "this is only rounding that adds up";
+               "so this is only rounding that adds up";
     return "Each launch and message is right for the inputs that it gets, so look at memory, host "
            "calls and the order of streams";
 }
 
-void lks_diagnose_run(lks_worker *worker, lks_trial *failed, lks_error *cause)
+void lks_diagnose_run(const lks_shadowed_run *run, lks_profile profile, lks_error *cause)
 {
-    lks_error found;
-    lks_port *shadowed = NULL;
-    if (lks_layer_shadow(worker->helped, worker->references.plain, &shadowed, &found) != LKS_OK)
-        return;
-    lks_target target = {.port = shadowed};
-    lks_trial again;
-    lks_trial_start(&again, failed->what, failed->profile);
-    const lks_status status =
-        lks_trial_run(&again, &target, lks_reference_for(&worker->references, again.what), &found);
-    int32_t rank = 0;
-    if (lks_shadow_finding(shadowed, &rank, &found)) {
-        lks_error_append(cause, ". It first goes wrong at ");
-        if (again.what->ranks > 1)
-            lks_error_append(cause, "rank %d: ", rank);
-        if (again.step > 0)
-            lks_error_append(cause, "step %" PRId64 ": ", again.step);
-        lks_error_append(cause, "%s", found.message);
-    } else if (status == LKS_OK) {
-        lks_error_append(cause, ". %s", what_is_left(failed, &again));
-    }
-    lks_trial_free(&again);
-    lks_port_close(shadowed);
+    if (run->found)
+        lks_error_append(cause, ". It first goes wrong at %s", run->cause.message);
+    else if (run->status == LKS_OK)
+        lks_error_append(cause, ". %s", what_is_left(run, profile));
 }
 
 /* ---- Too little memory ---- */

@@ -21,8 +21,9 @@ static void hear(void *context, lks_log_level level, const char *message)
 static lks_status open_port(lks_worker *worker, size_t setting_count, lks_error *error)
 {
     const lks_conform_options *given = &worker->suite->options;
+    const int32_t threads = given->threads > 0 ? given->threads : LKS_CASE_THREADS;
     const lks_port_options options = {
-        sizeof options, LKS_CASE_THREADS, given->settings, setting_count, {hear, worker}};
+        sizeof options, threads, given->settings, setting_count, {hear, worker}};
     if (given->table)
         return lks_port_open_table(given->table, &options, &worker->port, error);
     return lks_port_open(given->port ? given->port : "cpu", &options, &worker->port, error);
@@ -90,6 +91,32 @@ void lks_worker_find_device(const lks_worker *worker, lks_answer *answer)
     answer->cause = cause;
 }
 
+/* CNF-69 */
+static bool is_always_shadowed(const lks_trial *trial)
+{
+    return trial->what->kind == lks_training_kind() && trial->profile == LKS_FAST &&
+           trial->spec != LKS_SPEC_1_0 && !trial->what->tests_engine;
+}
+
+/* `status` is that of the trial's run. */
+static lks_status judge(lks_worker *worker, lks_trial *trial, lks_status status,
+                        lks_shadowed_run *shadowed, lks_error *cause)
+{
+    if (status == LKS_OK && !trial->what->kind->checks_itself)
+        status = lks_trial_judge(trial, lks_reference_for(&worker->references, trial->what), cause);
+    if (status == LKS_OK && shadowed->status != LKS_OK)
+        return lks_fail(cause, LKS_REJECTED,
+                        "the run is within its tolerances, but fails its second (CNF-69) at %s",
+                        shadowed->cause.message);
+    if (trial->what->kind != lks_training_kind() ||
+        (status != LKS_REJECTED && status != LKS_NOT_FINITE))
+        return status;
+    if (!shadowed->made)
+        lks_shadow_run(worker, trial, NULL, shadowed);
+    lks_diagnose_run(shadowed, trial->profile, cause);
+    return status;
+}
+
 static lks_verdict examine(lks_worker *worker, lks_trial *trial, lks_answer *answer)
 {
     /* A stream case tests the port's own calls, so nothing may fall back. */
@@ -97,6 +124,16 @@ static lks_verdict examine(lks_worker *worker, lks_trial *trial, lks_answer *ans
     lks_target *target = trial->what->kind == lks_stream_kind() ? &bare : &worker->helped_target;
     lks_target *reference = lks_reference_for(&worker->references, trial->what);
     lks_status status = lks_trial_run(trial, target, reference, &answer->cause);
+    lks_shadowed_run shadowed = {0};
+    if (status == LKS_OK && is_always_shadowed(trial))
+        lks_shadow_run(worker, trial, worker->suite->processes, &shadowed);
+    const bool leads = lks_process_group_leads(worker->suite->processes);
+    /* What went wrong in that run waits for the judge, whose cause comes first. */
+    if (shadowed.status == LKS_NO_MEMORY || shadowed.status == LKS_UNSUPPORTED ||
+        (shadowed.status != LKS_OK && !leads)) {
+        status = shadowed.status;
+        answer->cause = shadowed.cause;
+    }
     const lks_refusal refusal = lks_refusal_watch_take(worker->watched);
     (void)fesetenv(FE_DFL_ENV);
     /* CNF-53 */
@@ -110,17 +147,12 @@ static lks_verdict examine(lks_worker *worker, lks_trial *trial, lks_answer *ans
         lks_error_prefix(&answer->cause, "the port declined");
         return LKS_SKIPPED;
     }
-    answer->unsound = status != LKS_OK;
+    answer->unsound = status != LKS_OK || shadowed.status != LKS_OK;
     answer->out_of_memory = status == LKS_NO_MEMORY;
     if (answer->out_of_memory && refusal.device_bytes > 0 && trial->what->cost > 0)
         return lks_diagnose_refusal(worker, refusal, answer);
-    if (!lks_process_group_leads(worker->suite->processes))
-        return status == LKS_OK ? LKS_PASSED : LKS_WRONG;
-    if (status == LKS_OK && !trial->what->kind->checks_itself)
-        status = lks_trial_judge(trial, reference, &answer->cause);
-    if (trial->what->kind == lks_training_kind() &&
-        (status == LKS_REJECTED || status == LKS_NOT_FINITE))
-        lks_diagnose_run(worker, trial, &answer->cause);
+    if (leads)
+        status = judge(worker, trial, status, &shadowed, &answer->cause);
     return status == LKS_OK ? LKS_PASSED : LKS_WRONG;
 }
 

@@ -42,6 +42,15 @@ static void weight_pass_lost(call *c)
         run_right(c);
 }
 
+/* Only a run has an update before a product, and one element is within any run's tolerance. */
+static void corner_stale_after_update(call *c)
+{
+    const float was = get(c, 2, 0);
+    run_right(c);
+    if (c->after_update && c->launch.profile == LKS_FAST && c->operands[0].type == LKS_BF16)
+        put(c, 2, 0, was);
+}
+
 static void shards_start_alike(call *c)
 {
     c->launch.scalars.whole[1] = 0;
@@ -84,6 +93,9 @@ const defect *engine_defects(void)
         {BY(ADAMW, moments_forgotten, "training/features", "weight/")},
         {BY(FILL, gradients_never_cleared, "training/features", "step2/grad")},
         {BY(LINEAR_GRAD_WEIGHT, weight_pass_lost, "training/pairs", "step1/grad")},
+        {"corner_stale_after_update", "training/features",
+         "(CNF-69) at step 2: shadow: linear_grad_weight is wrong", FAST, LKS_OP_LINEAR_GRAD_WEIGHT,
+         corner_stale_after_update},
         {BY(RANDOM_NORMAL, shards_start_alike, "initialisation/weights", "weight/")},
         {IN(collective, norm_of_one_rank, "training/features", "step1/grad_norm")},
         {IN(collective, copies_not_summed, "training/pairs", "step1/grad")},

@@ -138,6 +138,7 @@ typedef struct lks_conform_options {
     /* If set, a run in this process, or on rank 0, forks one that outlives it. Should the job
      * end in a case, it makes this call with the report so far, and exits (PORT-62). */
     void (*abandoned)(void *context, const lks_report *report);
+    int32_t threads; /* that the port gets for each rank (CNF-54); 0 is two */
 } lks_conform_options;
 
 /* LKS_OK means that there is a report, whatever its verdict. Unless `in_process` is set the port is

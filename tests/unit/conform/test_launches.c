@@ -418,12 +418,14 @@ static lks_status note_threads(const lks_port_options *options, lks_port_state *
 }
 
 /* CNF-54 */
-START_TEST(a_port_gets_two_threads)
+START_TEST(a_port_gets_two_threads_or_those_asked_for)
 {
     lks_port_table table = *lks_cpu_port();
     table.open = note_threads;
-    expect_profiles(options_with(&table, ACCUMULATE("")), NULL, NULL);
-    ck_assert_int_eq(threads, 2);
+    lks_conform_options options = options_with(&table, ACCUMULATE(""));
+    options.threads = _i * 5;
+    expect_profiles(options, NULL, NULL);
+    ck_assert_int_eq(threads, _i ? 5 : 2);
 }
 END_TEST
 
@@ -447,5 +449,5 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, moved_documents_keep_their_number);
     tcase_add_loop_test(tests, each_of_many_launches_is_judged, 0, 3);
     tcase_add_test(tests, a_port_with_no_feature_is_spared_what_spec_1_0_allowed);
-    tcase_add_test(tests, a_port_gets_two_threads);
+    tcase_add_loop_test(tests, a_port_gets_two_threads_or_those_asked_for, 0, 2);
 }

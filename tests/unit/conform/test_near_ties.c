@@ -62,7 +62,8 @@ static uint64_t with_tf32(const lks_port_state *state)
     return lks_cpu_port()->features(state) | LKS_FEATURE_TF32;
 }
 
-/* NUM-107, CNF-76. One of two experts is chosen, so each position that tips changes much. */
+/* NUM-107, CNF-76. One of two experts is chosen, so each position that tips changes much. The
+ * port stands for the rounding of many launches in one, so the case tests the engine (CNF-69). */
 START_TEST(a_near_tie_may_tip_and_no_other_choice)
 {
     static const char *const runs[] = {"'dtype':'bf16'", "'dtype':'f32'"};
@@ -71,7 +72,8 @@ START_TEST(a_near_tie_may_tip_and_no_other_choice)
     (void)snprintf(
         line, sizeof line,
         "{'name':'a','kind':'training','profiles':['fast'],'since':'1.1','seed':5,'steps':2,"
-        "'rows':2,'positions':12,%s,'optimizer':{'lr':0.01,'beta1':0.9,'beta2':0.95,'eps':0.001},'"
+        "'tests':'engine','rows':2,'positions':12,%s,'optimizer':{'lr':0.01,'beta1':0.9,'beta2':0."
+        "95,'eps':0.001},'"
         "config':{"
         "'model_type':'mixtral','vocab_size':21,'hidden_size':12,'intermediate_size':14,"
         "'num_hidden_layers':2,'num_attention_heads':2,'num_key_value_heads':1,"

@@ -105,8 +105,17 @@ START_TEST(the_costly_cases_can_be_dealt_to_parts)
 }
 END_TEST
 
+/* CNF-54 */
+START_TEST(threads_are_for_a_port_alone)
+{
+    ck_assert_int_eq(run_lockstep("conform --quick --filter numerics/add --threads 3").status, 0);
+    assert_refused(run_lockstep("conform --results . --threads 3"), "opens no port");
+}
+END_TEST
+
 void add_tests(TCase *tests)
 {
+    tcase_add_test(tests, threads_are_for_a_port_alone);
     tcase_add_test(tests, the_costly_cases_can_be_dealt_to_parts);
     tcase_add_loop_test(tests, fixtures_and_results_of_1_0_are_judged_as_1_0, 0, 2);
     tcase_add_test(tests, todays_fixtures_still_hold_the_suite_of_1_0);
