@@ -10,6 +10,8 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
+enum { LKS_GUARD_BYTES = 256 }; /* before and after each tensor */
+
 /* The lks_host of a job of one rank. It points into itself, so it cannot be copied. */
 typedef struct lks_single_rank {
     lks_host host;

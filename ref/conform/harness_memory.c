@@ -9,7 +9,6 @@
 #include <string.h>
 
 enum {
-    GUARD_BYTES = 256,
     CHUNK_BYTES = 1 << 20,
     LEAST_AREA_BYTES = 1 << 16,
     MOST_POISONED_BYTES = 1 << 28,
@@ -44,16 +43,16 @@ void lks_harness_clear(lks_harness *harness)
 
 void lks_harness_skip(lks_harness *harness, lks_memory memory, uint64_t bytes)
 {
-    harness->areas[memory].used += (uint64_t)lks_round_up((int64_t)bytes, GUARD_BYTES);
+    harness->areas[memory].used += (uint64_t)lks_round_up((int64_t)bytes, LKS_GUARD_BYTES);
 }
 
 lks_operand *lks_harness_place_contents(lks_harness *harness, lks_operand operand,
                                         lks_contents contents, lks_memory memory, int64_t shift)
 {
     const uint64_t start = harness->areas[memory].used;
-    operand.offset = start + GUARD_BYTES + (uint64_t)shift * lks_type_bytes(operand.type);
+    operand.offset = start + LKS_GUARD_BYTES + (uint64_t)shift * lks_type_bytes(operand.type);
     lks_harness_skip(harness, memory,
-                     operand.offset - start + lks_operand_span_bytes(&operand) + GUARD_BYTES);
+                     operand.offset - start + lks_operand_span_bytes(&operand) + LKS_GUARD_BYTES);
     lks_region *region = &harness->regions[harness->region_count++];
     *region = (lks_region){operand, contents, memory, start, harness->areas[memory].used};
     return &region->operand;
@@ -196,7 +195,7 @@ lks_status lks_harness_allocate(lks_harness *harness, lks_error *error)
     if (!harness->sent)
         return lks_fail_memory(error);
     /* A half for each way, with room to keep a chunk's alignment. */
-    harness->staging.used = 2 * (uint64_t)lks_round_up(largest + GUARD_BYTES, GUARD_BYTES);
+    harness->staging.used = 2 * (uint64_t)lks_round_up(largest + LKS_GUARD_BYTES, LKS_GUARD_BYTES);
     return grow(harness, &harness->staging, LKS_MEMORY_LOCKED, error);
 }
 
@@ -327,7 +326,7 @@ static lks_status travel(lks_harness *harness, lks_staged_chunk *chunk, bool bac
     if (chunk->memory != LKS_MEMORY_DEVICE)
         return LKS_HARNESS_CALL(harness, host_call, error, stream, function, chunk, &there, 1);
     const uint64_t offset =
-        (back ? harness->staging.used / 2 : 0) + chunk->bytes.start % GUARD_BYTES;
+        (back ? harness->staging.used / 2 : 0) + chunk->bytes.start % LKS_GUARD_BYTES;
     const lks_operand filled = bytes_of(&harness->staging, offset, count, true);
     const lks_operand read = bytes_of(&harness->staging, offset, count, false);
     if (back) {

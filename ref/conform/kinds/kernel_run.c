@@ -14,7 +14,7 @@
 
 #define MOST_OFFSET ((int64_t)1 << 40)
 
-enum { ALIGNMENT = 256, MOST_SHIFT = 64, MOST_LAUNCHES = 1 << 17, MOST_FACTOR = 1 << 30 };
+enum { MOST_SHIFT = 64, MOST_LAUNCHES = 1 << 17, MOST_FACTOR = 1 << 30 };
 enum { MOST_UNRELAYED_COST = 1 << 25, END_BYTES = 1 << 16 }; /* CNF-67 */
 
 /* ---- Contents ---- */
@@ -123,8 +123,8 @@ static uint64_t gap_before(const lks_issuer *self, uint32_t i, const char *name,
     if (!self->across)
         return i == 0 ? self->offset : 0;
     const uint64_t reached = self->harness->areas[LKS_MEMORY_DEVICE].used + bytes * 3 / 7;
-    /* The gap is rounded up to the alignment, and a guard follows it. */
-    const int64_t gap = (int64_t)self->offset - (int64_t)reached - 2 * (int64_t)ALIGNMENT;
+    /* The gap is rounded up to a guard's size, and a guard follows it. */
+    const int64_t gap = (int64_t)self->offset - (int64_t)reached - 2 * (int64_t)LKS_GUARD_BYTES;
     return strcmp(name, self->across) == 0 ? (uint64_t)lks_max(gap, 0) : 0;
 }
 
@@ -266,6 +266,7 @@ static void read_issuing(lks_issuer *self)
     bool is_operand = false;
     for (uint32_t i = 0; self->across && i < self->core->launch.operand_count; i++)
         is_operand |=
+            self->core->roles[i] != LKS_ROLE_ABSENT &&
             strcmp(lks_field_text(self->core->described[i], "name", ""), self->across) == 0;
     if (self->across && !is_operand)
         lks_fault_set(&trial->fault, LKS_BAD_INPUT, "across names no operand of the case");

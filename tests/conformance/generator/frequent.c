@@ -68,10 +68,8 @@ static void add_changed(generator *g, const char *size, const char *changed, var
     if (!changed || strstr("head size, chosen, limit, ignored", changed))
         return;
     lks_error name, fields;
-    lks_error_set(&name, "%schanged_%s", base.name, changed);
+    lks_error_set(&name, "%schanged_%s", base.name, with_underscores(changed).message);
     lks_error_set(&fields, "{'reuse':'copy','changed':'%s'%s}", changed, base.fields);
-    for (char *space = strchr(name.message, ' '); space; space = strchr(space, ' '))
-        *space = '_';
     base.name = name.message;
     base.fields = fields.message;
     add_sized(g, (sized){section_op(g), size, BF16, ALL_LIVE, &base});

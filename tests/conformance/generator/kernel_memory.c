@@ -150,6 +150,14 @@ static const sized huge[] = {
     {LKS_OP_ADAMW, "536875017", F32, ALL_LIVE, &sampled_fast}};
 /* clang-format on */
 
+static void add_with_rows(generator *g, int rows, sized row)
+{
+    char size[32];
+    (void)snprintf(size, sizeof size, "%d%s", rows, strchr(row.size, 'x'));
+    row.size = size;
+    add_sized(g, row);
+}
+
 /* What a launch takes beside its operands must last until its turn: behind it come a thousand
  * more, or for one operation with lengths and one with scalars, over 2^16. */
 void add_queues(generator *g, const char *size)
@@ -158,17 +166,11 @@ void add_queues(generator *g, const char *size)
     add_sized(g, (sized){op, size, BOTH_TYPES, RAGGED, &queued});
     /* The lengths of many rows do not fit among a kernel's arguments. */
     for (int rows = 67; (lks_operation_of(op)->flags & LKS_TAKES_LENGTHS) && rows < 2000;
-         rows *= 16) {
-        char more[32];
-        (void)snprintf(more, sizeof more, "%d%s", rows, strchr(size, 'x'));
-        add_sized(g, (sized){op, more, BF16, RAGGED, &queued_few});
-    }
+         rows *= 16)
+        add_with_rows(g, rows, (sized){op, size, BF16, RAGGED, &queued_few});
     /* Nor may a ring of them come round. */
-    for (int rows = 11; op == LKS_OP_SUM && rows < 2000; rows *= 6) {
-        char more[32];
-        (void)snprintf(more, sizeof more, "%d%s", rows, strchr(size, 'x'));
-        add_sized(g, (sized){op, more, F32, RAGGED, rows < 100 ? &queued_long : &queued});
-    }
+    for (int rows = 11; op == LKS_OP_SUM && rows < 2000; rows *= 6)
+        add_with_rows(g, rows, (sized){op, size, F32, RAGGED, rows < 100 ? &queued_long : &queued});
     if (op == LKS_OP_SUM || op == LKS_OP_ADAMW)
         add_sized(g, (sized){op, size, F32, RAGGED, &queued_long});
     add_frequent(g, size);
@@ -180,10 +182,8 @@ static void add_each_across(generator *g, const char *size)
     const lks_operation *operation = lks_operation_of(section_op(g));
     for (uint32_t i = 1; i < lks_operation_operand_count(operation); i++) {
         const lks_operand_form *form = &operation->operands[i];
-        lks_error operand, name, fields;
-        lks_error_set(&operand, "%s", form->name);
-        for (char *space = strchr(operand.message, ' '); space; space = strchr(space, ' '))
-            *space = '_';
+        const lks_error operand = with_underscores(form->name);
+        lks_error name, fields;
         lks_error_set(&name, "%s_across_4g", operand.message);
         lks_error_set(&fields, "{'offset':4294967296,'across':'%s'}", operand.message);
         const variant across = {name.message,   NULL,

@@ -384,6 +384,15 @@ void add_sized_parts(generator *g, sized row, variant base, const variant *const
     json_decref(fields);
 }
 
+lks_error with_underscores(const char *name)
+{
+    lks_error spelt;
+    lks_error_set(&spelt, "%s", name);
+    for (char *space = strchr(spelt.message, ' '); space; space = strchr(space, ' '))
+        *space = '_';
+    return spelt;
+}
+
 lks_op section_op(const generator *g)
 {
     return lks_op_named(strchr(g->section, '/') + 1);

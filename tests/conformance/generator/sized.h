@@ -58,6 +58,9 @@ lks_op section_op(const generator *g);
 const char *axes_of(lks_op op);
 int64_t extent_of(const sized *row, char letter);
 
+/* A name from operations.h, as cases spell it. */
+lks_error with_underscores(const char *name);
+
 /* The size of the operation in the quick suite. */
 const char *real_size(lks_op op);
 

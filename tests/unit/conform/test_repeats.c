@@ -142,6 +142,12 @@ static const char *const malformed[][2] = {
     {FILL("'times':2,'reuse':'copy',", "'shape':[5]"), "goes with no period"},
     {FILL("'changed':'value',", "'shape':[5]"), "changed, sizes and first_times need reuse"},
     {FILL("'offset':4096,'across':'x',", "'shape':[5]"), "across names no operand"},
+    {CASE("linear", "'offset':4096,'across':'bias',",
+          OPERAND("x", "read", "f32", "'shape':[1,2,3]") "," OPERAND(
+              "w", "read", "f32", "'shape':[4,3]") ","
+                                                   "{'name':'bias','type':'absent'}," OPERAND(
+                                                       "y", "write", "f32", "'shape':[1,2,4]")),
+     "across names no operand"},
     {FILL("'two_streams':true,", "'shape':[5]"), "two_streams needs times"},
     {FILL("'first_times':2,", "'shape':[5]"), "changed, sizes and first_times need reuse"},
     {FILL("'reuse':'copy','first_times':0,", "'shape':[5]"), "first_times is at least 1"},
