@@ -8,8 +8,9 @@
 #define RECIPES                                                                                    \
     "ordinary|zeros|whole|ties|cancelling|tiny|sparse|special|wild|spread|halfway|opposed|"        \
     "mirrored|tipping|lopsided|normal|outliers|wide|counts|edges|peaked|aligned|massive|"          \
-    "confident|bits|ids|labels|bad_ids|past_half|tokens|targets|predicted|documents|"              \
-    "even_documents|distinct|two_documents|borders|ascending|listed"
+    "confident|shares|patchwork|bits|ids|labels|bad_ids|past_half|tokens|targets|predicted|"       \
+    "documents|"                                                                                   \
+    "even_documents|distinct|two_documents|borders|ascending|listed|listed_documents"
 
 typedef enum recipe {
     ORDINARY,   /* within (-2, 2) */
@@ -36,6 +37,9 @@ typedef enum recipe {
     ALIGNED,    /* along `axis`, heads of `bound` elements that are alike in all tensors */
     MASSIVE,    /* activations of a trained model: one of each position dwarfs the rest */
     CONFIDENT,  /* logits of a trained model: one of each position has nearly all the weight */
+    SHARES,     /* along `axis`, a router's weights: they sum to 1, and the first has most */
+    PATCHWORK,  /* along `axis`, each `bound` places have a kind of values and a scale of their own
+                 */
     BITS,       /* any bits; in an LKS_I64, of any magnitude */
     IDS,        /* below `bound` */
     LABELS,     /* the same, some ignored */
@@ -45,12 +49,13 @@ typedef enum recipe {
     TARGETS,    /* the same, some ignored */
     PREDICTED,  /* TOKENS, but most are where CONFIDENT has its peaks */
     DOCUMENTS,  /* along `axis`, the start of each place's document: about `bound` places long */
-    EVEN_DOCUMENTS, /* the same, each exactly that long */
-    DISTINCT,       /* below `bound`, and all different along the last axis */
-    TWO_DOCUMENTS,  /* as DOCUMENTS, of which the second starts at `bound` and is the last */
-    BORDERS,        /* at and just before a half of `bound`, a quarter, and so on */
-    ASCENDING,      /* steps of `bound`, modulo `cycle` */
-    LISTED          /* the numbers of `list`, in turn */
+    EVEN_DOCUMENTS,  /* the same, each exactly that long */
+    DISTINCT,        /* below `bound`, and all different along the last axis */
+    TWO_DOCUMENTS,   /* as DOCUMENTS, of which the second starts at `bound` and is the last */
+    BORDERS,         /* at and just before a half of `bound`, a quarter, and so on */
+    ASCENDING,       /* steps of `bound`, modulo `cycle` */
+    LISTED,          /* the numbers of `list`, in turn */
+    LISTED_DOCUMENTS /* as DOCUMENTS, with those numbers as their lengths */
 } recipe;
 
 uint64_t lks_seeded_next(uint64_t *state)
@@ -71,6 +76,8 @@ typedef struct site {
     int64_t index, place, extent, bound;
     int64_t cycle; /* of places, after which ALIGNED repeats */
     uint64_t seed; /* the case's, which all its tensors share */
+    uint64_t key;  /* the tensor's own */
+    int64_t count; /* of the tensor's elements */
 } site;
 
 /* The three numbers are drawn first and in order, since C leaves the order of two calls in one
@@ -157,7 +164,34 @@ static bool is_peak(const site *at)
     return at->place == likeliest_token(at->seed, at->index / at->extent, at->extent);
 }
 
-/* The recipes from NORMAL to CONFIDENT, whose values are as training has them. */
+/* Any 261 patches in a row, from a multiple of 9, have each kind at each scale. */
+static float in_patchwork(const site *at, float x, uint64_t pick, float sign)
+{
+    enum { KINDS = 9, SCALES = 29 };
+    const int64_t places = lks_max(at->bound, 1), patch = at->place / places;
+    const uint64_t round = (uint64_t)patch / KINDS, hash = lks_mix(at->key, round);
+    const uint64_t kind = ((uint64_t)patch + hash % KINDS) % KINDS;
+    const uint64_t scale = (round + lks_mix(~at->key, kind) % SCALES) % SCALES;
+    const bool massive = pick % (uint64_t)(at->count / at->extent * places) == 0;
+    const float kinds[KINDS] = {x,
+                                sign * (float)(pick % 0x1000000) * 0x1p-24F,
+                                massive ? sign : x * 0x1p-14F,
+                                x * 0.125F + 0.75F,
+                                x * 0.125F - 0.75F,
+                                0,
+                                hash >> 63 ? 1.0F : -1.0F,
+                                pick % 16 == 0 ? x : 0,
+                                x / (float)(1U << pick % 16)};
+    return kinds[kind] / (float)(1U << scale);
+}
+
+static float share_of(const site *at)
+{
+    const float rest = 0.75F / (float)(2U << at->index / at->extent % 20);
+    return at->place == 0 ? 1 - rest : rest / (float)(at->extent - 1);
+}
+
+/* The recipes from NORMAL to PATCHWORK, whose values are as training has them. */
 __attribute__((always_inline)) static inline float draw_trained(recipe values, const site *at,
                                                                 uint64_t *random)
 {
@@ -184,6 +218,10 @@ __attribute__((always_inline)) static inline float draw_trained(recipe values, c
         if (!is_peak(at))
             return x;
         return x + 0.75F * (float)(floor_log2(at->extent) + 3 + (int)(pick % 12));
+    case SHARES:
+        return share_of(at);
+    case PATCHWORK:
+        return in_patchwork(at, x, pick, sign);
     default:
         return hashed_bell(at->seed,
                            at->place % at->cycle * at->bound + at->index % lks_max(at->bound, 1)) +
@@ -240,7 +278,7 @@ typedef struct filler {
     int64_t step, within; /* the elements at one place, and how many of them are done */
     site at;
     uint64_t random;
-    int64_t start; /* of the last document */
+    int64_t start, documents; /* of the last document, and those before it */
     const json_t *list;
 } filler;
 
@@ -285,6 +323,12 @@ static bool draw_common_floats(filler *self, int64_t count, float *floats)
     return true;
 }
 
+static int64_t listed(const filler *self, int64_t index)
+{
+    return json_integer_value(
+        json_array_get(self->list, (size_t)index % json_array_size(self->list)));
+}
+
 static uint64_t next_integer(filler *self, lks_type type)
 {
     if (self->values < DOCUMENTS)
@@ -302,14 +346,18 @@ static uint64_t next_integer(filler *self, lks_type type)
     if (self->values == ASCENDING)
         return (uint64_t)(index * self->at.bound % self->at.cycle);
     if (self->values == LISTED)
-        return (uint64_t)json_integer_value(
-            json_array_get(self->list, (size_t)index % json_array_size(self->list)));
+        return (uint64_t)listed(self, index);
     if (self->values == TWO_DOCUMENTS)
         return (uint64_t)(place < self->at.bound ? 0 : self->at.bound);
     if (self->values == EVEN_DOCUMENTS)
         return (uint64_t)(place - place % lks_max(self->at.bound, 1));
-    if (lks_seeded_below(&self->random, self->at.bound) == 0 || place == 0)
+    const bool ended = self->values == LISTED_DOCUMENTS
+                           ? place - self->start >= listed(self, self->documents)
+                           : lks_seeded_below(&self->random, self->at.bound) == 0;
+    if (ended || place == 0) {
         self->start = place;
+        self->documents += index > 0;
+    }
     return (uint64_t)self->start;
 }
 
@@ -367,10 +415,12 @@ void lks_seeded_fill(lks_fault *fault, lks_array *array, const json_t *descripti
                .bound = lks_field_count(fault, description, "bound", INT32_MAX, 0),
                .cycle =
                    lks_max(lks_field_count(fault, description, "cycle", INT32_MAX, INT32_MAX), 1),
-               .seed = seed},
+               .seed = seed,
+               .key = lks_random_key(seed, array->name),
+               .count = array->count},
         .random = lks_random_key(seed, array->name),
         .list = json_object_get(description, "list")};
-    if (values == LISTED && !lists_whole_numbers(self.list)) {
+    if (values >= LISTED && !lists_whole_numbers(self.list)) {
         lks_fault_set(fault, LKS_BAD_INPUT, "the list of %s must have one or more whole numbers",
                       array->name);
         return;

@@ -268,6 +268,26 @@ static void spoil(call *c)
     memset(c->data[0], 0, bytes_of(&c->operands[0]));
 }
 
+static void wrap_narrow_sums(call *c)
+{
+    int64_t *sums = c->data[0];
+    for (int64_t tile = 0; tile + 1024 <= count_of(c, 0); tile += 1024) {
+        bool narrow = true;
+        for (int64_t i = tile; narrow && i < tile + 1024; i++)
+            narrow = sums[i] >> 32 == sums[i] >> 63;
+        for (int64_t i = tile; narrow && i < tile + 1024; i++)
+            sums[i] = (int32_t)sums[i];
+    }
+}
+
+/* A tile whose terms all fit 32 bits is sent in them, and added in them too. */
+COLLECTIVE(narrow_tiles_added_in_32_bits)
+{
+    LKS_TRY(RIGHT_COLLECTIVE);
+    const bool sums_words = kind != LKS_ALL_GATHER && to->type == LKS_I64;
+    return sums_words ? change_later(stream, to, 0, wrap_narrow_sums) : LKS_OK;
+}
+
 /* It checks each message against its staging buffer, but not their sum. */
 TRANSFER(receives_overflow_together)
 {
@@ -308,6 +328,7 @@ const defect *shortcut_defects(void)
         {IN_CASES(collective, request_kept_without_its_result, "reuse", "hot_ends-all_gather-163840", "of tensor 2")},
         {IN_CASES(collective, members_in_a_mask_of_64_bits, "large_collectives", "all_reduce-ranks72-f32-1027*", "element 0")},
         {IN_CASES(collective, minus_zero_means_empty, "large_collectives", "all_gather-ranks?-i64-3276*", "element ")},
+        {IN_CASES(collective, narrow_tiles_added_in_32_bits, "reuse", "units-reduce_scatter-2*", "of tensor 1")},
         {IN_CASES(transfer, received_as_much_as_was_sent, "crossed", "uneven-members8-stride1-*", "element 131072")},
         {IN_CASES(copy, upload_overtakes_a_download, "large_ordering", "back_to_back-device-5*", "of tensor 1")},
         {0}};

@@ -2,6 +2,7 @@
 #include "kernel_defects.h"
 
 #include <float.h>
+#include <stdlib.h>
 
 /* The least and the largest magnitude of fp16. */
 #define FP16_LEAST 0x1p-24F
@@ -156,6 +157,30 @@ static void lanes_keep_five_experts(call *c)
     run_changed(c, 0, unless_its_lane_is_full);
 }
 
+/* Only its kernel for many positions looks for lines of dead neurons. */
+static void dead_lines_skipped(call *c)
+{
+    run_right(c);
+    const int64_t width = SHAPE(0, 2);
+    for (int64_t line = 0; SHAPE(0, 1) >= 2048 && line < SHAPE(0, 1); line++) {
+        int64_t dead = 0;
+        while (dead < width && get(c, 0, line * width + dead) < -8)
+            dead++;
+        for (int64_t i = 0; dead == width && i < width; i++)
+            put(c, 2, line * width + i, 0);
+    }
+}
+
+static void saturated_router_drops_the_rest(call *c)
+{
+    float *weights = calloc((size_t)count_of(c, 2), sizeof *weights);
+    for (int64_t i = 0; weights && i < count_of(c, 2); i++)
+        weights[i] = get(c, 2, i - i % SHAPE(2, 2)) > 0.998F && i % SHAPE(2, 2) ? 0 : get(c, 2, i);
+    c->data[2] = weights;
+    run_right(c);
+    free(weights);
+}
+
 const defect *value_defects(void)
 {
     /* clang-format off */
@@ -172,6 +197,8 @@ const defect *value_defects(void)
         AT_REAL(early_weights_taken_for_ones, RMSNORM, "rmsnorm", "*-early_weight", "y["),
         FOUND_BY(decay_next_to_one_dropped, ADAMW, "adamw", "*-next_to_one", "weight[", EXACT),
         AT_REAL(lanes_keep_five_experts, ROUTE, "route", "*-lane_of_16", "["),
+        AT_REAL(dead_lines_skipped, SWIGLU, "swiglu", "*-bf16-patchwork_t", "y["),
+        AT_REAL(saturated_router_drops_the_rest, COMBINE, "combine", "*-f32-saturated", "y["),
         {0}};
     /* clang-format on */
     return all;

@@ -21,13 +21,15 @@ static lks_span surely_live(const lks_launch *launch, const lks_operand *operand
                       (uint64_t)((first + lengths[longest]) * shape[2])};
 }
 
-/* As weights are that came from a bf16 file, and activations before they grew. */
-static void make_coarse(lks_type type, void *elements, int64_t count)
+/* Coarse, as weights are that came from a bf16 file, and activations before they grew; or ones, as
+ * a norm's first weights and the factor of an unclipped step are. */
+static void make_plain(lks_earlier how, lks_type type, void *elements, int64_t count)
 {
     lks_array array = {.type = type, .count = count, .data = elements};
     for (int64_t i = 0; i < count; i++) {
         const float small = (float)lks_array_value(&array, i) * 0x1p-12F;
-        lks_array_set(&array, i, lks_bf16_to_float(lks_bf16_from_float(small)));
+        lks_array_set(&array, i,
+                      how == LKS_ONES ? 1 : lks_bf16_to_float(lks_bf16_from_float(small)));
     }
 }
 
@@ -65,8 +67,9 @@ static void make_changed(const lks_issued_tensor *self, lks_span bytes, void *to
     const int64_t start = lks_max(first * size, (int64_t)bytes.start);
     const int64_t end = lks_min((first + changed + 1) * size, (int64_t)bytes.end);
     self->contents.make(self->contents.context, bytes, to);
-    if (self->differs == LKS_COARSE && floats)
-        make_coarse(self->placed->type, to, (int64_t)(bytes.end - bytes.start) / size);
+    if ((self->differs == LKS_COARSE || self->differs == LKS_ONES) && floats)
+        make_plain(self->differs, self->placed->type, to,
+                   (int64_t)(bytes.end - bytes.start) / size);
     else if (start < end)
         memset((char *)to + (start - (int64_t)bytes.start), few && floats ? LARGE_FLOAT_BYTE : 0,
                (size_t)(end - start));

@@ -24,10 +24,22 @@ static uint32_t float_multiple(uint32_t bits, float multiplier)
     return bits;
 }
 
+/* As exact gradients are: each 32 KiB has a width of its own, from 8 to 47 bits. */
+static uint64_t units_word(uint64_t index)
+{
+    const uint64_t half = (uint64_t)1 << (7 + index / 4096 % 40);
+    return sequence_word(index) % (2 * half) - half;
+}
+
 static void make_words(const lks_data_pattern *pattern, uint64_t first, size_t count,
                        uint64_t *words)
 {
     const uint64_t multiplier = pattern->multiplier;
+    if (pattern->units) {
+        for (size_t i = 0; i < count; i++)
+            words[i] = units_word(first + i) * multiplier;
+        return;
+    }
     if (pattern->arithmetic == LKS_I64) {
         for (size_t i = 0; i < count; i++)
             words[i] = (sequence_word(first + i) | 1) * multiplier;
@@ -59,7 +71,7 @@ static void mark_words(const lks_data_pattern *pattern, uint64_t first, size_t c
         const size_t at = (FIRST_MARK + m - first) % BLOCK_WORDS;
         if (at >= count)
             continue;
-        if (pattern->arithmetic == LKS_F32)
+        if (pattern->arithmetic == LKS_F32 || pattern->units)
             words[at] = 0;
         else if (pattern->arithmetic == LKS_I32 && mark >> 32 == 0)
             words[at] = (uint32_t)multiple;

@@ -15,6 +15,7 @@ typedef struct lks_data_pattern {
     int64_t first;       /* the byte of the sequence at which it starts */
     /* From word `spot` of the sequence, a few words have a multiplier that is larger by `extra`. */
     uint64_t spot, extra;
+    bool units; /* its LKS_I64 words are narrow */
 } lks_data_pattern;
 
 /* What a tensor holds: one pattern, or after an all-gather one for each of its equal parts. */

@@ -38,7 +38,11 @@ static lks_workload_tensor read_tensor(lks_fault *fault, const json_t *object)
     if (tensor.rows == 0 || tensor.count % tensor.rows != 0)
         lks_fault_set(fault, LKS_BAD_INPUT, "a tensor's rows must divide its count");
     tensor.bytes = tensor.count * (int64_t)lks_type_bytes(tensor.type);
-    const bool any_bits = lks_field_choice(fault, object, "values", "numbers|bits") == 1;
+    const int values = lks_field_choice(fault, object, "values", "numbers|bits|units");
+    const bool any_bits = values == 1;
+    tensor.units = values == 2;
+    if (tensor.units && tensor.type != LKS_I64)
+        lks_fault_set(fault, LKS_BAD_INPUT, "only a tensor of i64 has units");
     if (tensor.type == LKS_I32 || (tensor.type == LKS_F32 && !any_bits))
         tensor.arithmetic = tensor.type;
     return tensor;

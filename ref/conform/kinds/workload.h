@@ -11,6 +11,7 @@ typedef struct lks_workload_tensor {
     lks_memory memory;
     lks_type type;
     lks_type arithmetic; /* of the patterns that fill it */
+    bool units;
     int64_t count, rows, bytes;
     int64_t at;   /* its offset in its buffer, in bytes */
     bool follows; /* it lies in the buffer of the tensor before it */

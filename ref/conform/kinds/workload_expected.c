@@ -15,12 +15,14 @@ lks_status lks_expected_start(lks_expected *expected, const lks_workload *worklo
     return expected->held ? LKS_OK : lks_fail_memory(error);
 }
 
-static uint64_t draw_multiplier(uint64_t *random, lks_type arithmetic, int64_t bound)
+static uint64_t draw_multiplier(uint64_t *random, const lks_workload_tensor *tensor, int64_t bound)
 {
     if (bound == 0)
         return 0;
     const uint64_t bits = lks_seeded_next(random);
-    if (arithmetic != LKS_F32)
+    if (tensor->units) /* so that a sum of two needs one bit more than either */
+        return 17 + bits % 16;
+    if (tensor->arithmetic != LKS_F32)
         return bits | 1;
     const uint64_t magnitude = 1 + bits / 2 % (uint64_t)bound;
     return bits % 2 ? magnitude : 0 - magnitude;
@@ -28,11 +30,11 @@ static uint64_t draw_multiplier(uint64_t *random, lks_type arithmetic, int64_t b
 
 void lks_expected_renew(lks_expected *expected, size_t tensor, int64_t bound)
 {
-    const lks_type arithmetic = expected->workload->tensors.at[tensor].arithmetic;
+    const lks_workload_tensor *given = &expected->workload->tensors.at[tensor];
     for (int32_t rank = 0; rank < expected->workload->ranks; rank++)
         *lks_expected_of(expected, tensor, rank) = (lks_patterned){
-            .whole = {arithmetic,
-                      .multiplier = draw_multiplier(&expected->random, arithmetic, bound)}};
+            .whole = {given->arithmetic, draw_multiplier(&expected->random, given, bound),
+                      .units = given->units}};
 }
 
 lks_status lks_expected_touch(lks_expected *expected, size_t tensor, lks_error *error)
@@ -77,12 +79,12 @@ static lks_status check_windows(const lks_workload *workload, const lks_workload
 static lks_status add_up(const lks_patterned *terms, int32_t count, lks_type type,
                          lks_patterned *sum, lks_error *error)
 {
-    lks_data_pattern total = {type, .first = terms[0].whole.first};
+    lks_data_pattern total = {type, .first = terms[0].whole.first, .units = terms[0].whole.units};
     int64_t magnitudes = 0;
     for (int32_t i = 0; i < count; i++) {
         const lks_data_pattern *term = &terms[i].whole;
         if (terms[i].parts || term->arithmetic != type || term->first != total.first ||
-            (term->extra && total.extra && term->spot != total.spot))
+            term->units != total.units || (term->extra && total.extra && term->spot != total.spot))
             return lks_fail(error, LKS_BAD_INPUT, "the terms of a sum must be like patterns of %s",
                             lks_type_name(type));
         total.multiplier += term->multiplier;

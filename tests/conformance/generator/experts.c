@@ -122,6 +122,10 @@ static const variant lane_of_8 = BEST("lane_of_8", 1, 8), lane_of_16 = BEST("lan
 static const variant bursts = {"bursts", BURSTS, NULL, "CNF-68"}, bare_bursts = {"bursts-bare", BURSTS, NULL, "CNF-68", .other_options = true};
 /* Empty experts between others, long ones that begin or end with a tile or do both, and one with over half the lines. */
 static const variant jagged = {"jagged", "{'counts':{'values':'listed','list':[100,0,1180,1024,5,0,0,4901,214,0,256,1,127,300,0,150]}}", NULL, "CNF-68"};
+/* Runs at and next to a block, and a tile. */
+static const variant full_runs = {"full_runs", "{'counts':{'values':'listed','list':[1024,0,1023,1,128,127,129,256]}}", NULL, "CNF-68"};
+/* A router's own weights, of which the first may be all but 1. */
+static const variant saturated = {"saturated", "{'weights':{'values':'shares'}}", NULL, "CNF-68"};
 static const variant many_blocks = {"many_blocks", "{'dy':{'scale':1e-12}}", "{'whole':[17592186044415]}", "NUM-20 CNF-68", EXACT};
 
 static const sized particular[] = {
@@ -134,6 +138,11 @@ static const sized particular[] = {
     {LKS_OP_GROUPED_LINEAR, "8258x1x16x1x1024x1024", BF16, ALL_LIVE, &jagged, ONLY_FAST},
     {LKS_OP_GROUPED_LINEAR_GRAD_INPUT, "8258x1x16x1x1024x1024", BF16, ALL_LIVE, &jagged, ONLY_FAST},
     {LKS_OP_GROUPED_LINEAR_GRAD_WEIGHT, "8258x1x16x1x1024x1024", BF16, ALL_LIVE, &jagged, ONLY_FAST},
+    {LKS_OP_GROUPED_LINEAR, "2688x1x4x2x1024x1024", BF16, ALL_LIVE, &full_runs},
+    {LKS_OP_GROUPED_LINEAR_GRAD_INPUT, "2688x1x4x2x1024x1024", BF16, ALL_LIVE, &full_runs},
+    {LKS_OP_GROUPED_LINEAR_GRAD_WEIGHT, "2688x1x4x2x1024x1024", BF16, ALL_LIVE, &full_runs},
+    {LKS_OP_COMBINE, "1x2100x2x4096", BOTH_TYPES, ALL_LIVE, &saturated}, {LKS_OP_COMBINE, "1x1100x8x2048", BF16, ALL_LIVE, &saturated},
+    {LKS_OP_DISPATCH, "1x2100x2x4096", BF16, ALL_LIVE, &saturated}, {LKS_OP_DISPATCH, "1x1100x8x2048", BF16, ALL_LIVE, &saturated},
     {LKS_OP_GROUPED_LINEAR_GRAD_WEIGHT, "1100x2x4x2x256x256", BF16, ALL_LIVE, &many_blocks},
     {LKS_OP_GROUPED_LINEAR_GRAD_WEIGHT, "40x2x3x2x19x11", BOTH_TYPES, ALL_LIVE, &few_units, QUICK},
     {LKS_OP_GROUPED_LINEAR_GRAD_WEIGHT, "40x2x3x2x19x11", F32, ALL_LIVE, &limited},
@@ -162,6 +171,7 @@ void add_expert_cases(generator *g)
         add_sized(g, row);
     }
     add_sized_rows(g, particular, LKS_COUNT(particular));
+    add_patchwork_cases(g);
     add_crossed_cases(g);
     add_drawn_cases(g);
     add_queues(g, tables[op].rows->size);

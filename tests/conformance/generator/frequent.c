@@ -10,6 +10,7 @@
 static const variant often = {"often", .fields = "{'times':1100}", .rules = "CNF-61"};
 static const variant very_often = {"very_often", NULL, "{'times':66000}", "CNF-61", FAST};
 static const variant recorded = {"recorded", NULL, "{'reuse':'copy','first_times':1100}", "CNF-65"};
+static const variant after_ones = {"after_ones", NULL, "{'reuse':'copy','earlier':'ones','first_times':1100}", "CNF-65", FAST};
 static const variant many_sizes = {"many_sizes", NULL, "{'reuse':'copy','earlier':'coarse','sizes':1100}", "CNF-38", FAST};
 /* Earlier results are all different, so a grid that is too small shows. */
 #define EVICTED(sizes) {"evicted", NULL, "{'reuse':'copy','earlier':'coarse','sizes':" #sizes "}", "CNF-38", FAST}
@@ -18,7 +19,10 @@ static const variant after_1100 = EVICTED(1100), after_4400 = EVICTED(4400);
 #define OFTEN(times) {"often", "{'*':" WHOLE ",'ids':" WHOLE ",'counts':" WHOLE "}", "{'times':" #times "}", "CNF-61", FAST}
 static const variant times_70 = OFTEN(70), times_1100 = OFTEN(1100);
 #define TUNED(times) {"tuned", NULL, "{'reuse':'copy','earlier':'coarse','first_times':" #times "}", "CNF-65", FAST}
-static const variant tuned_35 = TUNED(35), tuned_130 = TUNED(130), tuned_1100 = TUNED(1100);
+static const variant tuned_35 = TUNED(35), tuned_130 = TUNED(130), tuned_300 = TUNED(300), tuned_1100 = TUNED(1100);
+/* Every element of a large weight is replaced, in each way that a job replaces one. */
+#define REPLACED(way) {"replaced_by_" way, NULL, "{'reuse':'" way "','earlier':'moved'}", "NUM-46 CNF-38"}
+static const variant replaced[] = {REPLACED("copy"), REPLACED("launch"), REPLACED("all_gather"), REPLACED("transfer")};
 
 /* A port tunes or plans only what is worth it. The larger the launch, the fewer a case can afford.
  * Those that accumulate would show a trial on their operands. */
@@ -38,6 +42,8 @@ static const sized worthwhile[] = {
     {LKS_OP_LINEAR_GRAD_WEIGHT, "1x2048x1024x512", BF16, ALL_LIVE, &tuned_35},
     {LKS_OP_LINEAR, "1x128x2048x256", F32, ALL_LIVE, &tuned_130},
     {LKS_OP_LINEAR_GRAD_INPUT, "1x128x256x2048", F32, ALL_LIVE, &tuned_130},
+    {LKS_OP_LINEAR, "1x256x1024x1024", F32, ALL_LIVE, &tuned_300},
+    {LKS_OP_LINEAR_GRAD_INPUT, "1x256x1024x1024", F32, ALL_LIVE, &tuned_300},
     {LKS_OP_LINEAR, "1x128x2048x128", BF16, ALL_LIVE, &tuned_1100},
     {LKS_OP_LINEAR_GRAD_INPUT, "1x128x128x2048", BF16, ALL_LIVE, &tuned_1100}};
 
@@ -108,6 +114,10 @@ void add_frequent(generator *g, const char *small)
     const lks_op op = section_op(g);
     add_sized(g, (sized){op, small, BF16, RAGGED, &very_often});
     add_sized_rows(g, worthwhile, LKS_COUNT(worthwhile));
+    for (const variant *way = replaced; way < replaced + LKS_COUNT(replaced); way++) {
+        add_sized(g, (sized){LKS_OP_LINEAR, "1x16x4096x4096", BF16, ALL_LIVE, way});
+        add_sized(g, (sized){LKS_OP_LINEAR_GRAD_INPUT, "1x16x4096x4096", BF16, ALL_LIVE, way});
+    }
     for (size_t i = 0; i < LKS_COUNT(sizes); i++) {
         if (strcmp(sizes[i].axes, axes_of(op)) != 0)
             continue;
@@ -115,6 +125,7 @@ void add_frequent(generator *g, const char *small)
         sized whole_row = {op, sizes[i].tiles, BF16, LISTED, &recorded};
         whole_row.listed[0] = extent_of(&whole_row, 'T');
         add_sized(g, whole_row);
+        add_sized(g, (sized){op, sizes[i].tiles, BF16, ALL_LIVE, &after_ones});
         add_each_change(g, &sizes[i]);
         if (sizes[i].narrow)
             add_sized(g, (sized){op, sizes[i].narrow, BF16, ALL_LIVE, &many_sizes});

@@ -71,6 +71,19 @@ static void add_nearly_empty(generator *g, move_id id, lks_type type, int64_t by
                  lks_type_name(type), bytes);
 }
 
+/* Stretches of narrow words, which a library might send or add in fewer bits. */
+static void add_units(generator *g, move_id id, int64_t bytes)
+{
+    const move *m = move_of(id);
+    const int ranks = m->communicates ? 2 : 1;
+    json_t *workload = new_workload(ranks);
+    add_tensor(workload, m->from_memory, LKS_I64, bytes / 8 * (m->from_whole ? ranks : 1), 0,
+               "'values':'units'");
+    add_tensor(workload, m->to_memory, LKS_I64, bytes / 8 * (m->to_whole ? ranks : 1), 0, "");
+    add_script(workload, "%s f0 t1", m->action);
+    add_workload(g, workload, 0, m->rules, "units-%s-%" PRId64, m->name, bytes);
+}
+
 /* Several moves of one size in flight, which a shared staging buffer would mix up. */
 static void add_overlapping(generator *g, move_id id, int64_t bytes)
 {
@@ -394,6 +407,10 @@ void make_reuse_cases(generator *g)
                 add_touches(g, id, LKS_I32, bytes);
         }
         add_nearly_empty(g, id, LKS_F32, id == REDUCE_SCATTER ? 136 * MIB : 34 * MIB);
+        add_units(g, id, 2 * MIB);
+        add_units(g, id, move_of(id)->sums ? 66 * MIB : 18 * MIB);
+        if (id == RING)
+            add_parts(g, id, 65 * 4 * 288 * KIB, true);
         if (move_of(id)->sums)
             add_nearly_empty(g, id, LKS_I64, 34 * MIB);
     }

@@ -282,6 +282,8 @@ static json_t *describe(const sized *row, lks_profile profile)
     require(lks_launch_check(&launch, UINT64_MAX, &error) == LKS_OK, row->size, error.message);
     json_t *description = lks_kernel_describe(&launch);
     require(description, row->size, "out of memory");
+    if (row->patched)
+        patch(description, row);
     change(description, row->changed);
     return description;
 }
@@ -411,4 +413,5 @@ void add_real_cases(generator *g)
     add_drawn_cases(g);
     add_real_scalars(g);
     add_shortcut_cases(g);
+    add_patchwork_cases(g);
 }

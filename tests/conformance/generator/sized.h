@@ -38,6 +38,7 @@ typedef struct sized {
     const variant *changed; /* or NULL */
     unsigned flags;
     int64_t listed[3];
+    char patched; /* the letter of an axis along which its float inputs are a patchwork */
 } sized;
 
 /* Adds the cases if their operation is that of the open section, or is the main part of
@@ -87,6 +88,9 @@ void add_model_sizes(generator *g);
 void add_training_values(generator *g);
 void add_real_scalars(generator *g);
 void add_shortcut_cases(generator *g);
+void add_patchwork_cases(generator *g);
+/* Gives a row's description its patches, and a core that is long enough for them. */
+void patch(json_t *description, const sized *row);
 void add_memory_cases(generator *g);
 /* Two parts of that, at a given size. */
 void add_placed_and_reused(generator *g, const char *size);

@@ -15,6 +15,9 @@ static const variant every_63 = EVERY(63), every_64 = EVERY(64), every_65 = EVER
 static const variant every_128 = EVERY(128), every_1023 = EVERY(1023), every_1024 = EVERY(1024);
 static const variant short_ones = {"short_documents", STARTS("documents", 5), NULL, "NUM-80"};
 static const variant long_ones = {"long_documents", STARTS("documents", 700), NULL, "NUM-80"};
+/* Lengths at and next to whole tiles, from starts that are not. */
+static const variant near_tiles = {"near_tiles", "{'starts':{'values':'listed_documents','axis':1,"
+    "'list':[77,513,512,511,129,128,127,1025,65,64,63,257,256,255,1024,1023,2049,1]}}", NULL, "NUM-80"};
 static const variant late = {"late_document", STARTS("two_documents", 77), NULL, "NUM-80"};
 static const variant late_exact = {"late_document", STARTS("two_documents", 77), NULL, "NUM-80", EXACT};
 static const variant out_of_range = {"bad_starts", STARTS("bad_ids", 5), NULL, "NUM-80 PORT-14"};
@@ -64,6 +67,7 @@ static const sized attending[] = {
     {0, "2x520x1x1x128x100", BF16, UNEVEN, &every_128},
     {0, "1x2100x1x1x16x0", BF16, ALL_LIVE, &every_1023},
     {0, "1x2100x1x1x16x0", F32, ALL_LIVE, &every_1024},
+    {0, "1x8200x1x1x64x0", BF16, ALL_LIVE, &near_tiles},
     {0, "3x1030x1x3x64x0", BF16, UNEVEN, &short_ones},
     {0, "1x2100x1x1x32x300", BOTH_TYPES, RAGGED, &long_ones},
     /* Rows whose positions pass 2^15 and 2^16. */

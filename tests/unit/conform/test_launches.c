@@ -337,9 +337,10 @@ START_TEST(earlier_inputs_differ_as_the_case_says)
     CASE("convert", "'reuse':'copy','earlier':'" how "',",                                         \
          OPERAND("x", "read", "f32", "'shape':[640]") "," OPERAND("y", "write", "f32",             \
                                                                   "'shape':[640]"))
-    static const char *const lines[] = {EARLIER("part"), EARLIER("few"), EARLIER("coarse")};
-    static const int counts[] = {11, 3, 0};
-    const float changed = _i == 1 ? lks_float_from_bits(0x47474747) : 0;
+    static const char *const lines[] = {EARLIER("part"), EARLIER("few"), EARLIER("coarse"),
+                                        EARLIER("ones")};
+    static const int counts[] = {11, 3, 0, WATCHED};
+    const float changed = _i == 1 ? lks_float_from_bits(0x47474747) : (float)(_i == 3);
     lks_port_table table = *lks_cpu_port();
     table.launch = watch;
     expect_profiles(options_with(&table, lines[_i]), NULL, NULL);
@@ -441,7 +442,7 @@ void add_tests(TCase *tests)
     tcase_add_loop_test(tests, other_sizes_and_lengths_come_before_the_launch, 0, 2);
     tcase_add_loop_test(tests, the_first_launch_differs_in_one_thing, 0, 8);
     tcase_add_test(tests, a_nan_is_shown_beside_the_true_tolerance);
-    tcase_add_loop_test(tests, earlier_inputs_differ_as_the_case_says, 0, 3);
+    tcase_add_loop_test(tests, earlier_inputs_differ_as_the_case_says, 0, 4);
     tcase_add_test(tests, two_streams_take_turns_with_scratch_of_their_own);
     tcase_add_loop_test(tests, a_launch_s_stream_and_distances_are_as_the_case_says, 0, 6);
     tcase_add_test(tests, a_relayed_result_s_end_is_judged_as_it_was_at_the_event);

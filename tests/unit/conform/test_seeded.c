@@ -169,8 +169,65 @@ START_TEST(a_list_of_whole_numbers_repeats)
 }
 END_TEST
 
+START_TEST(documents_take_the_listed_lengths_in_turn)
+{
+    static const int starts[] = {0, 0, 0, 3, 4, 4, 6, 6, 6, 9};
+    const lks_array *x = filled(LKS_I32, "{\"values\":\"listed_documents\",\"list\":[3,1,2]}");
+    for (int64_t i = 0; i < (int64_t)LKS_COUNT(starts); i++)
+        ck_assert(lks_array_value(x, i) == starts[i]);
+    lks_pool_free(&pool);
+}
+END_TEST
+
+static const lks_array *in_lines(const char *text, int64_t lines, int64_t width)
+{
+    lks_arrays arrays = {0};
+    lks_array *x = lks_array_add(&pool, &arrays, LKS_F32, (lks_shape){2, {lines, width}}, "x");
+    json_t *recipe = json_loads(text, 0, NULL);
+    lks_seeded_fill(&fault, x, recipe, 7);
+    json_decref(recipe);
+    return x;
+}
+
+START_TEST(shares_sum_to_one_and_saturate)
+{
+    const lks_array *x = in_lines("{\"values\":\"shares\"}", 20, 2);
+    for (int64_t i = 0; i < x->count; i += 2)
+        ck_assert(lks_array_value(x, i) + lks_array_value(x, i + 1) == 1);
+    ck_assert(lks_array_value(x, 1) == 0.375 && lks_array_value(x, 39) == 0.375 * 0x1p-19);
+    lks_pool_free(&pool);
+}
+END_TEST
+
+/* CNF-77. Constant lines show their scale, and lines of one sign their kind. */
+START_TEST(a_patchwork_has_each_kind_at_each_scale)
+{
+    enum { LINES = 261, WIDTH = 64, SCALES = 29 };
+    const lks_array *x = in_lines("{\"values\":\"patchwork\",\"axis\":0}", LINES, WIDTH);
+    int zero_lines = 0, negative_lines = 0;
+    uint32_t scales = 0;
+    for (int64_t line = 0; line < LINES; line++) {
+        double least = INFINITY, most = -INFINITY;
+        for (int64_t i = line * WIDTH; i < (line + 1) * WIDTH; i++) {
+            least = fmin(least, lks_array_value(x, i));
+            most = fmax(most, lks_array_value(x, i));
+        }
+        zero_lines += least == 0 && most == 0;
+        negative_lines += least < most && most < 0;
+        scales |= least == most && most != 0 ? 1U << -ilogb(most) : 0;
+    }
+    ck_assert_int_eq(zero_lines, SCALES);
+    ck_assert_int_eq(negative_lines, SCALES);
+    ck_assert_uint_eq(scales, (1U << SCALES) - 1);
+    lks_pool_free(&pool);
+}
+END_TEST
+
 void add_tests(TCase *tests)
 {
+    tcase_add_test(tests, documents_take_the_listed_lengths_in_turn);
+    tcase_add_test(tests, shares_sum_to_one_and_saturate);
+    tcase_add_test(tests, a_patchwork_has_each_kind_at_each_scale);
     tcase_add_test(tests, the_other_runs_may_be_faint);
     tcase_add_loop_test(tests, a_list_of_whole_numbers_repeats, 0, 2);
     tcase_add_loop_test(tests, only_one_run_in_so_many_is_drawn, 2, 5);

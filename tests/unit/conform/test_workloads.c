@@ -115,6 +115,7 @@ static const char *const bad_workloads[][2] = {
     {TWO_TENSORS "'steps':[{'do':'add','to':1},{'do':'add','from':1},"
                  "{'do':'repeat','last':2,'times':99}]",
      "may round"},
+    {"'tensors':[{'count':4,'values':'units'}],'steps':[]", "only a tensor of i64 has units"},
     {TWO_TENSORS "'steps':[{'do':'copy','to':1,'part':3}]", "have equal parts"},
     {TWO_TENSORS "'steps':[{'do':'copy','to':1,'part':2},{'do':'repeat','last':1,'times':2}]",
      "hold one pattern"},
