@@ -8,7 +8,7 @@
 
 #include <lockstep/conform.h>
 
-enum { LKS_CASE_MOST_RANKS = 136, LKS_NODE_RANKS = 8 };
+enum { LKS_CASE_MOST_RANKS = 264, LKS_NODE_RANKS = 8 };
 /* For each rank of a port. More than one, so that a port which shares out its work must do so. */
 enum { LKS_CASE_THREADS = 2 };
 

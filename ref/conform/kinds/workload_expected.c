@@ -15,15 +15,16 @@ lks_status lks_expected_start(lks_expected *expected, const lks_workload *worklo
     return expected->held ? LKS_OK : lks_fail_memory(error);
 }
 
-static uint64_t draw_multiplier(uint64_t *random, const lks_workload_tensor *tensor, int64_t bound)
+static uint64_t draw_multiplier(uint64_t *random, const lks_workload_tensor *tensor, int32_t rank,
+                                int64_t bound)
 {
     if (bound == 0)
         return 0;
     const uint64_t bits = lks_seeded_next(random);
     if (tensor->units) /* so that a sum of two needs one bit more than either */
         return 17 + bits % 16;
-    if (tensor->arithmetic != LKS_F32)
-        return bits | 1;
+    if (tensor->arithmetic != LKS_F32) /* one odd term, or a sum over 2n ranks would be even */
+        return rank == 0 ? bits | 1 : bits << 2 | 2;
     const uint64_t magnitude = 1 + bits / 2 % (uint64_t)bound;
     return bits % 2 ? magnitude : 0 - magnitude;
 }
@@ -33,7 +34,7 @@ void lks_expected_renew(lks_expected *expected, size_t tensor, int64_t bound)
     const lks_workload_tensor *given = &expected->workload->tensors.at[tensor];
     for (int32_t rank = 0; rank < expected->workload->ranks; rank++)
         *lks_expected_of(expected, tensor, rank) = (lks_patterned){
-            .whole = {given->arithmetic, draw_multiplier(&expected->random, given, bound),
+            .whole = {given->arithmetic, draw_multiplier(&expected->random, given, rank, bound),
                       .units = given->units}};
 }
 

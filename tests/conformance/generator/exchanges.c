@@ -73,6 +73,20 @@ static void add_hub(generator *g, int ranks, int64_t bytes)
     add_workload(g, workload, 0, "PORT-21 PAR-11", "hub-ranks%d-%" PRId64, ranks, bytes);
 }
 
+/* In one group a rank receives much from all and sends them little, and the others the reverse. */
+static void add_lopsided(generator *g, int ranks, int64_t bytes)
+{
+    json_t *workload = new_workload(ranks);
+    extend(workload, "{'sampled':true}");
+    append(workload, "tensors", "{'count':%" PRId64 ",'times':%d}", bytes / 4, ranks);
+    append(workload, "tensors", "{'count':%" PRId64 ",'times':%d}", bytes / 64, ranks);
+    for (int peer = 1; peer < ranks; peer++)
+        add_script(workload, "%s f0 t%d p%d q0", peer == 1 ? "transfer" : "and", peer, peer);
+    for (int d = 1; d < ranks; d++)
+        add_script(workload, "and f%d t%d d%d", ranks, ranks + d, d);
+    add_workload(g, workload, 0, "PORT-21 PAR-11", "lopsided-ranks%d-%" PRId64, ranks, bytes);
+}
+
 /* A layer's exchanges, while the next layer's weights are gathered among the same ranks. */
 static void add_beside_a_gather(generator *g, int ranks)
 {
@@ -106,5 +120,7 @@ void make_exchange_cases(generator *g)
     add_in_one_buffer(g, 16, 64 * KIB);
     add_hub(g, 4, 48 * MIB + 4 * KIB);
     add_hub(g, 8, 20 * MIB + 4 * KIB);
+    add_lopsided(g, 4, 36 * MIB + 4 * KIB);
+    add_lopsided(g, 8, 9 * MIB + 4 * KIB);
     add_beside_a_gather(g, 4);
 }

@@ -23,6 +23,7 @@ static const variant by_messages[] = {
     {"received", .fields = "{'reuse':'transfer'}", .rules = "NUM-46 CNF-38 PORT-21"}};
 static const variant queued = {"queued", .fields = "{'queued':1100}", .rules = "PORT-10 CNF-51"};
 static const variant queued_few = {"queued", .fields = "{'queued':9}", .rules = "PORT-10 CNF-51"};
+static const variant queued_deep = {"queued_deep", NULL, "{'queued':17000}", "PORT-10 CNF-51", FAST};
 static const variant queued_long = {"queued_long", .fields = "{'queued':66000}", .rules = "PORT-10 CNF-51"};
 
 /* Weights and tables that are large enough for a port to keep them packed. */
@@ -159,11 +160,14 @@ static void add_with_rows(generator *g, int rows, sized row)
 }
 
 /* What a launch takes beside its operands must last until its turn: behind it come a thousand
- * more, or for one operation with lengths and one with scalars, over 2^16. */
+ * more; with lengths or reals, over 2^14; and for one operation with lengths and one with scalars,
+ * over 2^16. */
 void add_queues(generator *g, const char *size)
 {
     const lks_op op = section_op(g);
     add_sized(g, (sized){op, size, BOTH_TYPES, RAGGED, &queued});
+    if ((lks_operation_of(op)->flags & LKS_TAKES_LENGTHS) || lks_operation_of(op)->real[0])
+        add_sized(g, (sized){op, size, BF16, RAGGED, &queued_deep});
     /* The lengths of many rows do not fit among a kernel's arguments. */
     for (int rows = 67; (lks_operation_of(op)->flags & LKS_TAKES_LENGTHS) && rows < 2000;
          rows *= 16)

@@ -189,6 +189,8 @@ static void add_several_nodes(generator *g, move_id id)
 {
     for (int ranks = 18; ranks <= 28; ranks += 10)
         add_move(g, id, LKS_F32, 16 * KIB, (variant){ranks});
+    /* More members than a byte counts, or than 16-bit limbs can be summed over in float32. */
+    add_move(g, id, move_of(id)->sums ? LKS_I64 : LKS_BF16, 67, (variant){264});
     if (id == ALL_GATHER || id == REDUCE_SCATTER)
         add_move(g, id, LKS_F32, 256 * KIB, (variant){32, .sampled = true});
 }
