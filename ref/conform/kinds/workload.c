@@ -126,6 +126,8 @@ static void read_step(lks_trial *trial, const json_t *object, lks_workload *work
         lks_field_count(fault, object, "milliseconds", MOST_MILLISECONDS, 0),
         lks_field_count(fault, object, "more", MOST_COUNT, 0),
         {0}};
+    if (step.more % 8 != 0)
+        lks_fault_set(fault, LKS_BAD_INPUT, "more is a multiple of 8");
     const json_t *messages = json_object_get(object, "messages");
     for (size_t i = 0; i < json_array_size(messages); i++)
         read_messages(trial, json_array_get(messages, i), workload, &step);

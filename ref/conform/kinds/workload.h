@@ -71,7 +71,7 @@ typedef struct lks_workload_step {
     int64_t part;        /* work takes only the first of this many equal parts of each tensor */
     int64_t rank;        /* that alone holds or lingers; -1 for all */
     int64_t milliseconds;
-    int64_t more; /* bytes that `reallocate` adds to each buffer */
+    int64_t more; /* bytes that `reallocate` adds at each buffer's start */
     LKS_LIST(lks_workload_message) messages;
 } lks_workload_step;
 

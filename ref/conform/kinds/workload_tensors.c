@@ -45,6 +45,7 @@ lks_status lks_tensors_allocate(lks_workload_tensors *all, int64_t more, lks_err
 {
     const size_t count = all->workload->tensors.count;
     const lks_workload_tensor *tensors = all->workload->tensors.at;
+    all->more = more;
     for (size_t first = 0, last = 0; first < count; first = ++last) {
         while (last + 1 < count && tensors[last + 1].follows)
             last++;
@@ -79,8 +80,8 @@ lks_operand lks_tensors_operand(const lks_workload_tensors *all, size_t tensor, 
                                 lks_access access)
 {
     const lks_workload_tensor *given = &all->workload->tensors.at[tensor];
-    lks_operand operand =
-        vector_in(all->buffers[tensor], given->at, given->type, given->count / part, access);
+    lks_operand operand = vector_in(all->buffers[tensor], all->more + given->at, given->type,
+                                    given->count / part, access);
     if (given->rows > 1 && part == 1) {
         operand.rank = 2;
         operand.shape[0] = given->rows;
@@ -194,8 +195,8 @@ static lks_status visit_chunk(lks_workload_tensors *all, const lks_workload_stre
 {
     const lks_workload_tensor *tensor = &all->workload->tensors.at[task.tensor];
     const lks_host_function function = access == LKS_WRITE ? fill : check;
-    const lks_operand there =
-        vector_in(all->buffers[task.tensor], tensor->at + task.start, LKS_U8, task.count, access);
+    const lks_operand there = vector_in(
+        all->buffers[task.tensor], all->more + tensor->at + task.start, LKS_U8, task.count, access);
     if (tensor->memory != LKS_MEMORY_DEVICE)
         return call_host(all, stream->handle, function, task, &there, 1, error);
     const lks_operand written = vector_in(stream->staging, 0, LKS_U8, task.count, LKS_WRITE);

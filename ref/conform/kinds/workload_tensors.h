@@ -22,13 +22,13 @@ typedef struct lks_workload_tensors {
     lks_buffer **buffers;            /* by tensor */
     struct lks_workload_task *tasks; /* all that were queued, the latest first */
     size_t step;                     /* the step being issued and its run, for messages */
-    int64_t turn;
+    int64_t turn, more;
 } lks_workload_tensors;
 
 lks_status lks_tensors_start(lks_workload_tensors *all, lks_error *error);
 lks_status lks_tensors_allocate_staging(lks_workload_tensors *all, lks_workload_stream *stream,
                                         lks_error *error);
-/* The tensors' buffers, each with `more` bytes to spare. The device must be idle. */
+/* The tensors' buffers, each with `more` bytes before its tensors. The device must be idle. */
 lks_status lks_tensors_allocate(lks_workload_tensors *all, int64_t more, lks_error *error);
 void lks_tensors_release(lks_workload_tensors *all);
 

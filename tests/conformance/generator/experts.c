@@ -124,6 +124,8 @@ static const variant bursts = {"bursts", BURSTS, NULL, "CNF-68"}, bare_bursts = 
 static const variant jagged = {"jagged", "{'counts':{'values':'listed','list':[100,0,1180,1024,5,0,0,4901,214,0,256,1,127,300,0,150]}}", NULL, "CNF-68"};
 /* Runs at and next to a block, and a tile. */
 static const variant full_runs = {"full_runs", "{'counts':{'values':'listed','list':[1024,0,1023,1,128,127,129,256]}}", NULL, "CNF-68"};
+/* Each rank's lines for an expert end with a tile, or one line before or after. */
+static const variant near_tiles = {"near_tiles", "{'counts':{'values':'listed','list':[257,1,256,513,255,129,127,257,0,65,1025,33]}}", NULL, "CNF-68"};
 /* A router's own weights, of which the first may be all but 1. */
 static const variant saturated = {"saturated", "{'weights':{'values':'shares'}}", NULL, "CNF-68"};
 static const variant many_blocks = {"many_blocks", "{'dy':{'scale':1e-12}}", "{'whole':[17592186044415]}", "NUM-20 CNF-68", EXACT};
@@ -141,6 +143,9 @@ static const sized particular[] = {
     {LKS_OP_GROUPED_LINEAR, "2688x1x4x2x1024x1024", BF16, ALL_LIVE, &full_runs},
     {LKS_OP_GROUPED_LINEAR_GRAD_INPUT, "2688x1x4x2x1024x1024", BF16, ALL_LIVE, &full_runs},
     {LKS_OP_GROUPED_LINEAR_GRAD_WEIGHT, "2688x1x4x2x1024x1024", BF16, ALL_LIVE, &full_runs},
+    {LKS_OP_GROUPED_LINEAR, "2918x4x3x1x1024x1024", BF16, ALL_LIVE, &near_tiles},
+    {LKS_OP_GROUPED_LINEAR_GRAD_INPUT, "2918x4x3x1x1024x1024", BF16, ALL_LIVE, &near_tiles},
+    {LKS_OP_GROUPED_LINEAR_GRAD_WEIGHT, "2918x4x3x1x1024x1024", BF16, ALL_LIVE, &near_tiles},
     {LKS_OP_COMBINE, "1x2100x2x4096", BOTH_TYPES, ALL_LIVE, &saturated}, {LKS_OP_COMBINE, "1x1100x8x2048", BF16, ALL_LIVE, &saturated},
     {LKS_OP_DISPATCH, "1x2100x2x4096", BF16, ALL_LIVE, &saturated}, {LKS_OP_DISPATCH, "1x1100x8x2048", BF16, ALL_LIVE, &saturated},
     {LKS_OP_GROUPED_LINEAR_GRAD_WEIGHT, "1100x2x4x2x256x256", BF16, ALL_LIVE, &many_blocks},

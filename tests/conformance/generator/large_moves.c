@@ -189,6 +189,8 @@ static void add_several_nodes(generator *g, move_id id)
 {
     for (int ranks = 18; ranks <= 28; ranks += 10)
         add_move(g, id, LKS_F32, 16 * KIB, (variant){ranks});
+    if (id != RING)
+        add_move(g, id, LKS_F32, part_of(id, 10, 17 * MIB), (variant){10, .sampled = true});
     /* More members than a byte counts, or than 16-bit limbs can be summed over in float32. */
     add_move(g, id, move_of(id)->sums ? LKS_I64 : LKS_BF16, 67, (variant){264});
     if (id == ALL_GATHER || id == REDUCE_SCATTER)

@@ -31,6 +31,8 @@ static const variant faint_values = FAINT_CASE("faint_values", "'v':{'values':'n
 /* A chat: short answers within a tile, between prompts that are longer than any. */
 #define ANSWERS "{'axis':1,'run':40,'every':16}"
 static const variant short_answers = {"short_answers", "{'dy':" ANSWERS ",'do':" ANSWERS "}", NULL, "CNF-68"};
+static const variant turns = {"turns", "{'logits':{'period':[1,263,33000]},'dlogits':{'period':[1,263,33000]},"
+    "'losses':{'period':[1,263,1]},'labels':{'period':[1,263,1],'axis':1,'run':7,'every':99,'run_value':-100}}", NULL, "CNF-68"};
 /* A part of the head's positions may have no label at all. */
 static const variant no_dy = {"no_dy", "{'dy':{'values':'zeros'}}", NULL, "CNF-68"};
 /* The rows of tokens that have not yet come. */
@@ -100,6 +102,13 @@ static const sized rows[] = {
     {LKS_OP_EMBEDDING_GRAD_WEIGHT, "1x2100x512x32000", BF16, ALL_LIVE, &short_answers},
     {LKS_OP_LINEAR_GRAD_WEIGHT, "1x264x128x33000", BF16, ALL_LIVE, &no_dy},
     {LKS_OP_LINEAR_GRAD_INPUT, "1x264x128x33000", BF16, ALL_LIVE, &no_dy},
+    {LKS_OP_CROSS_ENTROPY, "1x1100x33000", BF16, ALL_LIVE, &turns},
+    /* A context rank's part of a short row is empty. */
+    {LKS_OP_LINEAR_GRAD_WEIGHT, "2x1100x1024x2048", BF16, EMPTY_FIRST},
+    {LKS_OP_LINEAR_GRAD_BIAS, "2x2100x4096", BF16, EMPTY_FIRST},
+    {LKS_OP_RMSNORM_GRAD_WEIGHT, "2x2100x4096", BF16, EMPTY_FIRST},
+    {LKS_OP_EMBEDDING_GRAD_WEIGHT, "2x2100x512x16400", BF16, EMPTY_FIRST},
+    {LKS_OP_CROSS_ENTROPY, "2x520x33000", BF16, EMPTY_FIRST},
     {LKS_OP_ADAMW, "16781321", BF16, ALL_LIVE, &unseen},
     {LKS_OP_EMBEDDING_GRAD_WEIGHT, "8x8200x64x32000", BF16, ALL_LIVE, &many_frequent},
     {LKS_OP_ROTARY_AT, "2x1100x2x128x2048", BF16, ALL_LIVE, &packed_97},

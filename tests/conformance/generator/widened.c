@@ -68,6 +68,7 @@ static const sized attending[] = {
     {0, "1x2100x1x1x16x0", BF16, ALL_LIVE, &every_1023},
     {0, "1x2100x1x1x16x0", F32, ALL_LIVE, &every_1024},
     {0, "1x8200x1x1x64x0", BF16, ALL_LIVE, &near_tiles},
+    {0, "1x8200x1x2x128x0", BF16, ALL_LIVE, &short_ones},
     {0, "3x1030x1x3x64x0", BF16, UNEVEN, &short_ones},
     {0, "1x2100x1x1x32x300", BOTH_TYPES, RAGGED, &long_ones},
     /* Rows whose positions pass 2^15 and 2^16. */

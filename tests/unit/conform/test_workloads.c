@@ -116,6 +116,7 @@ static const char *const bad_workloads[][2] = {
                  "{'do':'repeat','last':2,'times':99}]",
      "may round"},
     {"'tensors':[{'count':4,'values':'units'}],'steps':[]", "only a tensor of i64 has units"},
+    {TWO_TENSORS "'steps':[{'do':'reallocate','more':4}]", "more is a multiple of 8"},
     {TWO_TENSORS "'steps':[{'do':'copy','to':1,'part':3}]", "have equal parts"},
     {TWO_TENSORS "'steps':[{'do':'copy','to':1,'part':2},{'do':'repeat','last':1,'times':2}]",
      "hold one pattern"},
