@@ -20,9 +20,6 @@ static const variant after_1100 = EVICTED(1100), after_4400 = EVICTED(4400);
 static const variant times_70 = OFTEN(70), times_1100 = OFTEN(1100);
 #define TUNED(times) {"tuned", NULL, "{'reuse':'copy','earlier':'coarse','first_times':" #times "}", "CNF-65", FAST}
 static const variant tuned_35 = TUNED(35), tuned_130 = TUNED(130), tuned_300 = TUNED(300), tuned_1100 = TUNED(1100);
-/* Every element of a large weight is replaced, in each way that a job replaces one. */
-#define REPLACED(way) {"replaced_by_" way, NULL, "{'reuse':'" way "','earlier':'moved'}", "NUM-46 CNF-38"}
-static const variant replaced[] = {REPLACED("copy"), REPLACED("launch"), REPLACED("all_gather"), REPLACED("transfer")};
 
 /* A port tunes or plans only what is worth it. The larger the launch, the fewer a case can afford.
  * Those that accumulate would show a trial on their operands. */
@@ -109,25 +106,31 @@ static void add_each_change(generator *g, const struct sizes *row)
     add_changed_scalars(g, row->tiles, late);
 }
 
+static const struct sizes *sizes_of(lks_op op)
+{
+    const struct sizes *row = sizes;
+    while (strcmp(row->axes, axes_of(op)) != 0)
+        row++;
+    return row;
+}
+
+const char *planned_size(lks_op op)
+{
+    return sizes_of(op)->large;
+}
+
 void add_frequent(generator *g, const char *small)
 {
     const lks_op op = section_op(g);
+    const struct sizes *of = sizes_of(op);
     add_sized(g, (sized){op, small, BF16, RAGGED, &very_often});
     add_sized_rows(g, worthwhile, LKS_COUNT(worthwhile));
-    for (const variant *way = replaced; way < replaced + LKS_COUNT(replaced); way++) {
-        add_sized(g, (sized){LKS_OP_LINEAR, "1x16x4096x4096", BF16, ALL_LIVE, way});
-        add_sized(g, (sized){LKS_OP_LINEAR_GRAD_INPUT, "1x16x4096x4096", BF16, ALL_LIVE, way});
-    }
-    for (size_t i = 0; i < LKS_COUNT(sizes); i++) {
-        if (strcmp(sizes[i].axes, axes_of(op)) != 0)
-            continue;
-        add_sized(g, (sized){op, sizes[i].tiles, BF16, ALL_LIVE, &often});
-        sized whole_row = {op, sizes[i].tiles, BF16, LISTED, &recorded};
-        whole_row.listed[0] = extent_of(&whole_row, 'T');
-        add_sized(g, whole_row);
-        add_sized(g, (sized){op, sizes[i].tiles, BF16, ALL_LIVE, &after_ones});
-        add_each_change(g, &sizes[i]);
-        if (sizes[i].narrow)
-            add_sized(g, (sized){op, sizes[i].narrow, BF16, ALL_LIVE, &many_sizes});
-    }
+    add_sized(g, (sized){op, of->tiles, BF16, ALL_LIVE, &often});
+    sized whole_row = {op, of->tiles, BF16, LISTED, &recorded};
+    whole_row.listed[0] = extent_of(&whole_row, 'T');
+    add_sized(g, whole_row);
+    add_sized(g, (sized){op, of->tiles, BF16, ALL_LIVE, &after_ones});
+    add_each_change(g, of);
+    if (of->narrow)
+        add_sized(g, (sized){op, of->narrow, BF16, ALL_LIVE, &many_sizes});
 }

@@ -14,6 +14,9 @@ static const variant placements[] = {
     {"beyond_6g", .fields = "{'offset':6442455040}", .rules = "PORT-9 CNF-37"}};
 
 static const variant apart = {"apart", NULL, "{'apart':8590000000}", "PORT-9 CNF-37", FAST};
+/* Large work may go to another engine, whose offsets are narrower. */
+static const variant far = {"far", NULL, "{'offset':4563402752}", "PORT-9 CNF-37", FAST};
+static const variant far_zeros = {"far_zeros", NULL, "{'offset':4563402752,'real':[0],'whole':[0]}", "PORT-9 CNF-37"};
 
 static const variant by_copy = {"reused", .fields = "{'reuse':'copy'}", .rules = "NUM-46 CNF-38"};
 static const variant by_launch = {"rewritten", .fields = "{'reuse':'launch'}", .rules = "NUM-46 CNF-38"};
@@ -21,6 +24,9 @@ static const variant by_launch = {"rewritten", .fields = "{'reuse':'launch'}", .
 static const variant by_messages[] = {
     {"gathered", .fields = "{'reuse':'all_gather'}", .rules = "NUM-46 CNF-38 PORT-22"},
     {"received", .fields = "{'reuse':'transfer'}", .rules = "NUM-46 CNF-38 PORT-21"}};
+/* Every element of a large weight is replaced, in each way that a job replaces one. */
+#define REPLACED(way) {"replaced_by_" way, NULL, "{'reuse':'" way "','earlier':'moved'}", "NUM-46 CNF-38"}
+static const variant replaced[] = {REPLACED("copy"), REPLACED("launch"), REPLACED("all_gather"), REPLACED("transfer")};
 static const variant queued = {"queued", .fields = "{'queued':1100}", .rules = "PORT-10 CNF-51"};
 static const variant queued_few = {"queued", .fields = "{'queued':9}", .rules = "PORT-10 CNF-51"};
 static const variant queued_deep = {"queued_deep", NULL, "{'queued':17000}", "PORT-10 CNF-51", FAST};
@@ -205,6 +211,12 @@ void add_placed_and_reused(generator *g, const char *size)
     for (size_t i = 0; i < LKS_COUNT(placements); i++)
         add_sized(g, (sized){op, size, BOTH_TYPES, RAGGED, &placements[i]});
     add_sized(g, (sized){op, size, BF16, ALL_LIVE, &apart});
+    add_sized(g, (sized){op, planned_size(op), BF16, ALL_LIVE, &far});
+    add_sized(g, (sized){LKS_OP_FILL, "1x4200x4096", F32 | I64, ALL_LIVE, &far_zeros});
+    for (const variant *way = replaced; way < replaced + LKS_COUNT(replaced); way++) {
+        add_sized(g, (sized){LKS_OP_LINEAR, "1x16x4096x4096", BF16, ALL_LIVE, way});
+        add_sized(g, (sized){LKS_OP_LINEAR_GRAD_INPUT, "1x16x4096x4096", BF16, ALL_LIVE, way});
+    }
     add_sized(g, (sized){op, size, BOTH_TYPES, RAGGED, &by_copy});
     add_sized(g, (sized){op, size, BOTH_TYPES, ALL_LIVE, &by_launch});
     for (size_t m = 0; m < LKS_COUNT(by_messages); m++)

@@ -330,6 +330,14 @@ static void add_rounding_sums(generator *g)
                        "'ranks':%d,'type':'f32','count':%d,'values':'ordinary','rounds':true}",
                        8 * sizes[i][0] * sizes[i][1], sizes[i][0], sizes[i][1]),
                  ANY, "PORT-23", "all_reduce-ranks%d-f32-%d-ordinary", sizes[i][0], sizes[i][1]);
+    /* Replicas are no neighbours. */
+    for (int count = 4099; count < 2 * MIB; count = count * 17 - 2)
+        add_case(g,
+                 parse("{'kind':'collective','since':'1.1','cost':%d,'collective':'all_reduce',"
+                       "'ranks':8,'groups':[[0,2,4,6],[1,3,5,7]],'type':'f32','count':%d,"
+                       "'values':'ordinary','rounds':true,'in_place':true}",
+                       64 * count, count),
+                 ANY, "PORT-23", "all_reduce-ranks8-f32-%d-ordinary-strided", count);
 }
 
 /* Nor may their order depend on who comes first (CNF-55). */

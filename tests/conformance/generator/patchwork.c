@@ -4,6 +4,7 @@
 
 #include "sizes.h"
 
+#include <ctype.h>
 #include <lockstep/operations.h>
 #include <string.h>
 
@@ -28,6 +29,11 @@ static const sized rows[] = {
     ALONG('N', LINEAR, "1x300x1024x8320", BOTH_TYPES), ALONG('K', LINEAR, "1x300x4096x1024", BOTH_TYPES),
     ALONG('T', LINEAR_GRAD_INPUT, "1x1100x2048x2048", BF16), ALONG('T', LINEAR_GRAD_INPUT, "1x300x1024x8320", BOTH_TYPES),
     ALONG('K', LINEAR_GRAD_INPUT, "1x300x8320x1024", BOTH_TYPES), ALONG('N', LINEAR_GRAD_INPUT, "1x300x1024x4096", BOTH_TYPES),
+    /* Routers; a bias; and a deep sum in more tiles than a chip has cores. */
+    ALONG('T', LINEAR, "1x4200x4096x8", BOTH_TYPES), ALONG('T', LINEAR, "1x4200x2048x128", BOTH_TYPES),
+    ALONG('T', LINEAR_GRAD_INPUT, "1x4200x4096x8", BF16), ALONG('K', LINEAR_GRAD_WEIGHT, "1x4200x4096x8", BF16),
+    {LKS_OP_LINEAR, "1x4200x896x1152", BOTH_TYPES, ALL_LIVE, &with_bias, .patched = 'T'},
+    ALONG('T', LINEAR, "1x1536x8192x1536", F32), ALONG('T', LINEAR_GRAD_INPUT, "1x1536x1536x8192", F32),
     ALONG('T', LINEAR_GRAD_WEIGHT, "1x2100x1024x1024", BOTH_TYPES),
     ALONG('N', LINEAR_GRAD_WEIGHT, "1x520x1024x4096", BOTH_TYPES), ALONG('K', LINEAR_GRAD_WEIGHT, "1x520x4096x1024", BF16),
     ALONG('N', LINEAR_GRAD_BIAS, "1x2100x4096", BOTH_TYPES),
@@ -98,10 +104,9 @@ void patch(json_t *description, const sized *row)
 void add_patchwork_cases(generator *g)
 {
     for (size_t i = 0; i < LKS_COUNT(rows); i++) {
-        sized row = rows[i];
         lks_error name;
-        lks_error_set(&name, "patchwork_%c", row.patched | 0x20);
-        row.changed = &(variant){name.message, .rules = "CNF-77"};
-        add_sized(g, row);
+        lks_error_set(&name, "patchwork_%c", tolower(rows[i].patched));
+        add_sized_parts(g, rows[i], (variant){name.message, .rules = "CNF-77"}, &rows[i].changed,
+                        rows[i].changed != NULL);
     }
 }

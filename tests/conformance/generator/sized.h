@@ -64,6 +64,8 @@ lks_error with_underscores(const char *name);
 
 /* The size of the operation in the quick suite. */
 const char *real_size(lks_op op);
+/* One that is worth a plan, or a kernel of its own. */
+const char *planned_size(lks_op op);
 
 /* The kinds of training's values that suit the operation, in turn, and then NULL. */
 const variant *training_values_of(lks_op op, int64_t index);
