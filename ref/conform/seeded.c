@@ -187,7 +187,7 @@ static float in_patchwork(const site *at, float x, uint64_t pick, float sign)
 
 static float share_of(const site *at)
 {
-    const float rest = 0.75F / (float)(2U << at->index / at->extent % 20);
+    const float rest = 0.75F / (float)(2U << at->index / at->extent % 30);
     return at->place == 0 ? 1 - rest : rest / (float)(at->extent - 1);
 }
 

@@ -126,6 +126,11 @@ static const variant jagged = {"jagged", "{'counts':{'values':'listed','list':[1
 static const variant full_runs = {"full_runs", "{'counts':{'values':'listed','list':[1024,0,1023,1,128,127,129,256]}}", NULL, "CNF-68"};
 /* Each rank's lines for an expert end with a tile, or one line before or after. */
 static const variant near_tiles = {"near_tiles", "{'counts':{'values':'listed','list':[257,1,256,513,255,129,127,257,0,65,1025,33]}}", NULL, "CNF-68"};
+/* The next step has other counts at the same address. */
+static const variant rerouted = {"rerouted", NULL, "{'reuse':'launch','earlier':'moved'}", "NUM-46 CNF-38"};
+#define OPPOSED(first, second) {"opposed", "{" first "'values':'opposed'}," second "'values':'mirrored'}}", NULL, "NUM-5 CNF-68", EXACT}
+static const variant opposed_lines = OPPOSED("'dy':{", "'lines':{"), opposed_x = OPPOSED("'x':{", "'weight':{"),
+                     opposed_dy = OPPOSED("'dy':{", "'weight':{'axis':1,");
 /* A router's own weights, of which the first may be all but 1. */
 static const variant saturated = {"saturated", "{'weights':{'values':'shares'}}", NULL, "CNF-68"};
 static const variant many_blocks = {"many_blocks", "{'dy':{'scale':1e-12}}", "{'whole':[17592186044415]}", "NUM-20 CNF-68", EXACT};
@@ -146,6 +151,12 @@ static const sized particular[] = {
     {LKS_OP_GROUPED_LINEAR, "2918x4x3x1x1024x1024", BF16, ALL_LIVE, &near_tiles},
     {LKS_OP_GROUPED_LINEAR_GRAD_INPUT, "2918x4x3x1x1024x1024", BF16, ALL_LIVE, &near_tiles},
     {LKS_OP_GROUPED_LINEAR_GRAD_WEIGHT, "2918x4x3x1x1024x1024", BF16, ALL_LIVE, &near_tiles},
+    {LKS_OP_GROUPED_LINEAR, "16400x1x8x4x256x256", BF16, ALL_LIVE, &rerouted},
+    {LKS_OP_GROUPED_LINEAR_GRAD_INPUT, "16400x1x8x4x256x256", BF16, ALL_LIVE, &rerouted},
+    {LKS_OP_GROUPED_LINEAR_GRAD_WEIGHT, "16400x1x8x4x256x256", BF16, ALL_LIVE, &rerouted},
+    {LKS_OP_COMBINE_GRAD_WEIGHTS, "1x259x2x4096", F32, ALL_LIVE, &opposed_lines},
+    {LKS_OP_GROUPED_LINEAR, "130x1x2x1x2048x256", F32, ALL_LIVE, &opposed_x},
+    {LKS_OP_GROUPED_LINEAR_GRAD_INPUT, "130x1x2x1x256x2048", F32, ALL_LIVE, &opposed_dy},
     {LKS_OP_COMBINE, "1x2100x2x4096", BOTH_TYPES, ALL_LIVE, &saturated}, {LKS_OP_COMBINE, "1x1100x8x2048", BF16, ALL_LIVE, &saturated},
     {LKS_OP_DISPATCH, "1x2100x2x4096", BF16, ALL_LIVE, &saturated}, {LKS_OP_DISPATCH, "1x1100x8x2048", BF16, ALL_LIVE, &saturated},
     {LKS_OP_GROUPED_LINEAR_GRAD_WEIGHT, "1100x2x4x2x256x256", BF16, ALL_LIVE, &many_blocks},

@@ -35,6 +35,10 @@ static const variant turns = {"turns", "{'logits':{'period':[1,263,33000]},'dlog
     "'losses':{'period':[1,263,1]},'labels':{'period':[1,263,1],'axis':1,'run':7,'every':99,'run_value':-100}}", NULL, "CNF-68"};
 /* A part of the head's positions may have no label at all. */
 static const variant no_dy = {"no_dy", "{'dy':{'values':'zeros'}}", NULL, "CNF-68"};
+static const variant no_labels = {"no_labels", "{'labels':{'run':1,'every':99999,'run_value':-100}}", NULL, "CNF-68"};
+/* The start of a tensor says nothing of the rest. */
+static const variant prompt_first = FAINT_CASE("prompt_first",
+    "'dy':{'period':[1,521,1024],'axis':1,'run':260},'weight':{'period':[1024,11]},'dx':{'period':[1,521,11]}");
 /* The rows of tokens that have not yet come. */
 #define UNSEEN "{'period':[65521],'run':20000}"
 static const variant unseen = {"unseen", "{'*':{'period':[65521]},'copy':{'period':[65521]},'factor':{},"
@@ -103,6 +107,8 @@ static const sized rows[] = {
     {LKS_OP_LINEAR_GRAD_WEIGHT, "1x264x128x33000", BF16, ALL_LIVE, &no_dy},
     {LKS_OP_LINEAR_GRAD_INPUT, "1x264x128x33000", BF16, ALL_LIVE, &no_dy},
     {LKS_OP_CROSS_ENTROPY, "1x1100x33000", BF16, ALL_LIVE, &turns},
+    {LKS_OP_CROSS_ENTROPY, "1x1100x33000", BF16, ALL_LIVE, &no_labels},
+    {LKS_OP_LINEAR_GRAD_INPUT, "1x2100x1024x1024", F32, ALL_LIVE, &prompt_first},
     /* A context rank's part of a short row is empty. */
     {LKS_OP_LINEAR_GRAD_WEIGHT, "2x1100x1024x2048", BF16, EMPTY_FIRST},
     {LKS_OP_LINEAR_GRAD_BIAS, "2x2100x4096", BF16, EMPTY_FIRST},

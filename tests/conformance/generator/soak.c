@@ -219,6 +219,17 @@ static void add_circuits(generator *g)
     add_workload(g, workload, 0, "PORT-21", "circuit-transfers");
 }
 
+/* As much through a gather, whose result cannot circle. Only the calls around 2^36 bytes are
+ * checked. */
+static void add_long_gather(generator *g)
+{
+    json_t *workload = new_workload(2);
+    add_ends(workload, ALL_GATHER, 2, LKS_F32, MIB / 8 + 3, false);
+    add_script(workload, "begin; begin; all_gather f0 t1; repeat x256; record; reach; repeat x255; "
+                         "begin; fill t0; all_gather f0 t1; check f1; repeat x512");
+    add_workload(g, workload, 0, "PORT-22", "packets-all_gather");
+}
+
 void make_soak_cases(generator *g)
 {
     begin_section(g, "port/soak");
@@ -231,4 +242,5 @@ void make_soak_cases(generator *g)
     for (size_t i = 0; i < LKS_COUNT(counted); i++)
         add_traffic(g, counted[i]);
     add_circuits(g);
+    add_long_gather(g);
 }

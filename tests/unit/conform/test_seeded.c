@@ -191,10 +191,11 @@ static const lks_array *in_lines(const char *text, int64_t lines, int64_t width)
 
 START_TEST(shares_sum_to_one_and_saturate)
 {
-    const lks_array *x = in_lines("{\"values\":\"shares\"}", 20, 2);
+    const lks_array *x = in_lines("{\"values\":\"shares\"}", 30, 2);
     for (int64_t i = 0; i < x->count; i += 2)
-        ck_assert(lks_array_value(x, i) + lks_array_value(x, i + 1) == 1);
-    ck_assert(lks_array_value(x, 1) == 0.375 && lks_array_value(x, 39) == 0.375 * 0x1p-19);
+        ck_assert((float)(lks_array_value(x, i) + lks_array_value(x, i + 1)) == 1);
+    ck_assert(lks_array_value(x, 1) == 0.375 && lks_array_value(x, 59) == 0.375 * 0x1p-29);
+    ck_assert(lks_array_value(x, 58) == 1);
     lks_pool_free(&pool);
 }
 END_TEST
