@@ -94,7 +94,9 @@ void lks_worker_find_device(const lks_worker *worker, lks_answer *answer)
 /* CNF-69 */
 static bool is_always_shadowed(const lks_trial *trial)
 {
-    return trial->what->kind == lks_training_kind() && trial->profile == LKS_FAST &&
+    const bool coarse =
+        trial->what->compute_type == LKS_BF16 || (trial->features & LKS_FEATURE_TF32);
+    return trial->what->kind == lks_training_kind() && trial->profile == LKS_FAST && coarse &&
            trial->spec != LKS_SPEC_1_0 && !trial->what->tests_engine;
 }
 
