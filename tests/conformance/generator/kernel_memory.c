@@ -174,6 +174,9 @@ void add_queues(generator *g, const char *size)
     add_sized(g, (sized){op, size, BOTH_TYPES, RAGGED, &queued});
     if ((lks_operation_of(op)->flags & LKS_TAKES_LENGTHS) || lks_operation_of(op)->real[0])
         add_sized(g, (sized){op, size, BF16, RAGGED, &queued_deep});
+    /* A kernel that tiles its rows may take their lengths in another way. */
+    add_sized(g, (sized){LKS_OP_ATTENTION, "2x140x1x1x64", BF16, RAGGED, &queued});
+    add_sized(g, (sized){LKS_OP_ATTENTION_GRAD, "2x140x1x1x64", BF16, RAGGED, &queued});
     /* The lengths of many rows do not fit among a kernel's arguments. */
     for (int rows = 67; (lks_operation_of(op)->flags & LKS_TAKES_LENGTHS) && rows < 2000;
          rows *= 16)

@@ -57,6 +57,8 @@ static const struct {
      "'optimizer':{'clip':0.1},'layout':{'replicas':2,'dp':2}}", FAST, 2},
     {"overlapped", "{" BF16 BATCH(1, 2, 1024) ",'repeat':true,'config':{" SHAPE(3, 512, 512, 1, 1, 8) "},"
      "'layout':{'dp':2}}", FAST, 20},
+    {"overlapped-wide", "{" BF16 BATCH(1, 2, 1056) ",'config':{" SHAPE(3, 1024, 1024, 1, 1, 8) "},"
+     "'layout':{'dp':2}}", EXACT, 60},
     /* Results of 2^22 and 2^25 elements that the next launch reads, in rows so short that they are cheap.
      * The tolerance of a fast bf16 run would hide one wrong tile. */
     {"wide_activations", "{" BF16 BATCH(1, 64, 65) ",'config':{" SHAPE(1, 1024, 16, 1, 1, 8) "}}", EXACT | FAST, 3},

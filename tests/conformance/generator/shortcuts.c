@@ -49,6 +49,8 @@ static const variant many_frequent = {"many_frequent", "{'ids':{'values':'ascend
 #define WHOLE "{'period':null}"
 #define PACKED(length) {"packed" #length, "{'x':" WHOLE ",'y':" WHOLE ",'positions':{'period':null,'values':'ascending','bound':1,'cycle':" #length "}}", NULL, "CNF-68"}
 static const variant packed_97 = PACKED(97), packed_256 = PACKED(256), packed_1024 = PACKED(1024);
+static const variant ends_alike = {"ends_alike", "{'x':" WHOLE ",'y':" WHOLE ",'positions':{'period':null,'axis':1,'run':1400,'every':3}}", NULL, "CNF-68"};
+static const variant all_faint = FAINT_CASE("all_faint", "'dy':{'scale':1e-10},'gradient':{'scale':1e-10}");
 /* A document outlasts the window, and then ends within a tile. */
 #define OUTLASTING(end) {"outlasting", "{'starts':{'values':'two_documents','axis':1,'bound':" #end "}}", NULL, "CNF-68", FAST}
 static const variant outlasts_1024 = OUTLASTING(1300), outlasts_4096 = OUTLASTING(4370);
@@ -109,6 +111,9 @@ static const sized rows[] = {
     {LKS_OP_CROSS_ENTROPY, "1x1100x33000", BF16, ALL_LIVE, &turns},
     {LKS_OP_CROSS_ENTROPY, "1x1100x33000", BF16, ALL_LIVE, &no_labels},
     {LKS_OP_LINEAR_GRAD_INPUT, "1x2100x1024x1024", F32, ALL_LIVE, &prompt_first},
+    {LKS_OP_ROTARY_AT, "2x4200x2x64x8192", BF16, ALL_LIVE, &ends_alike},
+    {LKS_OP_LINEAR_GRAD_WEIGHT, "1x2100x1024x1024", F32, ALL_LIVE, &all_faint},
+    {LKS_OP_LINEAR_GRAD_INPUT, "1x2100x1024x1024", F32, ALL_LIVE, &all_faint},
     /* A context rank's part of a short row is empty. */
     {LKS_OP_LINEAR_GRAD_WEIGHT, "2x1100x1024x2048", BF16, EMPTY_FIRST},
     {LKS_OP_LINEAR_GRAD_BIAS, "2x2100x4096", BF16, EMPTY_FIRST},
