@@ -37,8 +37,11 @@ bool poll(const std::function<bool()> &done, Clock::duration limit)
         const Clock::duration waited = Clock::now() - start;
         if (waited >= limit)
             return false;
+        /* Long waits back off further, or hundreds of ranks would spend their cores on polling. */
+        const auto longest =
+            std::clamp<Clock::duration>(waited / 256, microseconds(500), health_interval);
         std::this_thread::sleep_for(
-            std::clamp<Clock::duration>(waited / 32, microseconds(5), microseconds(500)));
+            std::clamp<Clock::duration>(waited / 32, microseconds(5), longest));
     }
     return true;
 }
