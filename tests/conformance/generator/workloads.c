@@ -118,6 +118,10 @@ static int64_t step_cost(const lks_workload *workload, const lks_workload_step *
     int64_t cost = PIECE_COST + MILLISECOND_COST * step->milliseconds;
     for (size_t i = 0; i < step->messages.count; i++)
         cost += PIECE_COST + mean_bytes(workload, step->messages.at[i].from);
+    /* A collective may send a piece to each member, which only counts when they are many. */
+    if (step->action > LKS_DO_TRANSFER && step->action <= LKS_DO_ALL_REDUCE &&
+        workload->ranks > LKS_NODE_RANKS)
+        cost += (int64_t)PIECE_COST * workload->ranks;
     if (step->action == LKS_DO_REALLOCATE)
         cost += memory_cost(workload);
     else if (step->action > LKS_DO_TRANSFER && step->action <= LKS_DO_CHECK)
