@@ -9,8 +9,7 @@
     "ordinary|zeros|whole|ties|cancelling|tiny|sparse|special|wild|spread|halfway|opposed|"        \
     "mirrored|tipping|lopsided|normal|outliers|wide|counts|edges|peaked|aligned|massive|"          \
     "confident|shares|patchwork|bits|ids|labels|bad_ids|past_half|tokens|targets|predicted|"       \
-    "documents|"                                                                                   \
-    "even_documents|distinct|two_documents|borders|ascending|listed|listed_documents"
+    "documents|even_documents|distinct|two_documents|borders|ascending|listed|listed_documents"
 
 typedef enum recipe {
     ORDINARY,   /* within (-2, 2) */
@@ -38,8 +37,7 @@ typedef enum recipe {
     MASSIVE,    /* activations of a trained model: one of each position dwarfs the rest */
     CONFIDENT,  /* logits of a trained model: one of each position has nearly all the weight */
     SHARES,     /* along `axis`, a router's weights: they sum to 1, and the first has most */
-    PATCHWORK,  /* along `axis`, each `bound` places have a kind of values and a scale of their own
-                 */
+    PATCHWORK,  /* along `axis`, each `bound` places have their own kind of values and scale */
     BITS,       /* any bits; in an LKS_I64, of any magnitude */
     IDS,        /* below `bound` */
     LABELS,     /* the same, some ignored */

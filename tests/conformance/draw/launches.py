@@ -102,7 +102,7 @@ BLUNT = frozenset(_BLUNT.split())
 
 REUSES = {"copy": "reused", "launch": "rewritten", "all_gather": "gathered", "transfer": "received"}
 # By how the earlier inputs differ.
-REUSES |= {"few": "patched", "coarse": "rescaled", "moved": "moved"}
+REUSES |= {"few": "patched", "coarse": "rescaled", "moved": "moved", "ones": "reused"}
 
 
 class Launch(NamedTuple):
