@@ -66,8 +66,9 @@ static void add_tuned_by_the_clock(generator *g)
     json_t *description =
         describe(&(long_run){.layout = "'microbatches':70", .layers = 1, .steps = 500});
     (void)json_object_del(description, "optimizer");
-    merge(description, "{'kind':'repeated_training','steps':1,'runs':3,'dtype':'bf16','rows':140,"
-                       "'cost':20000000000,'config':{'hidden_size':1024,'intermediate_size':1024}}");
+    merge(description,
+          "{'kind':'repeated_training','steps':1,'runs':3,'dtype':'bf16','rows':140,"
+          "'cost':20000000000,'config':{'hidden_size':1024,'intermediate_size':1024}}");
     add_case(g, description, FAST, "NUM-44", "wide-repeated-bf16");
 }
 
