@@ -128,7 +128,6 @@ static const variant full_runs = {"full_runs", "{'counts':{'values':'listed','li
 static const variant near_tiles = {"near_tiles", "{'counts':{'values':'listed','list':[257,1,256,513,255,129,127,257,0,65,1025,33]}}", NULL, "CNF-68"};
 /* The next step has other counts at the same address. */
 static const variant rerouted = {"rerouted", NULL, "{'reuse':'launch','earlier':'moved'}", "NUM-46 CNF-38"};
-#define OPPOSED(first, second) {"opposed", "{" first "'values':'opposed'}," second "'values':'mirrored'}}", NULL, "NUM-5 CNF-68", EXACT}
 static const variant opposed_lines = OPPOSED("'dy':{", "'lines':{"), opposed_x = OPPOSED("'x':{", "'weight':{"),
                      opposed_dy = OPPOSED("'dy':{", "'weight':{'axis':1,");
 /* A router's own weights, of which the first may be all but 1. */

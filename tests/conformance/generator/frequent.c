@@ -15,7 +15,6 @@ static const variant many_sizes = {"many_sizes", NULL, "{'reuse':'copy','earlier
 /* Earlier results are all different, so a grid that is too small shows. */
 #define EVICTED(sizes) {"evicted", NULL, "{'reuse':'copy','earlier':'coarse','sizes':" #sizes "}", "CNF-38", FAST}
 static const variant after_1100 = EVICTED(1100), after_4400 = EVICTED(4400);
-#define WHOLE "{'period':null}"
 #define OFTEN(times) {"often", "{'*':" WHOLE ",'ids':" WHOLE ",'counts':" WHOLE "}", "{'times':" #times "}", "CNF-61", FAST}
 static const variant times_70 = OFTEN(70), times_1100 = OFTEN(1100);
 #define TUNED(times) {"tuned", NULL, "{'reuse':'copy','earlier':'coarse','first_times':" #times "}", "CNF-65", FAST}

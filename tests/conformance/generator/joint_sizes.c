@@ -26,7 +26,6 @@ static const variant one_head = {NULL, "{'do':" ONE_HEAD ",'q':" ONE_HEAD ",'o':
                                  "'dv':{'period':null,'factor':4}}", .rules = "CNF-35"};
 /* A second rounding shows only in float32 results, and only in some of them. */
 static const variant rounded = {"rounded", .rules = "NUM-5", EXACT};
-#define WHOLE "{'period':null}"
 static const variant distinct = {"distinct", "{'*':" WHOLE ",'x':" WHOLE ",'y':" WHOLE ",'rstd':" WHOLE ",'dx':" WHOLE "}",
                                  NULL, "NUM-5", EXACT};
 static const variant zero = {"zero", .fields = "{'real':[0],'whole':[0]}"};

@@ -42,7 +42,6 @@ static const sized kept[] = {
     {LKS_OP_ATTENTION, "1x1030x1x1x64", BF16}, {LKS_OP_ATTENTION_GRAD, "1x1030x1x1x32", BF16}};
 
 /* What the engine launches on several streams at once. Each result is judged whole. */
-#define WHOLE "{'period':null}"
 #define TWO_STREAMS(times) "{'two_streams':true,'times':" #times "}", "PORT-10 CNF-66"
 static const variant on_two = {"two_streams", "{'x':" WHOLE ",'a':" WHOLE ",'b':" WHOLE ",'y':" WHOLE "}", TWO_STREAMS(12)};
 static const variant often_on_two = {"two_streams", NULL, TWO_STREAMS(600)};

@@ -46,7 +46,6 @@ static const variant unseen = {"unseen", "{'*':{'period':[65521]},'copy':{'perio
 /* A thousand ids that are all frequent. */
 static const variant many_frequent = {"many_frequent", "{'ids':{'values':'ascending','bound':31,'cycle':31930}}", NULL, "CNF-68"};
 /* Positions count up, and start again after so many, within a tile in the second row. */
-#define WHOLE "{'period':null}"
 #define PACKED(length) {"packed" #length, "{'x':" WHOLE ",'y':" WHOLE ",'positions':{'period':null,'values':'ascending','bound':1,'cycle':" #length "}}", NULL, "CNF-68"}
 static const variant packed_97 = PACKED(97), packed_256 = PACKED(256), packed_1024 = PACKED(1024);
 static const variant ends_alike = {"ends_alike", "{'x':" WHOLE ",'y':" WHOLE ",'positions':{'period':null,'axis':1,'run':1400,'every':3}}", NULL, "CNF-68"};
@@ -78,9 +77,8 @@ static const variant many_blocks = {"many_blocks", "{'dy':{'scale':1e-12}}", "{'
 static const variant lopsided = {"lopsided", "{'logits':{'values':'lopsided'}}", NULL, "NUM-5 CNF-68", EXACT};
 static const variant tipping = {"tipping", "{'x':{'values':'tipping'},'a':{'values':'tipping'},'b':{'values':'zeros'}}",
                                 NULL, "NUM-5 CNF-68", EXACT};
-#define OPPOSED(name, bound, first, second) {name, "{" first "'values':'opposed','bound':" #bound "}," second "'values':'mirrored'}}", NULL, "NUM-5 CNF-68", EXACT}
-static const variant opposed_x = OPPOSED("opposed", 45, "'x':{", "'weight':{");
-static const variant opposed_dy = OPPOSED("opposed", 45, "'dy':{", "'weight':{'axis':0,");
+static const variant opposed_x = OPPOSED("'x':{", "'weight':{");
+static const variant opposed_dy = OPPOSED("'dy':{", "'weight':{'axis':0,");
 /* The large terms of each line meet only zeros. */
 #define UNUSED_PEAKS(first, second) {"unused_peaks", "{" first "'run':64,'faint':'0x1p30'}," second "'run':64}}", NULL, "NUM-5 CNF-68", EXACT}
 static const variant wide_x = UNUSED_PEAKS("'x':{", "'weight':{");

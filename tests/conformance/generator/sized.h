@@ -70,6 +70,13 @@ const char *planned_size(lks_op op);
 /* The kinds of training's values that suit the operation, in turn, and then NULL. */
 const variant *training_values_of(lks_op op, int64_t index);
 
+/* clang-format off */
+/* The change to an operand that must not repeat. */
+#define WHOLE "{'period':null}"
+/* A sum whose first and last terms are large, and cancel. Each argument opens a factor's change. */
+#define OPPOSED(first, second) {"opposed", "{" first "'values':'opposed'}," second "'values':'mirrored'}}", NULL, "NUM-5 CNF-68", EXACT}
+/* clang-format on */
+
 /* Whole numbers, whose sums are exact: one term too few or too many shows at any depth. */
 extern const variant counted;
 /* A bias; the embedding's padding id; a model that predicts its labels; and a first key that takes
