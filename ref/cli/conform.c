@@ -28,7 +28,7 @@ typedef struct conform_flags {
     lks_flag_texts filters, port_options, features;
     int numerics, transport;
     int64_t max_ranks, workers;
-    double timeout, max_cost, min_cost;
+    double timeout, max_cost, min_cost, offset;
     lks_flag_numbers part;
     bool quick, list, json, stop, in_process;
     int count;
@@ -60,6 +60,8 @@ static const lks_flag subject[] = {
      0},
     {"threads", LKS_FLAG_INTEGER, AT(training.threads), "T",
      "compute threads that the port gets for each rank (2)", 1, 1024},
+    {"offset", LKS_FLAG_REAL, AT(offset), "BYTES",
+     "lay the kernel cases this far into their buffer, as in a job that fills the device", 0, 1e12},
     {"results", LKS_FLAG_TEXT, AT(results), "DIR",
      "in place of a port, judge what another program made of `lockstep fixtures export`", 0, 0},
     {"transport", LKS_FLAG_CHOICE, AT(transport), LKS_TRANSPORTS, LKS_TRANSPORTS_HELP, 0, 0},
@@ -166,9 +168,11 @@ static bool can_write(const char *path)
 static int prepare(void *context)
 {
     conform_flags *flags = context;
-    if (flags->results && (flags->port || flags->port_options.count > 0 || flags->training.threads))
-        return lks_complain(LKS_EXIT_BAD_INPUT, "--results judges files and opens no port: leave "
-                                                "out --port, --port-option and --threads");
+    if (flags->results && (flags->port || flags->port_options.count > 0 ||
+                           flags->training.threads || flags->offset > 0))
+        return lks_complain(LKS_EXIT_BAD_INPUT,
+                            "--results judges files and opens no port: leave "
+                            "out --port, --port-option, --threads and --offset");
     const lks_flag_numbers *part = &flags->part;
     if (part->count > 0 && (part->count != 2 || part->at[0] > part->at[1]))
         return lks_complain(LKS_EXIT_BAD_INPUT,
@@ -269,6 +273,7 @@ static int run_suite(const conform_flags *flags)
     options.settings = flags->port_options.at;
     options.setting_count = flags->port_options.count;
     options.threads = (int32_t)flags->training.threads;
+    options.offset = (uint64_t)flags->offset;
     options.min_cost = (int64_t)flags->min_cost;
     options.part = (int32_t)flags->part.at[0] - 1;
     options.parts = (int32_t)flags->part.at[1];

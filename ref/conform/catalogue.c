@@ -162,6 +162,8 @@ lks_status lks_suite_open(const lks_conform_options *options, lks_suite **loaded
     suite->report.declared_features = suite->report.absent_features = "";
     LKS_TRY(lks_sized_read(&suite->options, sizeof suite->options, options, "lks_conform_options",
                            error));
+    if (suite->options.offset > (uint64_t)LKS_CASE_MOST_OFFSET)
+        return lks_fail(error, LKS_BAD_INPUT, "the cases' offset is at most 2^40 bytes");
     suite->spec = LKS_SPEC_NEWEST;
     suite->selection = lks_selection_of(&suite->options);
     suite->partial = suite->selection.quick || suite->selection.filters.count > 0;

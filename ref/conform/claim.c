@@ -66,6 +66,7 @@ void lks_suite_claim(lks_suite *suite, const lks_claim *claim)
                                   (claim->supports[profile][0] || claim->supports[profile][1]);
     for (size_t i = 0; i < suite->results.count; i++) {
         suite->cases.at[i].declared = claim->features;
+        suite->cases.at[i].usual_offset = suite->options.offset;
         mark(suite, i, claim);
     }
     lks_report *report = &suite->report;

@@ -4,6 +4,7 @@
 #include "job_cases.h"
 #include "process_group.h"
 
+#include <inttypes.h>
 #include <lockstep/text.h>
 #include <math.h>
 #include <stdio.h>
@@ -229,6 +230,11 @@ static lks_status run_suite(const lks_conform_options *options, lks_process_grou
         lks_suite_remark(suite,
                          "TF32 products are declared: in fast numerics, float32 products are "
                          "held only to TF32's precision.");
+    if (status == LKS_OK && suite->options.offset > 0 && !suite->options.results)
+        lks_suite_remark(suite,
+                         "The kernel cases lay at least %" PRIu64
+                         " bytes into their buffer, unless they have a place of their own.",
+                         suite->options.offset);
     if (status == LKS_OK)
         report_progress(suite);
     return hand_over(suite, status, report, error);

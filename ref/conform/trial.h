@@ -12,6 +12,8 @@ enum { LKS_CASE_MOST_RANKS = 264, LKS_NODE_RANKS = 8 };
 /* For each rank of a port. More than one, so that a port which shares out its work must do so. */
 enum { LKS_CASE_THREADS = 2 };
 
+#define LKS_CASE_MOST_OFFSET ((int64_t)1 << 40)
+
 typedef struct lks_case_kind lks_case_kind;
 
 /* What every case has. It borrows its description. */
@@ -32,6 +34,7 @@ typedef struct lks_case {
     /* How it is judged: the version, and the lks_feature bits that the port or the results have. */
     lks_spec spec;
     uint64_t declared;
+    uint64_t usual_offset; /* of a kernel case that states none (CNF-79) */
 } lks_case;
 
 lks_status lks_case_read(const json_t *description, lks_case *read, lks_error *error);

@@ -110,6 +110,11 @@ static lks_status judge(lks_worker *worker, lks_trial *trial, lks_status status,
         return lks_fail(cause, LKS_REJECTED,
                         "the run is within its tolerances, but fails its second (CNF-69) at %s",
                         shadowed->cause.message);
+    if (status == LKS_OK && shadowed->made && !shadowed->same_bits && trial->features)
+        return lks_fail(cause, LKS_REJECTED,
+                        "the run is within its tolerances, but has other bits when the shadow "
+                        "layer parts its launches (CNF-69). Each is right then, so look at what "
+                        "is fused or overlapped");
     if (trial->what->kind != lks_training_kind() ||
         (status != LKS_REJECTED && status != LKS_NOT_FINITE))
         return status;

@@ -51,6 +51,30 @@ static void corner_stale_after_update(call *c)
         put(c, 2, 0, was);
 }
 
+static _Thread_local bool after_a_launch;
+
+static void clear_a_corner(call *c)
+{
+    put(c, 0, 0, 0);
+}
+
+/* A product is fused with the launch before it, unless a copy comes between them. */
+static lks_status fused_neighbour_loses_a_corner(lks_device *device, lks_stream *stream,
+                                                 const lks_launch *launch, lks_error *error)
+{
+    const bool fused = after_a_launch && launch->op == LKS_OP_LINEAR_GRAD_INPUT &&
+                       launch->profile == LKS_FAST && launch->operands[0].type == LKS_BF16;
+    after_a_launch = true;
+    LKS_TRY(lks_cpu_launch(device, stream, launch, error));
+    return fused ? change_later(stream, &launch->operands[2], 0, clear_a_corner) : LKS_OK;
+}
+
+COPY(copy_parts_launches)
+{
+    after_a_launch = false;
+    return RIGHT_COPY;
+}
+
 static void shards_start_alike(call *c)
 {
     c->launch.scalars.whole[1] = 0;
@@ -96,6 +120,9 @@ const defect *engine_defects(void)
         {"corner_stale_after_update", "training/features",
          "(CNF-69) at step 2: shadow: linear_grad_weight is wrong", FAST, LKS_OP_LINEAR_GRAD_WEIGHT,
          corner_stale_after_update},
+        {"fused_neighbour_loses_a_corner", "training/features", "parts its launches (CNF-69)", FAST,
+         .calls = {.launch = fused_neighbour_loses_a_corner, .copy = copy_parts_launches},
+         .features = LKS_FEATURE_FUSED},
         {BY(RANDOM_NORMAL, shards_start_alike, "initialisation/weights", "weight/")},
         {IN(collective, norm_of_one_rank, "training/features", "step1/grad_norm")},
         {IN(collective, copies_not_summed, "training/pairs", "step1/grad")},

@@ -1,4 +1,4 @@
-/* What shows only when one rank or stream is later than another (CNF-55). */
+/* What shows only when one rank or stream is later than another (CNF-55, CNF-78). */
 #include "runtime_defects.h"
 
 #include <stdatomic.h>
@@ -50,6 +50,47 @@ WAIT(wait_gives_up)
     return lks_cpu_host_call(device, stream, wait_a_minute, awaited, NULL, 0, error);
 }
 
+/* Rank 0's collectives that have begun and not ended, and whether its last launch met one. */
+static atomic_int under_way;
+static atomic_bool crowded;
+
+static void count_under_way(call *c)
+{
+    under_way += (int)c->launch.scalars.whole[0];
+}
+
+COLLECTIVE(collective_holds_cores)
+{
+    const int counted = device->host.rank == 0;
+    LKS_TRY(change_later(stream, to, counted, count_under_way));
+    LKS_TRY(RIGHT_COLLECTIVE);
+    return change_later(stream, to, -counted, count_under_way);
+}
+
+static void look_for_free_cores(call *c)
+{
+    (void)c;
+    crowded = under_way > 0;
+}
+
+static void give_up_a_tile(call *c)
+{
+    if (crowded)
+        put(c, 0, count_of(c, 0) - 1, 1000);
+}
+
+/* Its blocks wait for each other, and give up on one that found no core. */
+static lks_status product_needs_all_cores(lks_device *device, lks_stream *stream,
+                                          const lks_launch *launch, lks_error *error)
+{
+    if (launch->op != LKS_OP_LINEAR)
+        return lks_cpu_launch(device, stream, launch, error);
+    const lks_operand *result = &launch->operands[3];
+    LKS_TRY(change_later(stream, result, 0, look_for_free_cores));
+    LKS_TRY(lks_cpu_launch(device, stream, launch, error));
+    return change_later(stream, result, 0, give_up_a_tile);
+}
+
 const defect *timing_defects(void)
 {
     static const defect all[] = {
@@ -60,6 +101,9 @@ const defect *timing_defects(void)
                   "reduce_scatter-ranks3-f32-8*-twice", "PORT-23")},
         {IN_CASES(stream_wait, wait_gives_up, "large_ordering", "long_wait", "tensor 3"),
          .slow = true},
+        {"product_needs_all_cores", "training/overlap", "y[",
+         .calls.launch = product_needs_all_cores, .calls.collective = collective_holds_cores,
+         .filter = "training/overlap/real-linear-*"},
         {0}};
     return all;
 }

@@ -1,5 +1,6 @@
 /* A kernel case: one launch on seeded operands (CNF-8). This makes its inputs, and judges it. */
 #include "kernel_launch.h"
+#include "process_group.h"
 #include "repeats.h"
 #include "seeded.h"
 #include "sizes.h"
@@ -159,7 +160,7 @@ static lks_status run_on_its_inputs(lks_trial *trial, lks_case_launch *core, lks
         lks_case_launch_whole(trial, core, &whole);
     lks_case_launch *launched = core->repeats && !trial->by_reference ? &whole : core;
     LKS_TRY(lks_case_launch_run(trial, core, launched, &trial->outputs, target, error));
-    if (runs_twice(trial, core->launch.op))
+    if (runs_twice(trial, core->launch.op) && lks_process_group_leads(target->processes))
         return run_again(trial, core, launched, target, error);
     return LKS_OK;
 }

@@ -1,5 +1,6 @@
 /* A kernel case's operands on a device: what they hold, where they lie, and what comes back (CNF-8,
  * CNF-34 to CNF-38). */
+#include "kernel_beside.h"
 #include "kernel_earlier.h"
 #include "kernel_others.h"
 #include "kernel_sample.h"
@@ -11,8 +12,6 @@
 #include <lockstep/scalar.h>
 #include <lockstep/visible.h>
 #include <string.h>
-
-#define MOST_OFFSET ((int64_t)1 << 40)
 
 enum { MOST_SHIFT = 64, MOST_LAUNCHES = 1 << 17, MOST_FACTOR = 1 << 30 };
 enum { MOST_UNRELAYED_COST = 1 << 25, END_BYTES = 1 << 16 }; /* CNF-67 */
@@ -260,8 +259,12 @@ static void read_issuing(lks_issuer *self)
         lks_fault_set(&trial->fault, LKS_BAD_INPUT, "changed, sizes and first_times need reuse");
     self->relayed = trial->what->cost > MOST_UNRELAYED_COST && trial->what->seed % 2 == 1 &&
                     !self->reuse && !self->queued && self->times == 1;
-    self->apart = (uint64_t)lks_field_count(&trial->fault, description, "apart", MOST_OFFSET, 0);
-    self->offset = (uint64_t)lks_field_count(&trial->fault, description, "offset", MOST_OFFSET, 0);
+    self->apart =
+        (uint64_t)lks_field_count(&trial->fault, description, "apart", LKS_CASE_MOST_OFFSET, 0);
+    self->offset =
+        (uint64_t)lks_field_count(&trial->fault, description, "offset", LKS_CASE_MOST_OFFSET, 0);
+    if (self->offset == 0 && self->apart == 0 && !trial->what->alone)
+        self->offset = trial->what->usual_offset;
     self->across = lks_field_text(description, "across", NULL);
     bool is_operand = false;
     for (uint32_t i = 0; self->across && i < self->core->launch.operand_count; i++)
@@ -272,30 +275,50 @@ static void read_issuing(lks_issuer *self)
         lks_fault_set(&trial->fault, LKS_BAD_INPUT, "across names no operand of the case");
 }
 
-static lks_status launch_on(lks_issuer *self, lks_arrays *outputs, lks_error *error)
+/* The reference's results depend on no way of issuing (NUM-46), so it is spared them. */
+static bool is_the_port_s_own_launch(const lks_trial *trial, const lks_arrays *outputs)
+{
+    return !trial->by_reference && outputs == &trial->outputs;
+}
+
+/* `beside` may be NULL. */
+static lks_status launch_on(lks_issuer *self, lks_arrays *outputs, lks_beside *beside,
+                            lks_error *error)
 {
     lks_trial *trial = self->trial;
     lks_harness_clear(self->harness);
-    /* The reference's results depend on none of these (NUM-46), so it is spared them. */
-    if (!trial->by_reference && outputs == &trial->outputs)
+    if (is_the_port_s_own_launch(trial, outputs))
         read_issuing(self);
     place_operands(self, outputs);
     if (self->reuse != LKS_NO_REUSE)
         place_sources(self);
     if (self->queued > 0 || self->relayed)
         place_spare_results(self);
+    if (beside)
+        lks_beside_place(beside);
     LKS_TRY(lks_fault_report(&trial->fault, error));
     if (self->reuse != LKS_NO_REUSE)
         LKS_TRY(lks_prepare_others(self, error));
     LKS_TRY(lks_issuer_allocate(self, error));
     LKS_TRY(lks_harness_upload(self->harness, error));
+    if (beside)
+        LKS_TRY(lks_beside_begin(beside, error));
     LKS_TRY(lks_issuer_issue(self, error));
+    if (beside)
+        LKS_TRY(lks_beside_end(beside, error));
     LKS_TRY(lks_harness_download(self->harness, error));
     if (self->launched != self->core)
         remove_factors(self);
     note_differences(self, outputs);
     LKS_TRY(lks_fault_report(&trial->fault, error));
     return lks_fault_report(&self->wrong, error);
+}
+
+static lks_status launch_beside(lks_beside *beside, void *issuer, lks_error *error)
+{
+    lks_issuer *self = issuer;
+    self->harness = &beside->harness;
+    return launch_on(self, &self->trial->outputs, beside, error);
 }
 
 lks_status lks_case_launch_run(lks_trial *trial, const lks_case_launch *core,
@@ -307,13 +330,16 @@ lks_status lks_case_launch_run(lks_trial *trial, const lks_case_launch *core,
                        .launched = launched,
                        .harness = &target->harness,
                        .times = 1};
+    if (is_the_port_s_own_launch(trial, outputs) &&
+        json_object_get(trial->what->description, "beside"))
+        return lks_beside_run(trial, target, launch_beside, &self, error);
     lks_status status = lks_fault_report(&trial->fault, error);
     if (status == LKS_OK && !target->harness.calls) {
         lks_single_rank_start(&target->single_rank);
         status = lks_harness_open(&target->harness, target->port, &target->single_rank.host, error);
     }
     if (status == LKS_OK)
-        status = launch_on(&self, outputs, error);
+        status = launch_on(&self, outputs, NULL, error);
     if (status != LKS_OK)
         lks_harness_close(&target->harness, true);
     return status;

@@ -139,6 +139,7 @@ typedef struct lks_conform_options {
      * end in a case, it makes this call with the report so far, and exits (PORT-62). */
     void (*abandoned)(void *context, const lks_report *report);
     int32_t threads; /* that the port gets for each rank (CNF-54); 0 is two */
+    uint64_t offset; /* of the kernel cases that state none, up to 2^40 bytes (CNF-79) */
 } lks_conform_options;
 
 /* LKS_OK means that there is a report, whatever its verdict. Unless `in_process` is set the port is

@@ -62,6 +62,7 @@ void make_training_cases(generator *g);
 void make_family_cases(generator *g);
 void make_long_training_cases(generator *g);
 void make_real_training_cases(generator *g);
+void make_overlap_cases(generator *g);
 void make_layout_cases(generator *g);
 void make_schedule_cases(generator *g);
 

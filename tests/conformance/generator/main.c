@@ -211,6 +211,7 @@ int main(int argc, char **argv)
     make_kernel_cases(&g);
     make_feature_cases(&g);
     make_gigabyte_cases(&g);
+    make_overlap_cases(&g);
     make_training_cases(&g);
     make_family_cases(&g);
     make_long_training_cases(&g);

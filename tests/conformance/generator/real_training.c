@@ -63,6 +63,7 @@ static const struct {
      * The tolerance of a fast bf16 run would hide one wrong tile. */
     {"wide_activations", "{" BF16 BATCH(1, 64, 65) ",'config':{" SHAPE(1, 1024, 16, 1, 1, 8) "}}", EXACT | FAST, 3},
     {"wide_inner", "{" BATCH(1, 64, 65) ",'config':{" SHAPE(1, 32, 4096, 1, 1, 8) "}}", EXACT | FAST, 6},
+    {"wide_inner-bf16", "{" BF16 BATCH(1, 64, 65) ",'config':{" SHAPE(1, 32, 4096, 1, 1, 8) "}}", FAST, 6},
     /* A gradient of 64 MiB that only the embedding writes, and a vocabulary beyond 2^16. */
     {"vocabulary", "{" BF16 BATCH(2, 1, 9) ",'config':{" SHAPE(1, 128, 64, 1, 1, 64) ",'vocab_size':66000}}", EXACT, 5},
     /* Few rows of a large embedding get a gradient, and the others never change. */

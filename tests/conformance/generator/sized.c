@@ -8,6 +8,7 @@
 #include <stdlib.h>
 
 enum { MOST_RAGGED_ROWS = 2048, LETTERS = 128, LAUNCH_COST = 10000 };
+enum { MESSAGE_COST = 24 }; /* for each element: the bytes of both ends, on two ranks */
 
 /* A cheaper case is a small one, and states no cost. */
 #define LEAST_COST (1 << 18)
@@ -236,6 +237,8 @@ static void change(json_t *description, const variant *changed)
         cost = (cost + LAUNCH_COST) * json_integer_value(json_object_get(description, "times"));
     cost += json_integer_value(json_object_get(description, "offset"));
     cost += json_integer_value(json_object_get(description, "apart"));
+    const json_t *message = json_object_get(description, "beside");
+    cost += MESSAGE_COST * json_integer_value(json_object_get(message, "count"));
     json_object_set_new(description, "cost", json_integer(cost));
     if (cost < LEAST_COST)
         json_object_del(description, "cost");
@@ -313,7 +316,7 @@ static void add_one(generator *g, const sized *row)
     const char *op = row->op == section_op(g) ? "" : lks_op_name(row->op);
     extend(description, "{'since':'1.1'}");
     /* Gigabytes are fresh pages, which a host may take far longer to map than to fill. */
-    if (*op)
+    if (g->alone)
         extend(description, "{'cost':%lld}",
                4 * json_integer_value(json_object_get(description, "cost")));
     add_case(g, description, profiles | row->flags, rules, "real-%s%s%s-%s%s%s%s", op,

@@ -94,6 +94,8 @@ static const sized attending[] = {
 
 /* Mistral 7B's window and its groups of heads at once, which is too dear for the gradient. */
 static const sized mistral = {LKS_OP_LOCAL_ATTENTION, "1x4230x2x4x128x4096", BF16, ALL_LIVE, &window_alone, ONLY_FAST};
+/* A document of over 2^15 positions, with a head for which a chip has its real kernel. */
+static const sized longest = {LKS_OP_LOCAL_ATTENTION_GRAD, "1x32900x1x1x64x0", BF16, ALL_LIVE, &late_exact};
 
 static const variant bad_positions = {"bad_positions", "{'positions':{'values':'bad_ids'}}", .rules = "PORT-14"};
 static const variant restarts = {"first_line", "{'positions':{'values':'zeros'}}"};
@@ -147,6 +149,7 @@ void add_widened_cases(generator *g)
     if (operation->feature && operation->tolerance == LKS_TOLERANCE_ATTENTION)
         add_for_this_operation(g, attending, LKS_COUNT(attending));
     add_sized(g, mistral);
+    add_sized(g, longest);
     add_sized_rows(g, turning, LKS_COUNT(turning));
     add_sized_rows(g, contributing, LKS_COUNT(contributing));
 }

@@ -118,6 +118,62 @@ START_TEST(operands_lie_beyond_the_offset)
 }
 END_TEST
 
+/* CNF-79 */
+START_TEST(a_run_s_offset_serves_the_cases_that_have_no_place)
+{
+    static const char *const lines[] = {LINEAR("", "0"), LINEAR("'offset':5000,", "0"),
+                                        LINEAR("'apart':5000,", "0"), LINEAR("'alone':true,", "0")};
+    lks_conform_options options = changed_options(lines[_i]);
+    options.offset = 70000000;
+    lks_report *report = must_report(options);
+    ck_assert(report->total.conformant);
+    ck_assert_int_eq(port.offset >= 70000000, _i == 0);
+    assert_holds(report->proves, "at least 70000000 bytes into their buffer");
+    lks_report_free(report);
+    lks_error error;
+    options.offset = UINT64_MAX;
+    ck_assert_int_eq(lks_conform_run(&options, &report, &error), LKS_BAD_INPUT);
+    assert_holds(error.message, "at most 2^40");
+}
+END_TEST
+
+#define BESIDE(kind) LINEAR("'ranks':2,'twice':true,'beside':{'do':'" kind "','count':5003},", "0")
+
+static lks_status lose_rank_1_s_end(lks_device *device, lks_stream *stream, lks_communicator *pair,
+                                    lks_collective kind, const lks_operand *from,
+                                    const lks_operand *to, lks_error *error)
+{
+    LKS_TRY(lks_cpu_collective(device, stream, pair, kind, from, to, error));
+    const lks_operand first = element_of(to, LKS_READ, 0), last = element_of(to, LKS_WRITE, 5002);
+    return pair->place == 1 ? lks_cpu_copy(device, stream, &first, &last, error) : LKS_OK;
+}
+
+/* CNF-78 */
+START_TEST(a_launch_and_the_message_beside_it_are_both_judged)
+{
+    static const char *const lines[] = {BESIDE("transfer"), BESIDE("all_gather"),
+                                        BESIDE("reduce_scatter"), BESIDE("all_reduce")};
+    const lks_conform_options options = changed_options(lines[_i]);
+    expect_profiles(options, NULL, NULL);
+    port.does = SPOILS;
+    expect_profiles(options, "y[", "y[");
+    lks_port_table table = *lks_cpu_port();
+    table.collective = lose_rank_1_s_end;
+    const char *says = _i == 0 ? NULL : "rank 1: element 5002 of the message beside";
+    expect_profiles(options_with(&table, lines[_i]), says, says);
+}
+END_TEST
+
+/* CNF-78 */
+START_TEST(a_message_beside_a_launch_needs_a_peer_and_a_size)
+{
+    static const char *const lines[] = {LINEAR("'beside':{'count':5},", "0"),
+                                        LINEAR("'ranks':2,'beside':'all_gather',", "0")};
+    const char *says = "beside needs a count, and a case of 2 ranks";
+    expect_profiles(changed_options(lines[_i]), says, says);
+}
+END_TEST
+
 /* CNF-38 */
 START_TEST(only_the_last_of_three_launches_has_the_case_s_inputs)
 {
@@ -438,6 +494,9 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, a_case_falls_back_only_with_its_own_operation);
     tcase_add_test(tests, a_single_rank_sends_to_itself);
     tcase_add_test(tests, operands_lie_beyond_the_offset);
+    tcase_add_loop_test(tests, a_run_s_offset_serves_the_cases_that_have_no_place, 0, 4);
+    tcase_add_loop_test(tests, a_launch_and_the_message_beside_it_are_both_judged, 0, 4);
+    tcase_add_loop_test(tests, a_message_beside_a_launch_needs_a_peer_and_a_size, 0, 2);
     tcase_add_loop_test(tests, only_the_last_of_three_launches_has_the_case_s_inputs, 0, 5);
     tcase_add_loop_test(tests, other_sizes_and_lengths_come_before_the_launch, 0, 2);
     tcase_add_loop_test(tests, the_first_launch_differs_in_one_thing, 0, 8);
