@@ -78,6 +78,17 @@ static void place_option(lks_issuer *self, const lks_operand_form *form)
         lks_harness_place_contents(self->harness, option, (lks_contents){0}, LKS_MEMORY_DEVICE, 0);
 }
 
+/* Where `changed` names another operation, that one. */
+static void change_operation(const lks_issuer *self, lks_other_launch *other)
+{
+    const lks_op op = self->changed ? lks_op_named(self->changed) : 0;
+    if (!op)
+        return;
+    other->launch.op = op;
+    for (uint32_t i = 0; i < other->launch.operand_count; i++)
+        other->operands[i].access = lks_operation_of(op)->operands[i].access;
+}
+
 lks_status lks_prepare_others(lks_issuer *self, lks_error *error)
 {
     const lks_launch *launch = &self->launched->launch;
@@ -96,12 +107,15 @@ lks_status lks_prepare_others(lks_issuer *self, lks_error *error)
         if (launch->operands[i].type == LKS_NO_TYPE)
             place_option(self, form);
     }
-    if (!known)
+    lks_other_launch other;
+    start_from(launch, &other);
+    change_operation(self, &other);
+    if (!known && other.launch.op == launch->op)
         return lks_fail(error, LKS_BAD_INPUT,
                         "changed names no scalar or optional operand of %s, and is neither "
-                        "extent nor addresses",
+                        "extent, addresses nor another operation",
                         operation->name);
-    return LKS_OK;
+    return lks_launch_check(&other.launch, UINT64_MAX, error);
 }
 
 static void change_scalar(const lks_issuer *self, lks_launch *launch)
@@ -136,6 +150,7 @@ static void change_one_thing(const lks_issuer *self, lks_other_launch *other)
         change_operand(self, i, &other->operands[i]);
     if (is_changed(self, "extent"))
         shorten(other, 8);
+    change_operation(self, other);
 }
 
 /* Whatever a port keeps of these launches is stale for the one that counts. */
@@ -150,11 +165,11 @@ bool lks_earlier_launch(const lks_issuer *self, int64_t n, lks_other_launch *oth
     const int64_t after_first = first + self->first_times;
     if (n < first)
         shorten(other, n > 0 ? first - n : 0);
-    else if (n < after_first && self->changed)
+    else if (self->changed && n != after_first)
         change_one_thing(self, other);
     else if (n < after_first)
         lks_halved_launch(self, other);
     else if (n == after_first && reverses)
         change_lengths(&self->trial->pool, &other->launch, true);
-    return n <= after_first + reverses;
+    return n <= after_first + (reverses || self->changed);
 }

@@ -60,6 +60,8 @@ def _of_lengths(plain: Launch) -> Iterator[Launch]:
         # A tensor rank with one key head has so few tiles that a port splits the group.
         for group in (3, 5, 7):
             yield plain.resized(T=8192, H=group, D=128)._replace(lengths=(260,))
+        for group in (4, 8, 16):
+            yield plain.resized(R=2, T=8192, H=group, D=128)._replace(lengths=(140, 260))
 
 
 def _of_split_sums(plain: Launch) -> Iterator[Launch]:

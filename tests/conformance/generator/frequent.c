@@ -43,6 +43,19 @@ static const sized worthwhile[] = {
     {LKS_OP_LINEAR, "1x128x2048x128", BF16, ALL_LIVE, &tuned_1100},
     {LKS_OP_LINEAR_GRAD_INPUT, "1x128x128x2048", BF16, ALL_LIVE, &tuned_1100}};
 
+/* Operations that one kernel may serve, with a flag. The larger gradient is as a real layer's. */
+#define AFTER(op, fields) {"after_" #op, NULL, "{'reuse':'copy','changed':'" #op "'" fields "}", "CNF-63"}
+static const variant after_set = AFTER(linear_grad_weight_set, ",'features':['fused']"), after_sum = AFTER(linear_grad_weight, "");
+static const variant after_add = AFTER(add, ""), after_multiply = AFTER(multiply, "");
+static const variant after_convert = AFTER(convert, ""), after_accumulate = AFTER(accumulate, "");
+static const sized siblings[] = {
+    {LKS_OP_LINEAR_GRAD_WEIGHT, "1x1040x1024x1024", BF16, ALL_LIVE, &after_set, NOT_FUSED},
+    {LKS_OP_LINEAR_GRAD_WEIGHT, "1x16x4096x4096", BF16, ALL_LIVE, &after_set, NOT_FUSED},
+    {LKS_OP_LINEAR_GRAD_WEIGHT_SET, "1x1040x1024x1024", BF16, ALL_LIVE, &after_sum},
+    {LKS_OP_LINEAR_GRAD_WEIGHT_SET, "1x16x4096x4096", BF16, ALL_LIVE, &after_sum, ONLY_FAST},
+    {LKS_OP_MULTIPLY, "1x1100x1024", BF16, ALL_LIVE, &after_add}, {LKS_OP_ADD, "1x1100x1024", BF16, ALL_LIVE, &after_multiply},
+    {LKS_OP_ACCUMULATE, "1126400", F32, ALL_LIVE, &after_convert}, {LKS_OP_CONVERT, "1126400", F32, ALL_LIVE, &after_accumulate}};
+
 /* By the operation's axes: whole tiles, as a tuned kernel wants them; a launch that is worth a plan;
  * and a long narrow one. The positions of a router's sorted lines cannot change alone. */
 static const struct sizes {
@@ -124,6 +137,7 @@ void add_frequent(generator *g, const char *small)
     const struct sizes *of = sizes_of(op);
     add_sized(g, (sized){op, small, BF16, RAGGED, &very_often});
     add_sized_rows(g, worthwhile, LKS_COUNT(worthwhile));
+    add_sized_rows(g, siblings, LKS_COUNT(siblings));
     add_sized(g, (sized){op, of->tiles, BF16, ALL_LIVE, &often});
     sized whole_row = {op, of->tiles, BF16, LISTED, &recorded};
     whole_row.listed[0] = extent_of(&whole_row, 'T');

@@ -9,6 +9,7 @@
 #define EVERY(length) {"every_" #length, STARTS("even_documents", length), NULL, "NUM-80"}
 
 static const variant window_alone = {"window_alone", .rules = "NUM-80", .other_options = true};
+static const variant exact_window = {"window_alone", NULL, NULL, "NUM-80", EXACT, true};
 static const variant single_tokens = EVERY(1), one_document = EVERY(100000);
 /* Documents that end before, at and after the borders of tiles and of blocks. */
 static const variant every_63 = EVERY(63), every_64 = EVERY(64), every_65 = EVERY(65);
@@ -74,6 +75,9 @@ static const sized attending[] = {
     /* Rows whose positions pass 2^15 and 2^16. */
     {0, "1x66000x1x1x8x0", BF16, ALL_LIVE, &short_ones},
     {0, "1x33000x1x1x8x24", F32, RAGGED, &window_alone},
+    /* Rows of several windows, for which a port has a kernel that visits only the band. */
+    {0, "1x8300x1x1x64x4096", BF16, ALL_LIVE, &echo_4095}, {0, "1x4300x1x1x128x1024", BF16, ALL_LIVE, &echo_1024},
+    {0, "1x16500x1x1x8x4096", BF16, ALL_LIVE, &exact_window}, {0, "1x33000x1x1x8x2048", BF16, ALL_LIVE, &exact_window},
     /* A long document that starts within a tile. */
     {0, "1x2200x1x2x128x0", BF16, ALL_LIVE, &late}, {0, "1x8300x1x1x64x0", BF16, ALL_LIVE, &late_exact},
     {0, "1x8300x1x1x8x0", BF16, ALL_LIVE, &late, ONLY_FAST}, {0, "1x16500x1x1x8x0", BF16, ALL_LIVE, &late_exact},
@@ -107,6 +111,9 @@ static const sized turning[] = {
     {LKS_OP_ROTARY_AT, "2x35x2x64x1", BOTH_TYPES, RAGGED, &restarts},
     {LKS_OP_ROTARY_AT, "2x35x32x128x4096", BOTH_TYPES, RAGGED, &backwards},
     {LKS_OP_ROTARY_AT, "2x35x2x8x131072", BOTH_TYPES, ALL_LIVE},
+    {LKS_OP_ROTARY_AT, "2x35x8x128x32768", BOTH_TYPES, ALL_LIVE},
+    {LKS_OP_ROTARY_AT, "1x1030x2x128x131072", BF16, ALL_LIVE, &backwards},
+    {LKS_OP_ROTARY_AT, "1x1030x2x64x131072", BF16, ALL_LIVE},
     {LKS_OP_ROTARY_AT, "2x1030x9x64x2048", BF16, UNEVEN},
     {LKS_OP_ROTARY_AT, "2x1030x32x128x2048", BOTH_TYPES, ALL_LIVE},
     {LKS_OP_ROTARY_AT, "1x66000x1x16x512", BF16, ALL_LIVE, &backwards}};

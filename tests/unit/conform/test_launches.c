@@ -6,6 +6,7 @@
 #include "sizes.h"
 
 #include <lockstep/operand.h>
+#include <lockstep/operations.h>
 #include <lockstep/scalar.h>
 #include <lockstep/visible.h>
 #include <unistd.h>
@@ -118,6 +119,29 @@ START_TEST(operands_lie_beyond_the_offset)
 }
 END_TEST
 
+static lks_error seen;
+
+static lks_status note_operation(lks_device *device, lks_stream *stream, const lks_launch *given,
+                                 lks_error *error)
+{
+    lks_error_append(&seen, " %s", lks_op_name(given->op));
+    return lks_cpu_port()->launch(device, stream, given, error);
+}
+
+/* CNF-63 */
+START_TEST(the_first_launch_may_be_another_operation)
+{
+    lks_port_table table = *lks_cpu_port();
+    table.launch = note_operation;
+    expect_profiles(options_with(&table, ACCUMULATE("'reuse':'copy','changed':'convert',")), NULL,
+                    NULL);
+    assert_holds(seen.message, " convert accumulate convert accumulate convert");
+    const char *says = "linear";
+    expect_profiles(options_with(&table, ACCUMULATE("'reuse':'copy','changed':'linear',")), says,
+                    says);
+}
+END_TEST
+
 /* CNF-79 */
 START_TEST(a_run_s_offset_serves_the_cases_that_have_no_place)
 {
@@ -191,8 +215,6 @@ START_TEST(only_the_last_of_three_launches_has_the_case_s_inputs)
     expect_profiles(options, "y[", _i == 1 ? NULL : "y[");
 }
 END_TEST
-
-static lks_error seen;
 
 static lks_status note_sizes(lks_device *device, lks_stream *stream, const lks_launch *given,
                              lks_error *error)
@@ -339,18 +361,19 @@ static lks_status note_changes(lks_device *device, lks_stream *stream, const lks
 START_TEST(the_first_launch_differs_in_one_thing)
 {
     static const char *const lines[][2] = {
-        {PRODUCT(CHANGED("bias"), BIAS), " 16,0,0,none 16,0,0,bf16 16,0,0,bf16 "},
-        {PRODUCT(CHANGED("bias"), NO_BIAS), " 16,0,0,bf16 16,0,0,none 16,0,0,none "},
-        {PRODUCT(CHANGED("extent"), BIAS), " 8,0,0,bf16 16,0,0,bf16 16,0,0,bf16 "},
-        {PRODUCT(CHANGED("addresses"), BIAS), " 16,0,0,bf16 16,0,0,bf16,moved 16,0,0,bf16 "},
+        {PRODUCT(CHANGED("bias"), BIAS), " 16,0,0,none 16,0,0,bf16 16,0,0,none 16,0,0,bf16 "},
+        {PRODUCT(CHANGED("bias"), NO_BIAS), " 16,0,0,bf16 16,0,0,none 16,0,0,bf16 16,0,0,none "},
+        {PRODUCT(CHANGED("extent"), BIAS), " 8,0,0,bf16 16,0,0,bf16 8,0,0,bf16 16,0,0,bf16 "},
+        {PRODUCT(CHANGED("addresses"), BIAS),
+         " 16,0,0,bf16 16,0,0,bf16,moved 16,0,0,bf16,moved 16,0,0,bf16,moved "},
         {CASE("random_normal", CHANGED("deviation") "'first_times':3,'real':[3],'whole':[7],",
               VECTOR("y", "write")),
-         " 3,1.5,7, 3,1.5,7, 3,1.5,7, 3,3,7, 3,3,7, "},
-        {TURN("direction", 0), " 16,0,1,f32 16,0,0,f32 16,0,0,f32 "},
-        {TURN("direction", 1), " 16,0,0,f32 16,0,1,f32 16,0,1,f32 "},
+         " 3,1.5,7, 3,1.5,7, 3,1.5,7, 3,3,7, 3,1.5,7, 3,3,7, "},
+        {TURN("direction", 0), " 16,0,1,f32 16,0,0,f32 16,0,1,f32 16,0,0,f32 "},
+        {TURN("direction", 1), " 16,0,0,f32 16,0,1,f32 16,0,0,f32 16,0,1,f32 "},
         {CASE("random_normal", CHANGED("deviation") "'real':[3],'whole':[7],",
               VECTOR("y", "write")),
-         " 3,1.5,7, 3,3,7, 3,3,7, "}};
+         " 3,1.5,7, 3,3,7, 3,1.5,7, 3,3,7, "}};
     lks_port_table table = *lks_cpu_port();
     table.launch = note_changes;
     expect_profiles(options_with(&table, lines[_i][0]), NULL, NULL);
@@ -494,6 +517,7 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, a_case_falls_back_only_with_its_own_operation);
     tcase_add_test(tests, a_single_rank_sends_to_itself);
     tcase_add_test(tests, operands_lie_beyond_the_offset);
+    tcase_add_test(tests, the_first_launch_may_be_another_operation);
     tcase_add_loop_test(tests, a_run_s_offset_serves_the_cases_that_have_no_place, 0, 4);
     tcase_add_loop_test(tests, a_launch_and_the_message_beside_it_are_both_judged, 0, 4);
     tcase_add_loop_test(tests, a_message_beside_a_launch_needs_a_peer_and_a_size, 0, 2);
