@@ -43,6 +43,22 @@ void lks_shadow_run(lks_worker *worker, lks_trial *first, lks_process_group *pro
     lks_port_close(shadowed);
 }
 
+/* CNF-69 */
+lks_status lks_judge_shadowed(const lks_shadowed_run *run, uint64_t features, lks_error *cause)
+{
+    if (run->status != LKS_OK)
+        return lks_fail(cause, LKS_REJECTED,
+                        "the run is within its tolerances, but fails its second (CNF-69) at %s",
+                        run->cause.message);
+    const bool may_be_for_spec_1_0 = features == 0;
+    if (run->same_bits || may_be_for_spec_1_0)
+        return LKS_OK;
+    return lks_fail(cause, LKS_REJECTED,
+                    "the run is within its tolerances, but has other bits when the shadow layer "
+                    "parts its launches (CNF-69). Each is right then, so look at what is fused or "
+                    "overlapped");
+}
+
 /* For a run in which the shadow found each launch and message right. */
 static const char *what_is_left(const lks_shadowed_run *run, lks_profile profile)
 {

@@ -17,6 +17,8 @@ typedef struct lks_shadowed_run {
 /* With `processes`, all the case's processes call it. Without, its ranks are threads. */
 void lks_shadow_run(lks_worker *worker, lks_trial *first, lks_process_group *processes,
                     lks_shadowed_run *run);
+/* For a case whose first run is right, on a port that declares `features`. */
+lks_status lks_judge_shadowed(const lks_shadowed_run *run, uint64_t features, lks_error *cause);
 /* Adds what that run shows to the cause of the case's failure. */
 void lks_diagnose_run(const lks_shadowed_run *run, lks_profile profile, lks_error *cause);
 /* The verdict on a case for which the port found too little memory (CNF-26). */

@@ -106,15 +106,8 @@ static lks_status judge(lks_worker *worker, lks_trial *trial, lks_status status,
 {
     if (status == LKS_OK && !trial->what->kind->checks_itself)
         status = lks_trial_judge(trial, lks_reference_for(&worker->references, trial->what), cause);
-    if (status == LKS_OK && shadowed->status != LKS_OK)
-        return lks_fail(cause, LKS_REJECTED,
-                        "the run is within its tolerances, but fails its second (CNF-69) at %s",
-                        shadowed->cause.message);
-    if (status == LKS_OK && shadowed->made && !shadowed->same_bits && trial->features)
-        return lks_fail(cause, LKS_REJECTED,
-                        "the run is within its tolerances, but has other bits when the shadow "
-                        "layer parts its launches (CNF-69). Each is right then, so look at what "
-                        "is fused or overlapped");
+    if (status == LKS_OK && shadowed->made)
+        return lks_judge_shadowed(shadowed, trial->features, cause);
     if (trial->what->kind != lks_training_kind() ||
         (status != LKS_REJECTED && status != LKS_NOT_FINITE))
         return status;

@@ -156,10 +156,8 @@ static json_t *describe_operand(const lks_launch *launch, const lks_operand *cor
     static const char *const accesses[] = {"", "read", "write", "accumulate"};
     const lks_operand_form *form = &lks_operation_of(launch->op)->operands[i];
     const lks_operand *operand = &launch->operands[i];
-    char name[32];
-    (void)snprintf(name, sizeof name, "%s", form->name);
-    for (char *space = strchr(name, ' '); space; space = strchr(space, ' '))
-        *space = '_';
+    const lks_error spelt = lks_with_underscores(form->name);
+    const char *name = spelt.message;
     if (operand->type == LKS_NO_TYPE)
         return json_pack("{ss ss}", "name", name, "type", "absent");
     const char *type = form->types == LKS_IS_TOTAL ? "total" : lks_type_name(operand->type);
@@ -265,4 +263,13 @@ bool lks_kernel_repeats(const json_t *description)
     for (size_t i = 0; i < json_array_size(operands); i++)
         repeats |= json_object_get(json_array_get(operands, i), "period") != NULL;
     return repeats;
+}
+
+lks_error lks_with_underscores(const char *name)
+{
+    lks_error spelt;
+    lks_error_set(&spelt, "%s", name);
+    for (char *space = strchr(spelt.message, ' '); space; space = strchr(space, ' '))
+        *space = '_';
+    return spelt;
 }

@@ -18,6 +18,9 @@ json_t *lks_kernel_describe(const lks_launch *given);
  * False if memory ran out. */
 bool lks_kernel_describe_needs(json_t *description);
 
+/* A name from operations.h, as cases spell it. */
+lks_error lks_with_underscores(const char *name);
+
 /* Whether any case's description has an operand with a period, and so cannot be exported. */
 bool lks_kernel_repeats(const json_t *description);
 

@@ -87,6 +87,15 @@ static const variant long_runs = {"long_runs", "{'counts':{'bound':3000}}", NULL
 static const variant few_units = {"few_units", "{'dy':{'scale':1e-14}}", NULL, "NUM-20", EXACT};
 static const variant limited = {"limit", "{'dy':{'values':'ordinary'}}", "{'whole':[422212465065984]}", "NUM-20", EXACT};
 
+/* Empty experts between others, long ones that begin or end with a tile or do both, and one with over half the lines. */
+static const variant jagged = {"jagged", "{'counts':{'values':'listed','list':[100,0,1180,1024,5,0,0,4901,214,0,256,1,127,300,0,150]}}", NULL, "CNF-68"};
+/* Runs at and next to a block, and a tile. */
+static const variant full_runs = {"full_runs", "{'counts':{'values':'listed','list':[1024,0,1023,1,128,127,129,256]}}", NULL, "CNF-68"};
+/* Each rank's lines for an expert end with a tile, or one line before or after. */
+static const variant near_tiles = {"near_tiles", "{'counts':{'values':'listed','list':[257,1,256,513,255,129,127,257,0,65,1025,33]}}", NULL, "CNF-68"};
+/* The next step has other counts at the same address. */
+static const variant rerouted = {"rerouted", NULL, "{'reuse':'launch','earlier':'moved'}", "NUM-46 CNF-38"};
+
 /* M x S x E x C x K x N. The large ones are Qwen3 30B's, both ways, and a rank's part of Mixtral's. */
 static const sized multiplying[] = {
     {0, "40x2x3x2x19x11", BOTH_TYPES, ALL_LIVE, NULL, QUICK},
@@ -111,7 +120,12 @@ static const sized multiplying[] = {
     {0, "520x2x4x2x64x64", BF16, ALL_LIVE, &twice, ONLY_FAST},
     {0, "260x1x128x1x2048x768", BF16, ALL_LIVE, NULL, ONLY_FAST},
     {0, "260x8x16x1x768x2048", BF16},
-    {0, "40x4x1x1x4096x14336", BF16, ALL_LIVE, NULL, ONLY_FAST}};
+    {0, "40x4x1x1x4096x14336", BF16, ALL_LIVE, NULL, ONLY_FAST},
+    {0, "16516x1x32x1x256x256", BOTH_TYPES, ALL_LIVE, &jagged},
+    {0, "8258x1x16x1x1024x1024", BF16, ALL_LIVE, &jagged, ONLY_FAST},
+    {0, "2688x1x4x2x1024x1024", BF16, ALL_LIVE, &full_runs},
+    {0, "2918x4x3x1x1024x1024", BF16, ALL_LIVE, &near_tiles},
+    {0, "16400x1x8x4x256x256", BF16, ALL_LIVE, &rerouted}};
 
 /* All the best experts lie in one lane of a warp, or in one block (CNF-68). */
 #define BEST(name, run, every) {name, "{'logits':{'mean':9,'run':" #run ",'every':" #every "}}", NULL, "CNF-68"}
@@ -120,14 +134,6 @@ static const variant lane_of_8 = BEST("lane_of_8", 1, 8), lane_of_16 = BEST("lan
 /* An expert that hundreds of neighbouring positions choose. */
 #define BURSTS "{'sources':{'values':'ascending','axis':1,'bound':2,'cycle':2200}}"
 static const variant bursts = {"bursts", BURSTS, NULL, "CNF-68"}, bare_bursts = {"bursts-bare", BURSTS, NULL, "CNF-68", .other_options = true};
-/* Empty experts between others, long ones that begin or end with a tile or do both, and one with over half the lines. */
-static const variant jagged = {"jagged", "{'counts':{'values':'listed','list':[100,0,1180,1024,5,0,0,4901,214,0,256,1,127,300,0,150]}}", NULL, "CNF-68"};
-/* Runs at and next to a block, and a tile. */
-static const variant full_runs = {"full_runs", "{'counts':{'values':'listed','list':[1024,0,1023,1,128,127,129,256]}}", NULL, "CNF-68"};
-/* Each rank's lines for an expert end with a tile, or one line before or after. */
-static const variant near_tiles = {"near_tiles", "{'counts':{'values':'listed','list':[257,1,256,513,255,129,127,257,0,65,1025,33]}}", NULL, "CNF-68"};
-/* The next step has other counts at the same address. */
-static const variant rerouted = {"rerouted", NULL, "{'reuse':'launch','earlier':'moved'}", "NUM-46 CNF-38"};
 static const variant opposed_lines = OPPOSED("'dy':{", "'lines':{"), opposed_x = OPPOSED("'x':{", "'weight':{"),
                      opposed_dy = OPPOSED("'dy':{", "'weight':{'axis':1,");
 /* A router's own weights, of which the first may be all but 1. */
@@ -138,21 +144,6 @@ static const sized particular[] = {
     {LKS_OP_ROUTE, "1x1100x128x8", BOTH_TYPES, ALL_LIVE, &lane_of_8}, {LKS_OP_ROUTE, "1x1100x128x8", BF16, ALL_LIVE, &lane_of_16},
     {LKS_OP_ROUTE, "1x259x256x8", BF16, ALL_LIVE, &lane_of_32}, {LKS_OP_ROUTE, "1x1100x128x8", BF16, ALL_LIVE, &one_block},
     {LKS_OP_DISPATCH, "1x1100x2x2048", BF16, ALL_LIVE, &bursts}, {LKS_OP_DISPATCH, "1x1100x2x2048", BF16, ALL_LIVE, &bare_bursts},
-    {LKS_OP_GROUPED_LINEAR, "16516x1x32x1x256x256", BOTH_TYPES, ALL_LIVE, &jagged},
-    {LKS_OP_GROUPED_LINEAR_GRAD_INPUT, "16516x1x32x1x256x256", BOTH_TYPES, ALL_LIVE, &jagged},
-    {LKS_OP_GROUPED_LINEAR_GRAD_WEIGHT, "16516x1x32x1x256x256", BOTH_TYPES, ALL_LIVE, &jagged},
-    {LKS_OP_GROUPED_LINEAR, "8258x1x16x1x1024x1024", BF16, ALL_LIVE, &jagged, ONLY_FAST},
-    {LKS_OP_GROUPED_LINEAR_GRAD_INPUT, "8258x1x16x1x1024x1024", BF16, ALL_LIVE, &jagged, ONLY_FAST},
-    {LKS_OP_GROUPED_LINEAR_GRAD_WEIGHT, "8258x1x16x1x1024x1024", BF16, ALL_LIVE, &jagged, ONLY_FAST},
-    {LKS_OP_GROUPED_LINEAR, "2688x1x4x2x1024x1024", BF16, ALL_LIVE, &full_runs},
-    {LKS_OP_GROUPED_LINEAR_GRAD_INPUT, "2688x1x4x2x1024x1024", BF16, ALL_LIVE, &full_runs},
-    {LKS_OP_GROUPED_LINEAR_GRAD_WEIGHT, "2688x1x4x2x1024x1024", BF16, ALL_LIVE, &full_runs},
-    {LKS_OP_GROUPED_LINEAR, "2918x4x3x1x1024x1024", BF16, ALL_LIVE, &near_tiles},
-    {LKS_OP_GROUPED_LINEAR_GRAD_INPUT, "2918x4x3x1x1024x1024", BF16, ALL_LIVE, &near_tiles},
-    {LKS_OP_GROUPED_LINEAR_GRAD_WEIGHT, "2918x4x3x1x1024x1024", BF16, ALL_LIVE, &near_tiles},
-    {LKS_OP_GROUPED_LINEAR, "16400x1x8x4x256x256", BF16, ALL_LIVE, &rerouted},
-    {LKS_OP_GROUPED_LINEAR_GRAD_INPUT, "16400x1x8x4x256x256", BF16, ALL_LIVE, &rerouted},
-    {LKS_OP_GROUPED_LINEAR_GRAD_WEIGHT, "16400x1x8x4x256x256", BF16, ALL_LIVE, &rerouted},
     {LKS_OP_COMBINE_GRAD_WEIGHTS, "1x259x2x4096", F32, ALL_LIVE, &opposed_lines},
     {LKS_OP_GROUPED_LINEAR, "130x1x2x1x2048x256", F32, ALL_LIVE, &opposed_x},
     {LKS_OP_GROUPED_LINEAR_GRAD_INPUT, "130x1x2x1x256x2048", F32, ALL_LIVE, &opposed_dy},
@@ -180,11 +171,7 @@ static const struct {
 void add_expert_cases(generator *g)
 {
     const lks_op op = section_op(g);
-    for (size_t i = 0; i < tables[op].count; i++) {
-        sized row = tables[op].rows[i];
-        row.op = op;
-        add_sized(g, row);
-    }
+    add_sized_rows(g, tables[op].rows, tables[op].count);
     add_sized_rows(g, particular, LKS_COUNT(particular));
     add_patchwork_cases(g);
     add_crossed_cases(g);

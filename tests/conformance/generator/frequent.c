@@ -1,6 +1,7 @@
 /* An operation that a device has seen often: a port may count its launches, tune or record a shape
  * that keeps coming, run out of room for the plans of all its sizes, or take one launch's plan for
  * another's (CNF-61, CNF-38, CNF-63, CNF-65). */
+#include "kinds/kernel_describe.h"
 #include "sized.h"
 
 #include <lockstep/operations.h>
@@ -83,7 +84,7 @@ static void add_changed(generator *g, const char *size, const char *changed, var
     if (!changed || strstr("head size, chosen, limit, ignored", changed))
         return;
     lks_error name, fields;
-    lks_error_set(&name, "%schanged_%s", base.name, with_underscores(changed).message);
+    lks_error_set(&name, "%schanged_%s", base.name, lks_with_underscores(changed).message);
     lks_error_set(&fields, "{'reuse':'copy','changed':'%s'%s}", changed, base.fields);
     base.name = name.message;
     base.fields = fields.message;

@@ -1,5 +1,6 @@
 /* Cases about where operands lie: at odd addresses, far into a buffer, across more bytes than 32
  * bits count, and where other values lay a launch ago. */
+#include "kinds/kernel_describe.h"
 #include "sized.h"
 
 #include <lockstep/operations.h>
@@ -194,7 +195,7 @@ static void add_each_across(generator *g, const char *size)
     const lks_operation *operation = lks_operation_of(section_op(g));
     for (uint32_t i = 1; i < lks_operation_operand_count(operation); i++) {
         const lks_operand_form *form = &operation->operands[i];
-        const lks_error operand = with_underscores(form->name);
+        const lks_error operand = lks_with_underscores(form->name);
         lks_error name, fields;
         lks_error_set(&name, "%s_across_4g", operand.message);
         lks_error_set(&fields, "{'offset':4294967296,'across':'%s'}", operand.message);

@@ -351,7 +351,7 @@ void add_sized_anywhere(generator *g, sized row)
 void add_sized(generator *g, sized row)
 {
     const lks_op op = section_op(g);
-    if (row.op != op && (row.op != main_part(op) || (row.flags & NOT_FUSED)))
+    if (row.op && row.op != op && (row.op != main_part(op) || (row.flags & NOT_FUSED)))
         return;
     row.op = op;
     add_sized_anywhere(g, row);
@@ -387,15 +387,6 @@ void add_sized_parts(generator *g, sized row, variant base, const variant *const
     add_sized(g, row);
     free(text);
     json_decref(fields);
-}
-
-lks_error with_underscores(const char *name)
-{
-    lks_error spelt;
-    lks_error_set(&spelt, "%s", name);
-    for (char *space = strchr(spelt.message, ' '); space; space = strchr(space, ' '))
-        *space = '_';
-    return spelt;
 }
 
 lks_op section_op(const generator *g)

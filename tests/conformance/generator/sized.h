@@ -30,7 +30,7 @@ typedef struct variant {
 enum { NOT_FUSED = 1 << 10, ONLY_FAST = 1 << 11 };
 
 typedef struct sized {
-    lks_op op;
+    lks_op op; /* 0 for that of the open section */
     /* Extents parted by "x", in the order that `axes_of` gives. */
     const char *size;
     unsigned types; /* a case for each */
@@ -58,9 +58,6 @@ lks_op section_op(const generator *g);
  * runs to spare. An operation that takes any shape gets the size as its shape. */
 const char *axes_of(lks_op op);
 int64_t extent_of(const sized *row, char letter);
-
-/* A name from operations.h, as cases spell it. */
-lks_error with_underscores(const char *name);
 
 /* The size of the operation in the quick suite. */
 const char *real_size(lks_op op);

@@ -139,22 +139,13 @@ static const sized contributing[] = {
     {LKS_OP_HEAD_RMSNORM_GRAD_WEIGHT, "3x5x3x7", BOTH_TYPES, RAGGED, &limited}};
 /* clang-format on */
 
-static void add_for_this_operation(generator *g, const sized *rows, size_t count)
-{
-    for (size_t i = 0; i < count; i++) {
-        sized row = rows[i];
-        row.op = section_op(g);
-        add_sized(g, row);
-    }
-}
-
 void add_widened_cases(generator *g)
 {
     const lks_operation *operation = lks_operation_of(section_op(g));
     if (operation->feature == LKS_FEATURE_HEAD_NORM)
-        add_for_this_operation(g, norming, LKS_COUNT(norming));
+        add_sized_rows(g, norming, LKS_COUNT(norming));
     if (operation->feature && operation->tolerance == LKS_TOLERANCE_ATTENTION)
-        add_for_this_operation(g, attending, LKS_COUNT(attending));
+        add_sized_rows(g, attending, LKS_COUNT(attending));
     add_sized(g, mistral);
     add_sized(g, longest);
     add_sized_rows(g, turning, LKS_COUNT(turning));

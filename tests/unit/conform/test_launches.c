@@ -2,6 +2,7 @@
 #include "changed_port.h"
 #include "cpu_device.h"
 #include "cpu_port.h"
+#include "diagnosis.h"
 #include "harness.h"
 #include "sizes.h"
 
@@ -488,6 +489,17 @@ START_TEST(a_port_with_no_feature_is_spared_what_spec_1_0_allowed)
 }
 END_TEST
 
+/* CNF-69 */
+START_TEST(only_a_port_with_a_feature_must_keep_its_bits_under_the_shadow)
+{
+    lks_error cause;
+    const lks_shadowed_run other_bits = {.made = true};
+    ck_assert_int_eq(lks_judge_shadowed(&other_bits, 0, &cause), LKS_OK);
+    ck_assert_int_eq(lks_judge_shadowed(&other_bits, LKS_FEATURE_FUSED, &cause), LKS_REJECTED);
+    assert_holds(cause.message, "fused or overlapped");
+}
+END_TEST
+
 static int32_t threads;
 
 static lks_status note_threads(const lks_port_options *options, lks_port_state **state,
@@ -533,5 +545,6 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, moved_documents_keep_their_number);
     tcase_add_loop_test(tests, each_of_many_launches_is_judged, 0, 3);
     tcase_add_test(tests, a_port_with_no_feature_is_spared_what_spec_1_0_allowed);
+    tcase_add_test(tests, only_a_port_with_a_feature_must_keep_its_bits_under_the_shadow);
     tcase_add_loop_test(tests, a_port_gets_two_threads_or_those_asked_for, 0, 2);
 }
