@@ -4,6 +4,7 @@
 #include "kernel_periods.h"
 #include "sizes.h"
 
+#include <ctype.h>
 #include <lockstep/launch_check.h>
 #include <string.h>
 
@@ -12,6 +13,13 @@ static void start_from(const lks_launch *launch, lks_other_launch *other)
     other->launch = *launch;
     other->launch.operands =
         memcpy(other->operands, launch->operands, launch->operand_count * sizeof(lks_operand));
+}
+
+static void make_dense(lks_operand *operand)
+{
+    const lks_operand dense =
+        lks_operand_dense(operand->type, operand->access, operand->shape, operand->rank);
+    memcpy(operand->strides, dense.strides, sizeof dense.strides);
 }
 
 /* By `fewer` positions, lines or elements. */
@@ -28,9 +36,7 @@ static void shorten(lks_other_launch *other, int64_t fewer)
         if (operand->type == LKS_NO_TYPE || !(has_rows || leads))
             continue;
         operand->shape[has_rows] = lks_min(operand->shape[has_rows], count);
-        const lks_operand dense =
-            lks_operand_dense(operand->type, operand->access, operand->shape, operand->rank);
-        memcpy(operand->strides, dense.strides, sizeof dense.strides);
+        make_dense(operand);
     }
 }
 
@@ -78,15 +84,33 @@ static void place_option(lks_issuer *self, const lks_operand_form *form)
         lks_harness_place_contents(self->harness, option, (lks_contents){0}, LKS_MEMORY_DEVICE, 0);
 }
 
-/* Where `changed` names another operation, that one. */
-static void change_operation(const lks_issuer *self, lks_other_launch *other)
+/* These two say whether `changed` names such a thing. */
+static bool change_operation(const lks_issuer *self, lks_other_launch *other)
 {
-    const lks_op op = self->changed ? lks_op_named(self->changed) : 0;
-    if (!op)
-        return;
+    const lks_op op = lks_op_named(self->changed);
+    if (!op || op == other->launch.op)
+        return false;
     other->launch.op = op;
     for (uint32_t i = 0; i < other->launch.operand_count; i++)
         other->operands[i].access = lks_operation_of(op)->operands[i].access;
+    return true;
+}
+
+static bool halve_axes(const lks_issuer *self, lks_other_launch *other)
+{
+    bool halved = false;
+    for (uint32_t i = 0; i < other->launch.operand_count; i++) {
+        const char *letters = lks_operation_of(other->launch.op)->operands[i].shape;
+        lks_operand *operand = &other->operands[i];
+        for (uint32_t axis = 0; letters[axis] && operand->type != LKS_NO_TYPE; axis++) {
+            if (!isupper((unsigned char)letters[axis]) || !strchr(self->changed, letters[axis]))
+                continue;
+            operand->shape[axis] /= 2;
+            make_dense(operand);
+            halved = true;
+        }
+    }
+    return halved;
 }
 
 lks_status lks_prepare_others(lks_issuer *self, lks_error *error)
@@ -109,11 +133,10 @@ lks_status lks_prepare_others(lks_issuer *self, lks_error *error)
     }
     lks_other_launch other;
     start_from(launch, &other);
-    change_operation(self, &other);
-    if (!known && other.launch.op == launch->op)
+    if (!known && !halve_axes(self, &other) && !change_operation(self, &other))
         return lks_fail(error, LKS_BAD_INPUT,
                         "changed names no scalar or optional operand of %s, and is neither "
-                        "extent, addresses nor another operation",
+                        "extent, addresses, some of its axes nor another operation",
                         operation->name);
     return lks_launch_check(&other.launch, UINT64_MAX, error);
 }
@@ -150,7 +173,7 @@ static void change_one_thing(const lks_issuer *self, lks_other_launch *other)
         change_operand(self, i, &other->operands[i]);
     if (is_changed(self, "extent"))
         shorten(other, 8);
-    change_operation(self, other);
+    (void)(halve_axes(self, other) || change_operation(self, other));
 }
 
 /* Whatever a port keeps of these launches is stale for the one that counts. */

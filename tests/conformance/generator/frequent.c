@@ -4,6 +4,7 @@
 #include "kinds/kernel_describe.h"
 #include "sized.h"
 
+#include <ctype.h>
 #include <lockstep/operations.h>
 #include <string.h>
 
@@ -57,6 +58,27 @@ static const sized siblings[] = {
     {LKS_OP_MULTIPLY, "1x1100x1024", BF16, ALL_LIVE, &after_add}, {LKS_OP_ADD, "1x1100x1024", BF16, ALL_LIVE, &after_multiply},
     {LKS_OP_ACCUMULATE, "1126400", F32, ALL_LIVE, &after_convert}, {LKS_OP_CONVERT, "1126400", F32, ALL_LIVE, &after_accumulate}};
 
+/* Launches that are worth a plan, and the axes that can be halved alone: the letters of operations.h. */
+static const struct halving {
+    lks_op ops[6];
+    const char *size, *axes[4];
+} halvings[] = {
+    {{LKS_OP_EMBEDDING, LKS_OP_EMBEDDING_GRAD_WEIGHT}, "2x4100x256x4100", {"R", "W", "V"}},
+    {{LKS_OP_LINEAR, LKS_OP_LINEAR_GRAD_INPUT, LKS_OP_LINEAR_GRAD_WEIGHT, LKS_OP_LINEAR_GRAD_WEIGHT_SET}, "2x520x1024x1024", {"R", "K", "N"}},
+    {{LKS_OP_LINEAR_GRAD_BIAS}, "2x4100x256", {"R", "N"}},
+    {{LKS_OP_RMSNORM, LKS_OP_RMSNORM_GRAD_INPUT, LKS_OP_RMSNORM_GRAD_WEIGHT, LKS_OP_ADD_RMSNORM, LKS_OP_RMSNORM_GRAD}, "2x520x2048", {"R", "W"}},
+    {{LKS_OP_SWIGLU_PACKED, LKS_OP_SWIGLU_PACKED_GRAD}, "2x520x2048", {"R", "PW"}},
+    {{LKS_OP_ROTARY}, "2x4100x2x128", {"R", "W", "D"}},
+    {{LKS_OP_ROTARY_AT}, "2x4100x2x128x4096", {"R", "W", "V"}},
+    {{LKS_OP_ROTARY_SPLIT, LKS_OP_ROTARY_SPLIT_GRAD}, "2x2056x2x1x128", {"R", "PQK"}},
+    {{LKS_OP_HEAD_RMSNORM, LKS_OP_HEAD_RMSNORM_GRAD_INPUT, LKS_OP_HEAD_RMSNORM_GRAD_WEIGHT}, "2x4100x2x128", {"R", "WH", "WD"}},
+    {{LKS_OP_ATTENTION, LKS_OP_ATTENTION_GRAD}, "2x260x2x2x64", {"R", "QS", "K"}},
+    {{LKS_OP_LOCAL_ATTENTION, LKS_OP_LOCAL_ATTENTION_GRAD}, "2x1030x2x2x64x48", {"R", "QS", "K"}},
+    {{LKS_OP_CROSS_ENTROPY}, "2x70x32000", {"R", "V"}},
+    {{LKS_OP_ROUTE}, "2x4100x128x8x0", {"R", "E", "K"}}, {{LKS_OP_ROUTE_GRAD}, "2x4100x128x8x0", {"R", "K"}},
+    {{LKS_OP_COMBINE, LKS_OP_COMBINE_GRAD_WEIGHTS, LKS_OP_DISPATCH}, "2x260x2x2048", {"W"}},
+    {{LKS_OP_GROUPED_LINEAR, LKS_OP_GROUPED_LINEAR_GRAD_INPUT, LKS_OP_GROUPED_LINEAR_GRAD_WEIGHT}, "1200x2x4x2x512x512", {"E", "K", "N"}}};
+
 /* By the operation's axes: whole tiles, as a tuned kernel wants them; a launch that is worth a plan;
  * and a long narrow one. The positions of a router's sorted lines cannot change alone. */
 static const struct sizes {
@@ -86,6 +108,8 @@ static void add_changed(generator *g, const char *size, const char *changed, var
     lks_error name, fields;
     lks_error_set(&name, "%schanged_%s", base.name, lks_with_underscores(changed).message);
     lks_error_set(&fields, "{'reuse':'copy','changed':'%s'%s}", changed, base.fields);
+    for (char *letter = name.message; *letter; letter++)
+        *letter = (char)tolower(*letter);
     base.name = name.message;
     base.fields = fields.message;
     add_sized(g, (sized){section_op(g), size, BF16, ALL_LIVE, &base});
@@ -98,6 +122,15 @@ static void add_changed_scalars(generator *g, const char *size, variant base)
         add_changed(g, size, operation->real[i], base);
     for (size_t i = 0; i < LKS_COUNT(operation->whole); i++)
         add_changed(g, size, operation->whole[i], base);
+}
+
+static void add_halved_axes(generator *g, const struct halving *row)
+{
+    static const variant halved = {"", NULL, "", "CNF-63", FAST};
+    for (const lks_op *op = row->ops; *op; op++) {
+        for (const char *const *axes = row->axes; *op == section_op(g) && *axes; axes++)
+            add_changed(g, row->size, *axes, halved);
+    }
 }
 
 static void add_each_change(generator *g, const struct sizes *row)
@@ -117,6 +150,8 @@ static void add_each_change(generator *g, const struct sizes *row)
         add_changed(g, row->large, form->name, other);
     }
     add_changed_scalars(g, row->tiles, late);
+    for (size_t i = 0; i < LKS_COUNT(halvings); i++)
+        add_halved_axes(g, &halvings[i]);
 }
 
 static const struct sizes *sizes_of(lks_op op)

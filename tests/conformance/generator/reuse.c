@@ -273,6 +273,18 @@ static void add_after_a_wait(generator *g, move_id id, int64_t bytes)
     add_workload(g, workload, 0, "PORT-11", "after_a_wait-%s-%" PRId64, m->name, bytes);
 }
 
+/* An event directly after the move must cover all of it, though a port may spread so much over
+ * several engines. Another stream at once reads the result's end, and rewrites the source. */
+static void add_before_an_event(generator *g, move_id id, int64_t bytes)
+{
+    const move *m = move_of(id);
+    json_t *workload = with_ends(id, bytes);
+    (void)json_array_remove(json_object_get(workload, "tensors"), 2);
+    extend(workload, "{'streams':3}");
+    add_script(workload, "%s f0 t1; record; wait s1; wait s2; check f1 s1; fill t0 s2", m->action);
+    add_workload(g, workload, 0, "PORT-11", "before_an_event-%s-%" PRId64, m->name, bytes);
+}
+
 /* A wait must outlast work that has nothing to do. */
 static void add_empty_work(generator *g)
 {
@@ -436,6 +448,7 @@ void make_reuse_cases(generator *g)
     for (move_id id = UPLOAD; id <= ONE_WAY; id++) {
         add_after_a_wait(g, id, sizes[2]);
         add_after_a_wait(g, id, move_of(id)->communicates ? 136 * MIB : 264 * MIB);
+        add_before_an_event(g, id, move_of(id)->communicates ? 264 * MIB : 520 * MIB);
     }
     add_empty_work(g);
     add_long_wait(g);

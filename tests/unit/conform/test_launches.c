@@ -365,6 +365,7 @@ START_TEST(the_first_launch_differs_in_one_thing)
         {PRODUCT(CHANGED("bias"), BIAS), " 16,0,0,none 16,0,0,bf16 16,0,0,none 16,0,0,bf16 "},
         {PRODUCT(CHANGED("bias"), NO_BIAS), " 16,0,0,bf16 16,0,0,none 16,0,0,bf16 16,0,0,none "},
         {PRODUCT(CHANGED("extent"), BIAS), " 8,0,0,bf16 16,0,0,bf16 8,0,0,bf16 16,0,0,bf16 "},
+        {PRODUCT(CHANGED("TK"), BIAS), " 8,0,0,bf16 16,0,0,bf16 8,0,0,bf16 16,0,0,bf16 "},
         {PRODUCT(CHANGED("addresses"), BIAS),
          " 16,0,0,bf16 16,0,0,bf16,moved 16,0,0,bf16,moved 16,0,0,bf16,moved "},
         {CASE("random_normal", CHANGED("deviation") "'first_times':3,'real':[3],'whole':[7],",
@@ -535,7 +536,7 @@ void add_tests(TCase *tests)
     tcase_add_loop_test(tests, a_message_beside_a_launch_needs_a_peer_and_a_size, 0, 2);
     tcase_add_loop_test(tests, only_the_last_of_three_launches_has_the_case_s_inputs, 0, 5);
     tcase_add_loop_test(tests, other_sizes_and_lengths_come_before_the_launch, 0, 2);
-    tcase_add_loop_test(tests, the_first_launch_differs_in_one_thing, 0, 8);
+    tcase_add_loop_test(tests, the_first_launch_differs_in_one_thing, 0, 9);
     tcase_add_test(tests, a_nan_is_shown_beside_the_true_tolerance);
     tcase_add_loop_test(tests, earlier_inputs_differ_as_the_case_says, 0, 4);
     tcase_add_test(tests, two_streams_take_turns_with_scratch_of_their_own);
