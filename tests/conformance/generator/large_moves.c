@@ -141,9 +141,12 @@ static void add_crowded(generator *g, move_id id)
         variant v;
     } crowds[] = {{68, {3}},       {68, {4, true}},
                   {36, {6, true}}, {132, {8}},
-                  {36, {16}},      {36, {8, false, false, "-strided", "[[0,2,4,6],[1,3,5,7]]", 4}}};
+                  {36, {16}},      {36, {8, false, false, "-strided", "[[0,2,4,6],[1,3,5,7]]", 4}},
+                  {264, {4}},      {264, {8}}};
+    /* The last is dear, and is for what a sharded layer needs on one node. */
+    const size_t count = LKS_COUNT(crowds) - (id == RING || id == ALL_REDUCE);
     const lks_type both[] = {LKS_F32, move_of(id)->sums ? LKS_I64 : LKS_BF16};
-    for (size_t i = 0; i < LKS_COUNT(crowds); i++) {
+    for (size_t i = 0; i < count; i++) {
         for (size_t t = 0; t < (id == RING ? 1 : LKS_COUNT(both)); t++) {
             variant v = crowds[i].v;
             const lks_type type = both[id == RING ? i % 2 : t];
