@@ -65,6 +65,17 @@ static bool is_changed(const lks_issuer *self, const char *name)
     return name && self->changed && strcmp(name, self->changed) == 0;
 }
 
+static bool changes_a_scalar(const lks_issuer *self)
+{
+    const lks_operation *operation = lks_operation_of(self->launched->launch.op);
+    bool changes = false;
+    for (size_t i = 0; i < LKS_COUNT(operation->real); i++)
+        changes |= is_changed(self, operation->real[i]);
+    for (size_t i = 0; i < LKS_COUNT(operation->whole); i++)
+        changes |= is_changed(self, operation->whole[i]);
+    return changes;
+}
+
 static void place_option(lks_issuer *self, const lks_operand_form *form)
 {
     const lks_launch *launch = &self->launched->launch;
@@ -88,7 +99,8 @@ static void place_option(lks_issuer *self, const lks_operand_form *form)
 static bool change_operation(const lks_issuer *self, lks_other_launch *other)
 {
     const lks_op op = lks_op_named(self->changed);
-    if (!op || op == other->launch.op)
+    /* AdamW has a scalar with the name of an operation. */
+    if (!op || op == other->launch.op || changes_a_scalar(self))
         return false;
     other->launch.op = op;
     for (uint32_t i = 0; i < other->launch.operand_count; i++)
@@ -119,10 +131,7 @@ lks_status lks_prepare_others(lks_issuer *self, lks_error *error)
     LKS_TRY(lks_launch_check(launch, UINT64_MAX, error));
     const lks_operation *operation = lks_operation_of(launch->op);
     bool known = !self->changed || is_changed(self, "extent") || is_changed(self, "addresses");
-    for (size_t i = 0; i < LKS_COUNT(operation->real); i++)
-        known |= is_changed(self, operation->real[i]);
-    for (size_t i = 0; i < LKS_COUNT(operation->whole); i++)
-        known |= is_changed(self, operation->whole[i]);
+    known |= changes_a_scalar(self);
     for (uint32_t i = 0; i < launch->operand_count; i++) {
         const lks_operand_form *form = &operation->operands[i];
         if (!lks_is_optional(form->types) || !is_changed(self, form->name))

@@ -123,6 +123,7 @@ static const sized multiplying[] = {
     {0, "40x4x1x1x4096x14336", BF16, ALL_LIVE, NULL, ONLY_FAST},
     {0, "16516x1x32x1x256x256", BOTH_TYPES, ALL_LIVE, &jagged},
     {0, "8258x1x16x1x1024x1024", BF16, ALL_LIVE, &jagged, ONLY_FAST},
+    {0, "8192x1x8x2x1024x1024", F32, ALL_LIVE, NULL, ONLY_FAST},
     {0, "2688x1x4x2x1024x1024", BF16, ALL_LIVE, &full_runs},
     {0, "2918x4x3x1x1024x1024", BF16, ALL_LIVE, &near_tiles},
     {0, "16400x1x8x4x256x256", BF16, ALL_LIVE, &rerouted}};

@@ -177,6 +177,11 @@ static const sized particular[] = {
     {LKS_OP_RMSNORM_GRAD_INPUT, "1x259x16384", F32, ALL_LIVE, &distinct},
     {LKS_OP_EMBEDDING, "5x2100x128x1031", BOTH_TYPES, UNEVEN},
     {LKS_OP_CROSS_ENTROPY, "5x2100x128", BOTH_TYPES, UNEVEN}, {LKS_OP_SUM, "5x2100", F32, UNEVEN, &counted},
+    /* Whole tiles of float32 on a job's positions, where a library may turn to TF32 unasked. */
+    {LKS_OP_LINEAR, "2x4096x1024x1024", F32, .flags = ONLY_FAST},
+    {LKS_OP_LINEAR_GRAD_INPUT, "2x4096x1024x1024", F32, .flags = ONLY_FAST},
+    {LKS_OP_LINEAR_GRAD_WEIGHT, "2x4096x1024x1024", F32, .flags = ONLY_FAST},
+    {LKS_OP_ATTENTION, "1x4096x1x1x128", F32, .flags = ONLY_FAST},
     /* Long sums, of which neither factor fits a cache. */
     {LKS_OP_LINEAR, "2x1088x16512x2176", BF16, ALL_LIVE, &counted, ONLY_FAST},
     {LKS_OP_LINEAR_GRAD_INPUT, "2x1088x2176x16512", BF16, ALL_LIVE, &counted, ONLY_FAST},

@@ -143,6 +143,21 @@ START_TEST(the_first_launch_may_be_another_operation)
 }
 END_TEST
 
+#define STATE(name, access) OPERAND(name, access, "f32", "'shape':[3],'positive':true")
+
+/* CNF-63 */
+START_TEST(a_scalar_s_name_goes_before_an_operation_s)
+{
+    static const char line[] = CASE(
+        "adamw", "'reuse':'copy','changed':'clip_factor','real':[1,1,0.1,0.9,0.1,1e-3,1,1e-8],",
+        OPERAND("gradient", "read", "gradient", "'shape':[3]") "," STATE(
+            "weight", "accumulate") "," STATE("first_moment",
+                                              "accumulate") "," STATE("second_moment",
+                                                                      "accumulate"));
+    expect_profiles(changed_options(line), NULL, NULL);
+}
+END_TEST
+
 /* CNF-79 */
 START_TEST(a_run_s_offset_serves_the_cases_that_have_no_place)
 {
@@ -531,6 +546,7 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, a_single_rank_sends_to_itself);
     tcase_add_test(tests, operands_lie_beyond_the_offset);
     tcase_add_test(tests, the_first_launch_may_be_another_operation);
+    tcase_add_test(tests, a_scalar_s_name_goes_before_an_operation_s);
     tcase_add_loop_test(tests, a_run_s_offset_serves_the_cases_that_have_no_place, 0, 4);
     tcase_add_loop_test(tests, a_launch_and_the_message_beside_it_are_both_judged, 0, 4);
     tcase_add_loop_test(tests, a_message_beside_a_launch_needs_a_peer_and_a_size, 0, 2);
