@@ -70,6 +70,8 @@ lks_status queue_kernel(lks_stream *stream, const lks_launch *launch, void (*ker
 /* Has the stream give `change` the tensor, as operand 0, and `number`, as whole[0]. */
 lks_status change_later(lks_stream *stream, const lks_operand *tensor, int64_t number,
                         void (*change)(call *c));
+/* A change that zeroes the tensor. */
+void spoil(call *c);
 /* Whether this rank has issued an AdamW. */
 bool has_updated(void);
 

@@ -128,6 +128,11 @@ lks_status change_later(lks_stream *stream, const lks_operand *tensor, int64_t n
     return queue_kernel(stream, &launch, change);
 }
 
+void spoil(call *c)
+{
+    memset(c->data[0], 0, lks_operand_span_bytes(&c->operands[0]));
+}
+
 /* ---- The table ---- */
 
 static lks_status open_port(const lks_port_options *options, lks_port_state **port,

@@ -1,5 +1,6 @@
 /* Kernels that go wrong by what came before them: how often they ran, or what they kept of an
  * earlier launch (CNF-38, CNF-61 to CNF-65). A case's launches all run on one stream's thread. */
+#include "cpu_device.h"
 #include "kernel_defects.h"
 #include "sizes.h"
 
@@ -150,6 +151,28 @@ static void evicted_plan_stays_in_the_index(call *c)
     run_right(c);
 }
 
+/* A large launch's grid is kept by its positions and its heads' size, but not by their number. */
+static void plan_leaves_out_the_heads(call *c)
+{
+    static _Thread_local int64_t planned_width;
+    planned_width = planned_width ? planned_width : SHAPE(0, 2);
+    run_right(c);
+    for (int64_t i = count_of(c, 2) / SHAPE(0, 2) * planned_width; i < count_of(c, 2); i++)
+        put(c, 2, i, 0);
+}
+
+/* Both forms of the product share a plan, so a sum directly after a set does not add. */
+static lks_status plan_shared_with_the_set(lks_device *device, lks_stream *stream,
+                                           const lks_launch *launch, lks_error *error)
+{
+    static _Thread_local lks_op last;
+    const bool sets = last == LKS_OP_LINEAR_GRAD_WEIGHT_SET;
+    last = launch->op;
+    if (sets && launch->op == LKS_OP_LINEAR_GRAD_WEIGHT)
+        LKS_TRY(change_later(stream, &launch->operands[2], 0, spoil));
+    return lks_cpu_launch(device, stream, launch, error);
+}
+
 /* clang-format off */
 const defect *history_defects(void)
 {
@@ -163,6 +186,9 @@ const defect *history_defects(void)
         AT_REAL(graph_keeps_its_scalars, CROSS_ENTROPY, "cross_entropy", "*-recorded", "dlogits["),
         AT_REAL(mask_kept_for_as_many_documents, LOCAL_ATTENTION, "local_attention", "1x2088x*-chats-moved", "o["),
         IN_FAST(evicted_plan_stays_in_the_index, SWIGLU, "swiglu", "*-evicted", "y["),
+        IN_FAST(plan_leaves_out_the_heads, HEAD_RMSNORM, "head_rmsnorm", "*-changed_wh", "y["),
+        {"plan_shared_with_the_set", "numerics/linear_grad_weight", "gradient[", .calls.launch = plan_shared_with_the_set,
+         .features = LKS_FEATURE_FUSED, .filter = "numerics/linear_grad_weight/real-1x1040x*-after_*"},
         {"gradient_takes_the_last_ids", "training/real_sizes", "embed_tokens", EXACT, LKS_OP_EMBEDDING_GRAD_WEIGHT,
          gradient_takes_the_last_ids, .features = LKS_FEATURE_LOCAL_ATTENTION, .slow = true,
          .filter = "training/real_sizes/packed_rows"},

@@ -263,11 +263,6 @@ static void lengths_probed_in_three_rows(call *c)
     run_right(c);
 }
 
-static void spoil(call *c)
-{
-    memset(c->data[0], 0, bytes_of(&c->operands[0]));
-}
-
 static void wrap_narrow_sums(call *c)
 {
     int64_t *sums = c->data[0];

@@ -19,6 +19,23 @@ TRANSFER(large_send_ends_when_posted)
     return RIGHT_TRANSFER;
 }
 
+/* A second engine takes the end of a huge upload. The stream's next copy joins it, and an event
+ * does not. */
+COPY(event_misses_the_second_engine)
+{
+    static _Thread_local lks_operand late_from, late_to;
+    static _Thread_local lks_stream *late_stream;
+    if (stream == late_stream) {
+        late_stream = NULL;
+        LKS_TRY(lks_cpu_copy(device, stream, &late_from, &late_to, error));
+    }
+    if (bytes_of(from) < 512 * MIB)
+        return RIGHT_COPY;
+    late_stream = stream, late_from = *from, late_to = *to;
+    const lks_operand first[] = {first_bytes(from, 256 * MIB), first_bytes(to, 256 * MIB)};
+    return lks_cpu_copy(device, stream, &first[0], &first[1], error);
+}
+
 static void nudge(call *c)
 {
     for (int64_t i = 0; i < count_of(c, 0); i++)
@@ -83,9 +100,9 @@ static void give_up_a_tile(call *c)
 static lks_status product_needs_all_cores(lks_device *device, lks_stream *stream,
                                           const lks_launch *launch, lks_error *error)
 {
-    if (launch->op != LKS_OP_LINEAR)
+    if (launch->op != LKS_OP_LINEAR && launch->op != LKS_OP_LINEAR_GRAD_INPUT)
         return lks_cpu_launch(device, stream, launch, error);
-    const lks_operand *result = &launch->operands[3];
+    const lks_operand *result = &launch->operands[launch->operand_count - 1];
     LKS_TRY(change_later(stream, result, 0, look_for_free_cores));
     LKS_TRY(lks_cpu_launch(device, stream, launch, error));
     return change_later(stream, result, 0, give_up_a_tile);
@@ -101,9 +118,11 @@ const defect *timing_defects(void)
                   "reduce_scatter-ranks3-f32-8*-twice", "PORT-23")},
         {IN_CASES(stream_wait, wait_gives_up, "large_ordering", "long_wait", "tensor 3"),
          .slow = true},
-        {"product_needs_all_cores", "training/overlap", "y[",
+        {IN_CASES(copy, event_misses_the_second_engine, "large_ordering",
+                  "before_an_event-upload-*", "step 4")},
+        {"product_needs_all_cores", "training/overlap", "(1000)",
          .calls.launch = product_needs_all_cores, .calls.collective = collective_holds_cores,
-         .filter = "training/overlap/real-linear-*"},
+         .filter = "training/overlap/real-linear*"},
         {0}};
     return all;
 }
