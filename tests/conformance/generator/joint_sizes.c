@@ -149,7 +149,9 @@ static const sized activations[] = {
     {0, "2x2051x4104", BF16, RAGGED, NULL, NOT_FUSED | ONLY_FAST},
     {0, "1x4101x4099", F32, .flags = NOT_FUSED},
     {0, "1030x5x24", BOTH_TYPES, RAGGED}, {0, "5x2100x128", BOTH_TYPES, UNEVEN}, {0, "2x1536x128", BOTH_TYPES},
-    {0, "3x22000x72", BF16, RAGGED}};
+    {0, "3x22000x72", BF16, RAGGED},
+    /* A microbatch's positions, all live, at a width that gets the real kernel. */
+    {0, "2x8211x1024", BF16}};
 
 static const sized particular[] = {
     {LKS_OP_FILL, "16781321", I64 | U8 | BOTH_TYPES},
@@ -181,6 +183,8 @@ static const sized particular[] = {
     {LKS_OP_LINEAR, "2x4096x1024x1024", F32, .flags = ONLY_FAST},
     {LKS_OP_LINEAR_GRAD_INPUT, "2x4096x1024x1024", F32, .flags = ONLY_FAST},
     {LKS_OP_LINEAR_GRAD_WEIGHT, "2x4096x1024x1024", F32, .flags = ONLY_FAST},
+    {LKS_OP_LINEAR_GRAD_WEIGHT, "2x1024x2048x2048", F32, .flags = ONLY_FAST},
+    {LKS_OP_LINEAR_GRAD_INPUT, "2x1024x2048x2048", F32, .flags = ONLY_FAST},
     {LKS_OP_ATTENTION, "1x4096x1x1x128", F32, .flags = ONLY_FAST},
     /* Long sums, of which neither factor fits a cache. */
     {LKS_OP_LINEAR, "2x1088x16512x2176", BF16, ALL_LIVE, &counted, ONLY_FAST},
@@ -201,7 +205,8 @@ static const sized particular[] = {
     {LKS_OP_ROTARY, "2x35x128x128", BOTH_TYPES}, {LKS_OP_ROTARY, "1x4100x33x128", BOTH_TYPES},
     {LKS_OP_ROTARY, "2x35x128x128", BOTH_TYPES, ALL_LIVE, &backwards},
     {LKS_OP_ROTARY, "2x32777x1x64", BOTH_TYPES, ALL_LIVE, &backwards},
-    {LKS_OP_ROTARY, "1x131080x1x64", BF16},
+    {LKS_OP_ROTARY, "1x131080x1x64", BF16}, {LKS_OP_ROTARY, "2x8211x8x128", BF16, .flags = ONLY_FAST},
+    {LKS_OP_ROTARY_SPLIT, "2x8211x2x4x128", BF16, .flags = ONLY_FAST}, {LKS_OP_ROTARY_SPLIT_GRAD, "2x8211x2x4x128", BF16, .flags = ONLY_FAST},
     {LKS_OP_ROTARY_SPLIT, "1x131080x1x1x64", BF16}, {LKS_OP_ROTARY_SPLIT_GRAD, "1x131080x1x1x64", BF16},
     {LKS_OP_ROTARY_SPLIT, "3x22001x1x1x128", BF16}, {LKS_OP_ROTARY_SPLIT_GRAD, "3x22001x1x1x128", BF16},
     {LKS_OP_ROTARY_SPLIT, "3x1027x8x4x128", BOTH_TYPES}, {LKS_OP_ROTARY_SPLIT_GRAD, "3x1027x8x4x128", BOTH_TYPES},

@@ -127,7 +127,7 @@ static const sized norming[] = {
     {0, "2x259x32x128", BF16, ALL_LIVE, &twice, ONLY_FAST},
     {0, "1x259x40x128", BF16, RAGGED},
     {0, "1x133x64x128", BF16, ALL_LIVE, NULL, ONLY_FAST},
-    {0, "2x4100x16x128", BF16, ALL_LIVE, NULL, ONLY_FAST},
+    {0, "2x4100x16x128", BF16, ALL_LIVE, NULL, ONLY_FAST}, {0, "2x8211x8x128", BF16},
     {0, "1x33000x40x16", BF16}, /* an index that a short reciprocal would divide wrongly */
     {0, "1x2100x32x8", BF16, RAGGED, &counted}};
 
