@@ -6,8 +6,10 @@
 #include <lockstep/operand.h>
 
 enum { RANKS = 2, PERIOD = 4093 };
-/* Rank 0 gives its message the first to begin, and rank 1 joins it after the second. */
-enum { HEAD_START_MS = 5, LATE_MS = 40 };
+enum {
+    HEAD_START_MS = 5, /* of rank 0's message over its launch */
+    LATE_MS = 40       /* before rank 1 joins the message */
+};
 
 /* ---- Contents ---- */
 
