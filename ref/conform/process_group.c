@@ -212,3 +212,8 @@ lks_status lks_target_run(const lks_target *target, int32_t ranks, lks_rank_func
     return lks_link_run(&processes->mpi->link, ranks, play_part,
                         &(part){function, context, scattered}, error);
 }
+
+lks_status lks_barrier(const lks_host *host, lks_error *error)
+{
+    return host->all_gather(host->context, "", 0, &(char){0}, error);
+}

@@ -30,5 +30,7 @@ lks_status lks_process_group_agree(lks_process_group *processes, lks_answer *ans
  * all. */
 lks_status lks_target_run(const lks_target *target, int32_t ranks, lks_rank_function function,
                           void *context, const lks_arrays *scattered, lks_error *error);
+/* Returns when all of a case's ranks have called it. */
+lks_status lks_barrier(const lks_host *host, lks_error *error);
 
 #endif

@@ -79,7 +79,7 @@ static lks_status run_rank(const lks_host *host, void *context, lks_error *error
     if (status == LKS_OK)
         status = lks_harness_download(&me.harness, error);
     if (status == LKS_OK) /* no device closes while another may still need it */
-        status = host->all_gather(host->context, "", 0, &me.fault, error);
+        status = lks_barrier(host, error);
     lks_harness_close(&me.harness, status != LKS_OK);
     return status;
 }

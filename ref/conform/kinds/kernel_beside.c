@@ -68,11 +68,6 @@ void lks_beside_place(lks_beside *self)
 
 /* ---- Issuing ---- */
 
-static lks_status meet(const lks_host *host, lks_error *error)
-{
-    return host->all_gather(host->context, "", 0, &(char){0}, error);
-}
-
 static lks_status issue(lks_beside *self, lks_communicator *pair, lks_error *error)
 {
     const int32_t peer = 1 - self->host->rank;
@@ -95,7 +90,7 @@ lks_status lks_beside_begin(lks_beside *self, lks_error *error)
     LKS_TRY(
         LKS_HARNESS_CALL(harness, warm_up, error, pair, &peer, self->kind == LKS_BESIDE_TRANSFER));
     LKS_TRY(lks_harness_finish(harness, harness->stream, error));
-    LKS_TRY(meet(self->host, error));
+    LKS_TRY(lks_barrier(self->host, error));
     lks_harness_linger(harness, self->host->rank == 1 ? LATE_MS : 0);
     LKS_TRY(issue(self, pair, error));
     lks_harness_linger(harness, self->host->rank == 0 ? HEAD_START_MS : 0);
@@ -138,7 +133,7 @@ static lks_status run_rank(const lks_host *host, void *context, lks_error *error
     if (status == LKS_OK)
         status = lks_fault_report(&self.wrong, error);
     if (status == LKS_OK) /* no device closes while another may still need it */
-        status = meet(host, error);
+        status = lks_barrier(host, error);
     lks_harness_close(&self.harness, status != LKS_OK);
     return status;
 }

@@ -321,7 +321,7 @@ static lks_status run_rank(const lks_host *host, void *context, lks_error *error
     if (status == LKS_OK)
         status = run_script(&me, error);
     if (status == LKS_OK) /* no device closes while another may still need it */
-        status = host->all_gather(host->context, "", 0, &(char){0}, error);
+        status = lks_barrier(host, error);
     lks_harness_close(&me.harness, status != LKS_OK);
     lks_pool_free(&me.pool);
     return status;

@@ -7,8 +7,8 @@
 
 static const int64_t sizes[] = {2 * KIB, 160 * KIB, 5 * MIB, 68 * MIB};
 
-/* Tensors 0 and 1 are the move's ends, and 2 is a device tensor like 0. */
-static json_t *with_ends(move_id id, int64_t bytes)
+/* Tensors 0 and 1 are the move's ends. */
+static json_t *with_ends_alone(move_id id, int64_t bytes)
 {
     const move *m = move_of(id);
     const int ranks = m->communicates ? 2 : 1;
@@ -18,7 +18,16 @@ static json_t *with_ends(move_id id, int64_t bytes)
         extend(workload, "{'sampled':true}");
     add_tensor(workload, m->from_memory, LKS_F32, count * (m->from_whole ? ranks : 1), 0, "");
     add_tensor(workload, m->to_memory, LKS_F32, count * (m->to_whole ? ranks : 1), 0, "");
-    add_tensor(workload, "device", LKS_F32, count * (m->from_whole ? ranks : 1), 0, "");
+    return workload;
+}
+
+/* The same, and 2 is a device tensor like 0. */
+static json_t *with_ends(move_id id, int64_t bytes)
+{
+    json_t *workload = with_ends_alone(id, bytes);
+    const json_t *from = json_array_get(json_object_get(workload, "tensors"), 0);
+    const int64_t count = json_integer_value(json_object_get(from, "count"));
+    add_tensor(workload, "device", LKS_F32, count, 0, "");
     return workload;
 }
 
@@ -262,8 +271,7 @@ static void add_neighbours(generator *g, move_id id, int64_t bytes)
 static void add_after_a_wait(generator *g, move_id id, int64_t bytes)
 {
     const move *m = move_of(id);
-    json_t *workload = with_ends(id, bytes);
-    (void)json_array_remove(json_object_get(workload, "tensors"), 2);
+    json_t *workload = with_ends_alone(id, bytes);
     extend(workload, "{'streams':2}");
     for (int late = 0; late < (m->communicates ? 2 : 1); late++)
         add_script(workload,
@@ -278,8 +286,7 @@ static void add_after_a_wait(generator *g, move_id id, int64_t bytes)
 static void add_before_an_event(generator *g, move_id id, int64_t bytes)
 {
     const move *m = move_of(id);
-    json_t *workload = with_ends(id, bytes);
-    (void)json_array_remove(json_object_get(workload, "tensors"), 2);
+    json_t *workload = with_ends_alone(id, bytes);
     extend(workload, "{'streams':3}");
     add_script(workload, "%s f0 t1; record; wait s1; wait s2; check f1 s1; fill t0 s2", m->action);
     add_workload(g, workload, 0, "PORT-11", "before_an_event-%s-%" PRId64, m->name, bytes);
@@ -319,8 +326,7 @@ static void add_long_wait(generator *g)
 static void add_ordering(generator *g, move_id id, int64_t bytes)
 {
     const move *m = move_of(id);
-    json_t *workload = with_ends(id, bytes);
-    (void)json_array_remove(json_object_get(workload, "tensors"), 2);
+    json_t *workload = with_ends_alone(id, bytes);
     extend(workload, "{'streams':3,'events':2}");
     add_script(workload, "hold; fill t0; fill t1; %s f0 t1; fill t0; check f1; release", m->action);
     add_script(workload,
